@@ -1,0 +1,128 @@
+"""What a run's names stand for. The driver resolves them once and sends this to every worker."""
+
+import inspect
+import logging
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rlcore._envs.factory import EnvFactory, resolve_env
+from rlcore._errors import ConfigError, suggest
+from rlcore._plugins import host
+from rlcore._plugins.references import load_reference
+from rlcore._settings.base import Settings
+from rlcore.interfaces.algorithm import Algorithm
+from rlcore.interfaces.backend import Backend
+from rlcore.interfaces.exploration import Exploration, ExplorationContext
+
+_PREFERRED_BACKENDS = ("torch", "tf", "numpy")
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    algorithm: Algorithm
+    settings: Settings
+    env: EnvFactory | None
+    model: Callable[..., Any] | None
+    exploration: Callable[..., Exploration]
+    callbacks: Any
+    backend: host.Offer | None
+    """None leaves the choice until one is needed: a loaded MLP never needs one."""
+
+    @property
+    def seed(self) -> int:
+        return self.settings.seed or 0
+
+    def stream(self, *key: int) -> int:
+        """A seed for one part of the run, independent of every other part's."""
+        return int(np.random.SeedSequence(self.seed, spawn_key=key).generate_state(1)[0])
+
+    def users_code(self) -> list[Any]:
+        """The classes and functions that other processes need, and that may be the user's own."""
+        target = self.env.target if self.env else None
+        code = [
+            getattr(target, "entry_point", target),
+            self.model,
+            self.exploration,
+            self.callbacks,
+        ]
+        code += [self.settings.env_config, self.settings.model.custom_model_config]
+        declared = [value for value in vars(self.algorithm).values() if callable(value)]
+        return [item for item in code + declared if item is not None]
+
+    def load_backend(self) -> Backend:
+        offer = self.backend or choose_backend(self.settings.framework, fall_back=True)
+        backend: Backend = offer.load()()
+        return backend
+
+    def build_model(self, *arguments: Any) -> Any:
+        assert self.model is not None
+        options = self.settings.model.custom_model_config
+        _check_call(self.model, "model.custom_model_config", arguments, options)
+        return self.model(*arguments, **options)
+
+    def build_exploration(self, context: ExplorationContext) -> Exploration:
+        return self.exploration(context, **_exploration_options(self.settings))
+
+
+def _exploration_options(settings: Settings) -> dict[str, Any]:
+    return {key: value for key, value in settings.exploration_config.items() if key != "type"}
+
+
+def _check_call(target: Any, setting: str, arguments: Any, options: dict[str, Any]) -> None:
+    """Refuse options that `target` does not take, by the name of their setting."""
+    signature = inspect.signature(target.__init__ if isinstance(target, type) else target)
+    try:
+        signature.bind(*[None] * isinstance(target, type), *arguments, **options)
+    except TypeError as error:
+        unknown = [key for key in options if key not in signature.parameters]
+        hint = suggest(unknown[0], signature.parameters) if unknown else ""
+        name = getattr(target, "__name__", target)
+        raise ConfigError(f"Cannot build {name} with {setting} {options}: {error}.{hint}") from None
+
+
+def choose_backend(name: str | None, *, fall_back: bool = False) -> host.Offer:
+    """The named backend. With no name, or to `fall_back` from a missing one, the preferred."""
+    if name is not None and (not fall_back or host.find("backend", name)):
+        return host.require("backend", name)
+    for preferred in _PREFERRED_BACKENDS[:-1]:
+        if offer := host.find("backend", preferred):
+            try:
+                offer.load()
+            except ConfigError as error:
+                logging.getLogger("rlcore").warning("%s Trying the next backend.", error)
+            else:
+                return offer
+    return host.require("backend", _PREFERRED_BACKENDS[-1])
+
+
+def resolve_blueprint(
+    algorithm: Algorithm, settings: Settings, *, training: bool, with_env: bool = True
+) -> Blueprint:
+    """Without `training`, resolve only what acting needs, and the environment if `with_env`."""
+    exploration = host.resolve("exploration", settings.exploration_config.get("type"))
+    model = host.resolve("model", settings.model.custom_model)
+    if not callable(exploration):
+        raise ConfigError(f"exploration_config.type must name an exploration, not {exploration!r}.")
+    _check_call(exploration, "exploration_config", [None], _exploration_options(settings))
+    if model is not None and not (isinstance(model, type | partial) or inspect.isroutine(model)):
+        raise ConfigError(
+            f"model.custom_model must be a name or a class, not a {type(model).__name__} object."
+        )
+    env = resolve_env(settings) if with_env and settings.env is not None else None
+    if not training:
+        return Blueprint(algorithm, settings, env, model, exploration, None, None)
+
+    if settings.env is None and algorithm.source is None:
+        raise ConfigError(f"{algorithm.name} needs an environment. Give `env`, or --env.")
+    callbacks = settings.callbacks
+    if isinstance(callbacks, str):
+        callbacks = load_reference(callbacks)
+    backend = choose_backend(settings.framework)
+    seed = secrets.randbelow(2**31) if settings.seed is None else settings.seed
+    settings = settings.model_copy(update={"framework": backend.name, "seed": seed})
+    return Blueprint(algorithm, settings, env, model, exploration, callbacks, backend)

@@ -1,0 +1,106 @@
+"""What a checkpoint says about its run: the algorithm, the settings and the spaces."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from rlcore._checkpoints import trust as trusting
+from rlcore._checkpoints.files import MANIFEST, Checkpoint
+from rlcore._checkpoints.values import Unavailable, decode
+from rlcore._errors import CheckpointError, ConfigError, Error
+from rlcore._plugins import host
+from rlcore._plugins.registration import find_algorithm
+from rlcore._settings.base import Settings
+from rlcore._settings.layers import get_dotted, merged, set_dotted, validated
+from rlcore.interfaces.algorithm import Algorithm
+
+ACTING_KEYS = ("model", "exploration_config", "framework")
+"""The settings that can name code which acting needs."""
+
+
+@contextmanager
+def damage_reported(checkpoint: Checkpoint) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError, AssertionError) as error:
+        raise CheckpointError(f"{checkpoint.folder / MANIFEST} is damaged: {error!r}.") from error
+
+
+def saved_algorithm(checkpoint: Checkpoint, given: Any) -> Algorithm:
+    if given is not None:
+        return find_algorithm(given)
+    try:
+        return find_algorithm(checkpoint.data["algorithm"])
+    except ConfigError as error:
+        raise CheckpointError(
+            f"{checkpoint.folder}: {error}\nFor an algorithm that a script defines, pass "
+            "algorithm=, or call rlcore.register_algorithm first."
+        ) from None
+
+
+def saved_spaces(checkpoint: Checkpoint) -> tuple[Any, Any]:
+    with damage_reported(checkpoint):
+        spaces = decode(checkpoint.data["spaces"], checkpoint.arrays("spaces"), Unavailable)
+        return spaces["observation"], spaces["action"]
+
+
+def saved_config(checkpoint: Checkpoint, trust: bool, only: Any = None) -> dict[str, Any]:
+    """The stored settings, with `Unavailable` in place of what may not or cannot be loaded.
+
+    With `only`, any other setting that is not plain data is left out.
+    """
+    stored = checkpoint.data["config"]
+    if only is not None:
+        stored = {k: x for k, x in stored.items() if k in only or "$rlcore" not in str(x)}
+    with damage_reported(checkpoint):
+        arrays = checkpoint.arrays("settings") if "$rlcore" in str(stored) else {}
+        load = partial(trusting.load_if_permitted, trust=trust)
+        config: dict[str, Any] = decode(stored, arrays, load)
+    for key in trusting.NAMING_KEYS:
+        name = get_dotted(config, key)
+        if isinstance(name, str) and ":" in name and (only is None or key.split(".")[0] in only):
+            set_dotted(config, key, trusting.permitted(name, trust) or name)
+    return config
+
+
+def _unavailable(value: Any, key: str) -> Iterator[str]:
+    if isinstance(value, Unavailable):
+        yield f"{key}: {value.reason}."
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from _unavailable(item, f"{key}.{name}".lstrip("."))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _unavailable(item, key)
+
+
+def completed(checkpoint: Checkpoint, schema: type[Settings], *layers: Any) -> Settings:
+    """Validate the stored settings under the given ones, or name what they still lack."""
+    config = merged(schema, layers)
+    if lacking := list(_unavailable(config, "")):
+        lines = "".join(f"\n  - {line}" for line in lacking)
+        raise CheckpointError(
+            f"{checkpoint.folder} needs these settings again, through config= or --set:{lines}"
+        )
+    return validated(schema, config)
+
+
+def restored_settings(
+    checkpoint: Checkpoint,
+    algorithm: Algorithm,
+    *given: Mapping[str, Any] | None,
+    trust: bool,
+    only: Any = None,
+) -> Settings:
+    trusting.note_named(given)
+    saved = saved_config(checkpoint, trust, only)
+    framework = saved.get("framework")
+    if isinstance(framework, str) and not host.find("backend", framework):
+        saved["framework"] = None
+        if only is None and not any("framework" in layer for layer in given if layer):
+            logging.getLogger("rlcore").warning("%s is not installed; using another.", framework)
+    return completed(checkpoint, algorithm.settings, saved, *given)

@@ -1,0 +1,150 @@
+"""A checkpoint on disk: `checkpoint.json` and the safetensors files that it lists.
+
+Array files get new names, and the JSON file is renamed into place last. A folder therefore holds
+the old checkpoint or the new one, whenever the process dies.
+"""
+
+import json
+import os
+import re
+import secrets
+import zlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from rlcore._errors import CheckpointError, RunError
+from rlcore._types import Array, Weights
+
+FORMAT_VERSION = 1
+MANIFEST = "checkpoint.json"
+_FORMAT = "rlcore checkpoint"
+_ARRAY_FILE = re.compile(r"[a-z]+-[0-9a-f]{8}\.safetensors")
+
+
+def _checksum(file: Path) -> int:
+    total = 0
+    with file.open("rb") as stream:
+        while block := stream.read(2**22):
+            total = zlib.crc32(block, total)
+    return total
+
+
+def _flush(path: Path) -> None:
+    if path.is_dir() and os.name == "nt":
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def replace_text(file: Path, text: str) -> None:
+    """Write a file so that a reader, or a crash, sees all of the old text or all of the new."""
+    partial = file.with_name(f".{file.name}.partial")
+    try:
+        partial.write_text(text, encoding="utf-8", newline="")
+        _flush(partial)
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_checkpoint(
+    folder: Path, data: Mapping[str, Any], parts: Mapping[str, Mapping[str, Array]]
+) -> None:
+    token, files, was_new = secrets.token_hex(4), {}, not folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for part, arrays in parts.items():
+            if arrays:
+                file = folder / f"{part}-{token}.safetensors"
+                save_file({key: np.asarray(x, order="C") for key, x in arrays.items()}, file)
+                file.chmod(folder.stat().st_mode & 0o666)
+                _flush(file)
+                files[part] = {"name": file.name, "crc32": _checksum(file)}
+        manifest = {"format": _FORMAT, "format_version": FORMAT_VERSION, "files": files, **data}
+        replace_text(folder / MANIFEST, json.dumps(manifest, indent=1, allow_nan=False))
+    except (OSError, SafetensorError) as error:
+        with suppress(OSError):
+            for file in folder.glob(f"*-{token}.safetensors"):
+                file.unlink()
+            if was_new:
+                folder.rmdir()
+        raise RunError(
+            f"Could not save to {folder}: {error}. Earlier checkpoints are untouched."
+        ) from None
+    _flush(folder)
+    _flush(folder.parent)
+    for file in folder.iterdir():
+        if _ARRAY_FILE.fullmatch(file.name) and token not in file.name:
+            file.unlink()
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    data: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Checkpoint":
+        file = folder / MANIFEST
+        try:
+            data = json.loads(file.read_bytes())
+        except OSError as error:
+            raise CheckpointError(f"Cannot read {file}: {error.strerror}.") from None
+        except (ValueError, RecursionError) as error:
+            raise CheckpointError(f"{file} is cut off or damaged: {error}.") from None
+        if not isinstance(data, dict) or data.get("format") != _FORMAT:
+            raise CheckpointError(f"{file} is not an rlcore checkpoint.")
+        if data.get("format_version") != FORMAT_VERSION:
+            raise CheckpointError(
+                f"{file} has format version {data.get('format_version')}, and this rlcore reads "
+                f"version {FORMAT_VERSION}. Upgrade rlcore to open a newer checkpoint."
+            )
+        kinds = dict.fromkeys(("files", "config", "spaces", "policy", "trainer"), dict)
+        for key, kind in (kinds | {"algorithm": str, "saved_at": float}).items():
+            if not isinstance(data.get(key), kind):
+                raise CheckpointError(f"{file} is damaged: {key!r} is missing or malformed.")
+        return cls(folder, data)
+
+    def arrays(self, part: str) -> Weights:
+        entry = self.data["files"].get(part)
+        if entry is None:
+            return {}
+        if not isinstance(entry, dict) or not _ARRAY_FILE.fullmatch(str(entry.get("name"))):
+            raise CheckpointError(f"{self.folder / MANIFEST} is damaged: it lists {entry!r}.")
+        file = self.folder / entry["name"]
+        try:
+            if _checksum(file) != entry.get("crc32"):
+                raise CheckpointError(f"{file} is cut off or damaged. Use an earlier checkpoint.")
+            return load_file(file)
+        except (OSError, SafetensorError) as error:
+            raise CheckpointError(f"Cannot read {file}: {error}.") from None
+
+
+def checkpoint_folders(run: Path) -> list[Path]:
+    """Every whole checkpoint in a run folder, or in its `checkpoints` folder."""
+    found: Iterable[Path] = (*run.glob(f"*/{MANIFEST}"), *run.glob(f"checkpoints/*/{MANIFEST}"))
+    return sorted(file.parent for file in found)
+
+
+def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
+    """The checkpoint at `path`, or a run folder's latest."""
+    folder = Path(path).expanduser()
+    folder = folder.parent if folder.name == MANIFEST else folder
+    if (folder / MANIFEST).exists():
+        return Checkpoint.read(folder)
+    if not folder.exists():
+        raise CheckpointError(f"{folder} does not exist. Give a run folder or a checkpoint in it.")
+    checkpoints = [Checkpoint.read(each) for each in checkpoint_folders(folder)]
+    if not checkpoints:
+        raise CheckpointError(f"{folder} holds no checkpoint. Give a run folder, or one in it.")
+    return max(checkpoints, key=lambda checkpoint: checkpoint.data["saved_at"])

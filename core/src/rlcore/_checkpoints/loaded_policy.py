@@ -1,0 +1,50 @@
+"""A saved policy on its own: no trainer, no Ray, and for MLPs and LSTMs no framework."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from rlcore._blueprint import resolve_blueprint
+from rlcore._checkpoints.contents import (
+    ACTING_KEYS,
+    damage_reported,
+    restored_settings,
+    saved_algorithm,
+    saved_spaces,
+)
+from rlcore._checkpoints.files import open_checkpoint
+from rlcore._networks.architecture import Architecture
+from rlcore._plugins import host
+from rlcore._policy.acting import ActingPolicy
+from rlcore._spaces.spaces import Spaces
+from rlcore.interfaces.exploration import ExplorationContext
+
+
+def load_policy(
+    path: str | os.PathLike[str],
+    config: Mapping[str, Any] | None = None,
+    *,
+    trust: bool = False,
+    algorithm: Any = None,
+    with_env: bool = False,
+) -> ActingPolicy:
+    """Open the policy of a checkpoint, or of a run folder's latest. It acts greedily by default.
+
+    `config` supplies what the checkpoint could not hold, and wins over it. `trust` lets the
+    checkpoint import the modules that it names. `with_env` also resolves the environment, which
+    the policy's `env` then makes.
+    """
+    checkpoint = open_checkpoint(path)
+    found = saved_algorithm(checkpoint, algorithm)
+    only = (*ACTING_KEYS, "env", "env_config") if with_env else ACTING_KEYS
+    settings = restored_settings(checkpoint, found, config, trust=trust, only=only)
+    if config and config.get("framework"):
+        host.require("backend", config["framework"])
+    blueprint = resolve_blueprint(found, settings, training=False, with_env=with_env)
+    spaces = Spaces(*saved_spaces(checkpoint), settings)
+    architecture = Architecture(blueprint, spaces, threads=None)
+    policy = ActingPolicy(architecture, ExplorationContext(spaces), None, explores=False)
+    policy.set_weights(checkpoint.arrays("weights"))
+    with damage_reported(checkpoint):
+        policy.timestep = int(checkpoint.data["policy"]["timestep"])
+    return policy

@@ -1,0 +1,42 @@
+"""`rlcore evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rlcore._checkpoints.loaded_policy import load_policy
+from rlcore._cli import options
+from rlcore._settings.experiment import parse_assignments
+from rlcore._threads import numpy_threads
+from rlcore._training.evaluation import Evaluator
+
+
+def evaluate(
+    folder: options.Folder,
+    env: options.Env = None,
+    episodes: Annotated[int, typer.Option(min=1, help="How many to play.")] = 10,
+    seed: Annotated[int | None, typer.Option(min=0, help="Seeds the episodes.")] = None,
+    video: Annotated[Path | None, typer.Option(help="Also film an episode: .mp4 or .gif.")] = None,
+    explore: Annotated[bool, typer.Option("--explore", help="Act as in training.")] = False,
+    set_: options.Set = None,
+    trust: options.Trust = False,
+    json: options.Json = False,
+) -> None:
+    """Play fresh episodes with a saved policy, greedily."""
+    config = parse_assignments("--set", set_ or (), nest=True) | ({"env": env} if env else {})
+    with options.json_lines(json) as emit, numpy_threads(1):
+        policy = load_policy(folder, config, trust=trust, with_env=True)
+        if video:
+            from rlcore._leaves.video import film
+
+            film(policy, video.expanduser(), seed, explore)
+        result = Evaluator(policy).evaluate(episodes, seed, explore)
+        if emit:
+            emit(result)
+            return
+        mean, low, high = (result[f"episode_reward_{key}"] for key in ("mean", "min", "max"))
+        print(f"episode_reward_mean {mean:.2f} over {episodes} episodes ({low:.2f} to {high:.2f})")
+        print(f"episode_len_mean {result['episode_len_mean']:.1f}")
+        if video:
+            print(f"The video is in {video}")

@@ -1,0 +1,40 @@
+"""`rlcore config` and `rlcore plugins`."""
+
+import json as jsonlib
+from typing import Annotated
+
+import typer
+
+from rlcore._cli import options
+from rlcore._plugins import host
+
+
+def config(algo: Annotated[str, typer.Argument(help="An installed algorithm.")]) -> None:
+    """Show every setting of an algorithm with its default and meaning, and its presets."""
+    from rlcore._plugins.registration import find_algorithm
+    from rlcore._settings.experiment import preset_files
+    from rlcore._settings.reference import described_settings
+
+    algorithm = find_algorithm(algo)
+    for key, default, meaning in described_settings(algorithm.settings):
+        print(f"{f'{key} = {default}':<44} {meaning}")
+    presets = preset_files(algorithm)
+    print(f"\nPresets (--preset NAME):{'' if presets else ' none'}")
+    for name, file in presets.items():
+        first_line = file.read_text(encoding="utf-8").partition("\n")[0]
+        print(f"  {name:<14} {first_line[1:].strip() if first_line.startswith('#') else ''}")
+
+
+def plugins(json: options.Json = False) -> None:
+    """List the installed plugins: their versions, what they offer, and why any failed to load."""
+    for plugin in host.installed_plugins():
+        offers = {f"{kind}s": list(offered) for kind, offered in plugin.offers.items()}
+        if json:
+            about = {"name": plugin.name, "version": plugin.version, "error": plugin.error}
+            print(jsonlib.dumps(about | {"offers": offers}))
+            continue
+        print(f"{plugin.name} {plugin.version}")
+        if plugin.error:
+            print(f"  failed to load: {plugin.error}")
+        for kind, names in offers.items():
+            print(f"  {kind}: {', '.join(names)}")

@@ -1,0 +1,175 @@
+"""Turn the `env` setting into something that makes environments on any node."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import VectorEnv
+
+from rlcore._envs.batches import EnvBatch, SeparateEnvs, VectorEnvs
+from rlcore._errors import ConfigError, suggest
+from rlcore._plugins import host
+from rlcore._plugins.references import load_reference
+from rlcore._settings.base import Settings
+from rlcore._settings.section import plain_copy
+
+_CONFIG_PARAMETERS = ("config", "env_config", "cfg", "ctx")
+
+
+class EnvContext(dict[Any, Any]):
+    """`env_config`, with the place of the environment that it is for."""
+
+    def __init__(
+        self,
+        config: Mapping[Any, Any] | None = None,
+        worker_index: int = 0,
+        vector_index: int = 0,
+        num_envs: int = 1,
+    ) -> None:
+        super().__init__(config or {})
+        self.worker_index, self.vector_index, self.num_envs = worker_index, vector_index, num_envs
+
+
+@dataclass(frozen=True)
+class EnvFactory:
+    name: str
+    target: EnvSpec | Callable[..., Any]
+    config: dict[Any, Any]
+    native: bool = True
+
+    @property
+    def _is_atari(self) -> bool:
+        entry = getattr(self.target, "vector_entry_point", None)
+        return isinstance(entry, str) and entry.startswith("ale_py")
+
+    def make(self, worker_index: int = 0, index: int = 0, count: int = 1, **more: Any) -> Any:
+        """One Gymnasium `Env`, or the `VectorEnv` that a callable returns. `more` adds options."""
+        config = plain_copy(self.config) | more
+        if isinstance(self.target, EnvSpec):
+            limit = config.pop("max_episode_steps", None)
+            self._check(_creator(self.target.entry_point), self.target.kwargs | config)
+            return gymnasium.make(self.target, limit, disable_env_checker=True, **config)
+        if _takes_one_dict(self.target):
+            return self.target(EnvContext(config, worker_index, index, count))
+        self._check(self.target, config)
+        return self.target(**config)
+
+    def _check(self, creator: Callable[..., Any], config: dict[Any, Any]) -> None:
+        if problem := _binding_problem(creator, config):
+            raise ConfigError(
+                f"The environment {self.name} cannot be made with env_config {self.config}: "
+                f"{problem} To get env_config as one dict, name the first parameter `config`."
+            )
+
+    def open(self, count: int, worker_index: int = 0, threads: int = 1) -> EnvBatch:
+        """`count` environments that step together, or as many as a user's `VectorEnv` has."""
+        label = f"The environment {self.name} on worker {worker_index}"
+        made: list[Any] = []
+        try:
+            if vector := self._native_vector(count, threads):
+                made.append(vector)
+            while len(made) < count and not (made and isinstance(made[0], VectorEnv)):
+                made.append(self.make(worker_index, len(made), count))
+            if isinstance(made[0], VectorEnv):
+                return VectorEnvs(made[0], label)
+            return SeparateEnvs(made, label)
+        except BaseException as error:
+            for env in made:
+                getattr(env, "close", lambda: None)()
+            if isinstance(error, gymnasium.error.DependencyNotInstalled):
+                raise ConfigError(f"The environment {self.name} needs a package: {error}") from None
+            raise
+
+    def _native_vector(self, count: int, threads: int) -> VectorEnv[Any, Any, Any] | None:
+        spec = self.target
+        if not isinstance(spec, EnvSpec) or not spec.vector_entry_point or spec.additional_wrappers:
+            return None
+        creator = _creator(spec.vector_entry_point)
+        options = spec.kwargs | plain_copy(self.config) | {"num_envs": count}
+        if spec.max_episode_steps is not None:
+            options.setdefault("max_episode_steps", spec.max_episode_steps)
+        if self.native and self._is_atari:
+            # Only the vector form has the standard preprocessing. Left to itself it would clip
+            # the rewards, and with them the reported scores.
+            options = {"reward_clipping": False, "num_threads": min(threads, count)} | options
+            self._check(creator, options)
+        elif not self.native or count == 1 or _binding_problem(creator, options):
+            return None
+        vector: VectorEnv[Any, Any, Any] = creator(**options)
+        return vector
+
+
+def _creator(entry: Any) -> Callable[..., Any]:
+    creator: Callable[..., Any] = entry if callable(entry) else load_env_creator(entry)
+    return creator
+
+
+def _signature(target: Callable[..., Any]) -> inspect.Signature:
+    if isinstance(target, type) and not inspect.isfunction(target.__init__):  # type: ignore[misc]
+        return inspect.Signature()
+    return inspect.signature(target)
+
+
+def _takes_one_dict(target: Callable[..., Any]) -> bool:
+    first = next(iter(_signature(target).parameters.values()), None)
+    if first is None or first.kind in (first.VAR_KEYWORD, first.KEYWORD_ONLY):
+        return False
+    # `lambda _: ...` is how RLlib's users ignore the config.
+    return first.name in (*_CONFIG_PARAMETERS, "_")
+
+
+def _binding_problem(target: Callable[..., Any], options: dict[Any, Any]) -> str | None:
+    signature = _signature(target)
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        unknown = [str(key) for key in options if key not in signature.parameters]
+        return f"{error}.{suggest(unknown[0], signature.parameters) if unknown else ''}"
+    return None
+
+
+def _find_spec(name: str) -> EnvSpec:
+    registry = gymnasium.registry
+    if name not in registry and (name.startswith("ALE/") or "NoFrameskip-" in name):
+        try:
+            import ale_py  # noqa: F401  (importing it registers its games)
+        except ImportError:
+            raise ConfigError(
+                f"The environment {name} needs ale-py: pip install './core[atari]'"
+            ) from None
+    if name in registry:
+        return registry[name]
+    versions = [spec for spec in registry.values() if spec.id.rpartition("-v")[0] == name]
+    if versions:
+        latest = max(versions, key=lambda spec: spec.version or 0)
+        warnings.warn(f"Using {latest.id} for the environment {name}.", stacklevel=2)
+        return latest
+    raise ConfigError(
+        f"Unknown environment {name!r}.{suggest(name, [*registry, *host.names('environment')])} "
+        "Give a Gymnasium id, a name from rlcore.register_env, or 'module:Name'."
+    )
+
+
+def resolve_env(settings: Settings) -> EnvFactory:
+    env = target = settings.env
+    if isinstance(env, str):
+        module, colon, name = env.partition(":")
+        if offer := host.find("environment", env):
+            target = offer.load()
+        elif not colon:
+            target = _find_spec(env)
+        elif all(part.isidentifier() for part in name.split(".")):
+            target = load_reference(env)
+        else:  # Gymnasium's "module:Id-v0", where the import registers the id.
+            load_reference(module)
+            target = _find_spec(name)
+    if not isinstance(target, EnvSpec) and not callable(target):
+        raise ConfigError(
+            f"env must be a name, a class or a function that makes an environment, not {target!r}."
+        )
+    label = env if isinstance(env, str) else getattr(env, "__name__", getattr(env, "id", repr(env)))
+    return EnvFactory(label, target, settings.env_config, settings.native_vector_env)

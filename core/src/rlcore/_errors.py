@@ -1,0 +1,40 @@
+"""The errors that a user can fix."""
+
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """Base of every error that a user can fix."""
+
+
+class ConfigError(Error, ValueError):
+    """A mistake in the call, the settings or a file. The command line exits with 2."""
+
+
+class CheckpointError(ConfigError):
+    """A checkpoint or run folder that cannot be opened."""
+
+
+class RunError(Error, RuntimeError):
+    """A failure while running. The command line exits with 1."""
+
+
+class EnvError(RunError):
+    """An environment broke the Gymnasium contract."""
+
+
+class NonFiniteError(RunError):
+    """A loss or gradient was NaN or infinite. The weights are as they were before it."""
+
+
+class WorkerError(RunError):
+    """A remote actor kept failing. The message holds the first cause."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Return " Did you mean ...?" for the nearest choice, or "" when none is near."""
+    import difflib
+
+    by_lower = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""

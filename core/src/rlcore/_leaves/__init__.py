@@ -1,0 +1,1 @@
+"""Features behind extras, which training never imports."""

@@ -1,0 +1,1 @@
+"""Distributions and returns, as pure functions of `ops`."""

@@ -1,0 +1,199 @@
+"""All of an algorithm's networks for one environment: their weights' names, and running them."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from rlcore._blueprint import Blueprint
+from rlcore._errors import ConfigError
+from rlcore._networks.encoders import BuiltinEncoder, CustomEncoder
+from rlcore._networks.layers import Orthogonal, Table, Tensors
+from rlcore._networks.network import BuiltNetwork, Encoder
+from rlcore._spaces import statistics
+from rlcore._spaces.observations import MASK_KEY
+from rlcore._spaces.spaces import Spaces
+from rlcore._types import Array, Tensor, Weights
+from rlcore.interfaces.algorithm import Network
+from rlcore.interfaces.backend import Backend
+from rlcore.interfaces.ops import Ops
+
+_FILTER_CLIP = 10.0
+
+
+class Outputs(dict[str, Tensor]):
+    """A network's heads [R, B, ...] by name, with `action_mask` where there is one."""
+
+    def rows(self, rows: slice) -> "Outputs":
+        return Outputs({name: x[rows] for name, x in self.items()})
+
+
+class Architecture:
+    """It holds no weights, so that any number of policies can share it."""
+
+    def __init__(self, blueprint: Blueprint, spaces: Spaces, threads: int | None) -> None:
+        self.blueprint, self.spaces, self._threads = blueprint, spaces, threads
+        algorithm, settings = blueprint.algorithm, blueprint.settings
+        self.needs_framework = blueprint.model is not None or spaces.observations.convolved
+        specs = algorithm.networks(settings, spaces)
+        if blueprint.model is None and self.needs_framework and not self.backend.convolutions:
+            raise ConfigError(
+                f"The observations {spaces.observation_space} need a convolutional network, which "
+                f"the {self.backend.name} backend cannot run. Use framework torch (pip install "
+                "./plugins/rl-torch) or tf (pip install ./plugins/rl-tf)."
+            )
+        self.filtered = statistics.filtered_leaves(spaces.observations, settings.observation_filter)
+        self.buffers: Weights = statistics.initial_statistics(self.filtered)
+        """The first values of the weights that no gradient changes."""
+        self.refreshed: list[CustomEncoder] = []
+        """The custom models that keep running statistics."""
+        self.networks = {
+            name: BuiltNetwork(name, spec, spaces, settings.model, self._encoder)
+            for name, spec in specs.items()
+        }
+        self.acting = next(iter(self.networks))
+        self.groups: dict[str, Table] = {name: net.table for name, net in self.networks.items()}
+        """The trainable weights of each network and scalar."""
+        for name, value in algorithm.scalars(settings, spaces).items():
+            self.groups[name] = {name: np.array(value, np.float32)}
+        self.shapes = {
+            name: first.shape
+            for table in (*self.groups.values(), self.buffers)
+            for name, first in table.items()
+        }
+
+    @cached_property
+    def backend(self) -> Backend:
+        """Loaded on first use, so that acting in NumPy imports no framework."""
+        backend = self.blueprint.load_backend()
+        if self._threads:
+            backend.set_threads(self._threads)
+        return backend
+
+    def _seed(self, name: str) -> list[int]:
+        """Each weight has its own stream, so adding one changes no other."""
+        return [self.blueprint.seed, zlib.crc32(name.encode())]
+
+    def _encoder(self, table: Table, name: str, spec: Network) -> Encoder:
+        spaces, model = self.spaces, self.blueprint.settings.model
+        action_size = spaces.actions.size if spec.takes_actions else 0
+        if self.blueprint.model is None:
+            return BuiltinEncoder(table, name, spaces, model, action_size)
+        num_outputs = max(head.size or 1 for head in spec.heads.values())
+        build = partial(
+            self.blueprint.build_model,
+            spaces.observations.model_space(bool(self.filtered)),
+            spaces.action_space,
+            num_outputs,
+        )
+        seed = int(np.random.default_rng(self._seed(name)).integers(2**31))
+        encoder = CustomEncoder(
+            *(table, self.buffers, name, spaces, model, action_size),
+            backend=self.backend,
+            build=build,
+            seed=seed,
+            num_outputs=num_outputs,
+        )
+        if encoder.model.has_statistics:
+            self.refreshed.append(encoder)
+        return encoder
+
+    def initial_weights(self) -> Weights:
+        return {
+            name: first.draw(np.random.default_rng(self._seed(name)))
+            if isinstance(first, Orthogonal)
+            else first.copy()
+            for table in (*self.groups.values(), self.buffers)
+            for name, first in table.items()
+        }
+
+    def checked(self, weights: Mapping[str, Array]) -> Weights:
+        """A copy of `weights` in the right dtypes, if they are this architecture's."""
+        problems = [f"{name} is missing" for name in self.shapes if name not in weights]
+        for name, value in weights.items():
+            if name not in self.shapes:
+                problems.append(f"{name} is not part of it")
+            elif np.shape(value) != self.shapes[name]:
+                problems.append(f"{name} has shape {np.shape(value)}, not {self.shapes[name]}")
+        if problems:
+            more = f"; and {len(problems) - 4} more" if len(problems) > 4 else ""
+            raise ConfigError(f"The weights do not fit the model: {'; '.join(problems[:4])}{more}.")
+        return {
+            name: np.array(value, self.buffers[name].dtype if name in self.buffers else np.float32)
+            for name, value in weights.items()
+        }
+
+    def for_device(self, name: str, value: Array) -> Array:
+        """Observation statistics are merged in float64, and used in float32."""
+        return value.astype(np.float32) if name.startswith(statistics.PREFIX) else value
+
+    def prepare(self, ops: Ops, weights: Tensors, columns: Tensors) -> dict[str, Tensor]:
+        """Stored observations [N, ...] as the encoders see them."""
+        inputs = {}
+        for leaf in self.spaces.observations.leaves:
+            x = columns[leaf.key]
+            if leaf.image:
+                x = ops.to_float(x)
+                x = x if leaf.image.scale == 1 else x * leaf.image.scale
+                x = x + leaf.image.shift if leaf.image.shift else x
+            inputs[leaf.key] = x
+        for leaf in self.filtered:
+            mean, var = (weights[f"{statistics.PREFIX}{leaf.key}/{x}"] for x in ("mean", "var"))
+            x = (inputs[leaf.key] - mean) / ops.sqrt(var + 1e-8)
+            inputs[leaf.key] = ops.clip(x, -_FILTER_CLIP, _FILTER_CLIP)
+        if "previous" in columns:
+            inputs["previous"] = columns["previous"]
+        return inputs
+
+    def step(
+        self, ops: Ops, weights: Tensors, columns: Tensors, state: Sequence[Tensor], critics: bool
+    ) -> tuple[dict[str, Tensor], list[Tensor]]:
+        """The acting network's outputs and next state, for one row [N, ...] of columns."""
+        inputs = self.prepare(ops, weights, columns)
+        outputs, state = self.networks[self.acting].step(ops, weights, inputs, state, critics)
+        if MASK_KEY in columns:
+            outputs["action_mask"] = ops.reshape(columns[MASK_KEY], (-1, self._mask_size))
+        return outputs, state
+
+    def run(
+        self,
+        ops: Ops,
+        weights: Tensors,
+        name: str,
+        batch: Tensors,
+        rows: slice | None = None,
+        actions: Tensor | None = None,
+    ) -> Outputs:
+        """A network's outputs for the observation rows of a batch."""
+        network = self.networks[name]
+        if network.spec.takes_actions != (actions is not None):
+            needs = "needs" if network.spec.takes_actions else "takes no"
+            raise ConfigError(f"The network {name!r} {needs} `actions`.")
+        keys = self.spaces.observations.keys + ["previous"] * bool(self.spaces.previous_size)
+        state: list[Tensor] = []
+        starts: Any = None
+        if network.initial_state:
+            if (rows and rows.start) or name != self.acting:
+                raise ConfigError(
+                    f"{self.blueprint.algorithm.name} cannot train a network with memory. Turn "
+                    "model.use_lstm off, and use no custom model with `initial_state`."
+                )
+            state = [batch[f"state/{i}"] for i in range(len(network.initial_state))]
+            starts = batch["episode_start"][rows or slice(None)]
+        columns = {key: batch[key] if rows is None else batch[key][rows] for key in keys}
+        lead = tuple(columns[keys[0]].shape[:2])
+        flat = {k: ops.reshape(x, (lead[0] * lead[1], *x.shape[2:])) for k, x in columns.items()}
+        inputs = self.prepare(ops, weights, flat)
+        if actions is not None:
+            inputs["actions"] = ops.reshape(actions, (lead[0] * lead[1], -1))
+        heads = network.unroll(ops, weights, inputs, state, starts)
+        outputs = Outputs({k: ops.reshape(x, (*lead, *x.shape[1:])) for k, x in heads.items()})
+        if MASK_KEY in columns:
+            outputs["action_mask"] = ops.reshape(columns[MASK_KEY], (*lead, self._mask_size))
+        return outputs
+
+    @property
+    def _mask_size(self) -> int:
+        return self.spaces.actions.num_logits

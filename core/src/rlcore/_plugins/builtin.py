@@ -1,0 +1,33 @@
+"""What the core itself offers, through the same hooks as any plugin."""
+
+from rlcore._plugins.hooks import hookimpl
+
+RLCORE_INTERFACE = 1
+
+
+@hookimpl
+def rlcore_backends() -> dict[str, str]:
+    return {"numpy": "rlcore._numpy.backend:NumpyBackend"}
+
+
+@hookimpl
+def rlcore_explorations() -> dict[str, str]:
+    names = "StochasticSampling EpsilonGreedy PerWorkerEpsilonGreedy SoftQ GaussianNoise"
+    return {name: f"rlcore.api:{name}" for name in names.split()}
+
+
+@hookimpl
+def rlcore_optimizers() -> dict[str, str]:
+    kinds = "SyncSamples AsyncSamples SyncReplay AsyncReplay AsyncGradients"
+    return {f"{kind}Optimizer": f"rlcore.api:{kind}Optimizer" for kind in kinds.split()}
+
+
+@hookimpl
+def rlcore_commands() -> dict[str, str]:
+    return {
+        "train": "rlcore._cli.train:train",
+        "resume": "rlcore._cli.train:resume",
+        "evaluate": "rlcore._cli.evaluate:evaluate",
+        "config": "rlcore._cli.listings:config",
+        "plugins": "rlcore._cli.listings:plugins",
+    }

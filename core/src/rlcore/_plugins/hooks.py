@@ -1,0 +1,51 @@
+"""The hooks that a plugin module implements.
+
+Each returns `{name: "module:Object"}`. A reference is imported only when its name is used, so keep
+the plugin module itself light. An object may stand in a reference's place.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pluggy
+
+INTERFACE_VERSION = 1
+"""A plugin states the version it was built for as `RLCORE_INTERFACE`."""
+
+hookimpl = pluggy.HookimplMarker("rlcore")
+_hookspec = pluggy.HookspecMarker("rlcore")
+
+
+@_hookspec
+def rlcore_algorithms() -> Mapping[str, Any] | None:
+    """`Algorithm` records."""
+
+
+@_hookspec
+def rlcore_backends() -> Mapping[str, Any] | None:
+    """`Backend` classes, for `framework`."""
+
+
+@_hookspec
+def rlcore_models() -> Mapping[str, Any] | None:
+    """Custom models, for `model.custom_model`."""
+
+
+@_hookspec
+def rlcore_explorations() -> Mapping[str, Any] | None:
+    """`Exploration` classes, for `exploration_config.type`."""
+
+
+@_hookspec
+def rlcore_optimizers() -> Mapping[str, Any] | None:
+    """`Optimizer` classes, for `Algorithm.optimizer`."""
+
+
+@_hookspec
+def rlcore_environments() -> Mapping[str, Any] | None:
+    """Environment classes or callables, for `env`."""
+
+
+@_hookspec
+def rlcore_commands() -> Mapping[str, Any] | None:
+    """Functions with Typer annotations, which become `rlcore NAME`."""

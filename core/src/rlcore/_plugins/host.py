@@ -1,0 +1,165 @@
+"""Find the installed plugins, and resolve the names that they offer."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+import pluggy
+
+from rlcore._errors import ConfigError, Error, suggest
+from rlcore._plugins import hooks
+from rlcore._plugins.references import load_reference
+
+KINDS = ("algorithm", "backend", "model", "exploration", "optimizer", "environment", "command")
+_OUR_FOLDERS = {
+    "algorithm impala": "algos-impala",
+    "algorithm ppo": "algos-ppo",
+    "algorithm dqn apex": "algos-apex",
+    "algorithm bc": "algos-bc",
+    "command record": "algos-bc",
+    "backend torch": "rl-torch",
+    "backend tf tf2 tfe": "rl-tf",
+}
+"""Only for the message that says how to add a missing one."""
+
+_registered: dict[tuple[str, str], "Offer"] = {}
+
+
+@dataclass
+class Plugin:
+    name: str
+    """Its distribution's name."""
+    version: str
+    module: str
+    offers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One name and what stands behind it. It can be sent to a worker without being loaded."""
+
+    kind: str
+    name: str
+    target: Any
+    plugin: str | None = None
+
+    def load(self) -> Any:
+        if not isinstance(self.target, str):
+            return self.target
+        try:
+            return load_reference(self.target)
+        except Exception as error:
+            if self.plugin is None:
+                raise
+            reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+            raise ConfigError(
+                f"The {self.kind} {self.name!r} of the plugin {self.plugin} failed to load. "
+                f"{reason}"
+            ) from error
+
+
+def _read_offers(module: Any) -> dict[str, dict[str, Any]]:
+    built_for = getattr(module, "RLCORE_INTERFACE", 1)
+    if built_for != hooks.INTERFACE_VERSION:
+        raise ConfigError(
+            f"it was built for plugin interface {built_for}, and this rlcore has interface "
+            f"{hooks.INTERFACE_VERSION}. Install versions that match."
+        )
+    # A manager of its own, so that a plugin that fails halfway leaves nothing behind.
+    manager = pluggy.PluginManager("rlcore")
+    manager.add_hookspecs(hooks)
+    manager.register(module)
+    known = [f"rlcore_{kind}s" for kind in KINDS]
+    for name, value in inspect.getmembers(module, inspect.isroutine):
+        options = manager.parse_hookimpl_opts(module, name)
+        if options is None and name.startswith("rlcore_") and value.__name__ == name:
+            raise ConfigError(f"{name} lacks the @rlcore.hookimpl decorator.")
+        if options is not None and (options.get("specname") or name) not in known:
+            raise ConfigError(f"there is no hook {name!r}.{suggest(name, known)}")
+    offers: dict[str, dict[str, Any]] = {}
+    for kind, hook in zip(KINDS, known, strict=True):
+        for offered in getattr(manager.hook, hook)():
+            if not isinstance(offered, Mapping) or not all(type(key) is str for key in offered):
+                raise ConfigError(f"{hook} must return a dict by name, not {offered!r}.")
+            offers.setdefault(kind, {}).update(offered)
+    return offers
+
+
+@cache
+def installed_plugins() -> tuple[Plugin, ...]:
+    found = []
+    for entry in metadata.entry_points(group="rlcore"):
+        about = entry.dist.metadata if entry.dist else {"Name": entry.name, "Version": "?"}
+        plugin = Plugin(about["Name"], about["Version"], entry.module)
+        try:
+            plugin.offers = _read_offers(entry.load())
+        except ConfigError as error:
+            plugin.error = str(error)
+        except (Exception, SystemExit) as error:
+            plugin.error = f"{type(error).__name__}: {error}"
+        found.append(plugin)
+    return tuple(sorted(found, key=lambda plugin: plugin.name))
+
+
+def register(kind: str, name: str, target: Any) -> None:
+    """Offer a name from this program. It wins over the plugins' offers."""
+    if not isinstance(name, str) or not name:
+        raise ConfigError(f"The name of a registered {kind} must be text, not {name!r}.")
+    _registered[kind, _key(kind, name)] = Offer(kind, name, target)
+
+
+def _key(kind: str, name: str) -> str:
+    return name if kind in ("environment", "model") else name.lower()
+
+
+def _offers(kind: str) -> list[Offer]:
+    return [
+        Offer(kind, name, target, plugin.name)
+        for plugin in installed_plugins()
+        for name, target in plugin.offers.get(kind, {}).items()
+    ]
+
+
+def names(kind: str) -> list[str]:
+    offers = [*_offers(kind), *(offer for offer in _registered.values() if offer.kind == kind)]
+    return list(dict.fromkeys(offer.name for offer in offers))
+
+
+def find(kind: str, name: str) -> Offer | None:
+    key = _key(kind, name)
+    if (kind, key) in _registered:
+        return _registered[kind, key]
+    matches = [offer for offer in _offers(kind) if _key(kind, offer.name) == key]
+    if len(matches) > 1:
+        claimants = " and ".join(str(offer.plugin) for offer in matches)
+        raise ConfigError(f"{claimants} both offer the {kind} {name!r}. Uninstall one of them.")
+    return matches[0] if matches else None
+
+
+def require(kind: str, name: str) -> Offer:
+    """The offer of that name, or an error that says what there is."""
+    if offer := find(kind, name):
+        return offer
+    known = names(kind)
+    hint = suggest(name, known)
+    for words, folder in _OUR_FOLDERS.items():
+        if words.split()[0] == kind and name.lower() in words.split()[1:]:
+            hint = f" Add it from rlcore's checkout: pip install ./plugins/{folder}"
+    message = f"Unknown {kind} {name!r}. Installed: {', '.join(sorted(known)) or 'none'}.{hint}"
+    for plugin in installed_plugins():
+        if plugin.error:
+            message += f"\nThe plugin {plugin.name} failed to load: {plugin.error}"
+    raise ConfigError(message)
+
+
+def resolve(kind: str, value: Any) -> Any:
+    """The object behind a name or a "module:Name". Any other value is the object itself."""
+    if not isinstance(value, str):
+        return value
+    if ":" in value and find(kind, value) is None:
+        return load_reference(value)
+    return require(kind, value).load()

@@ -1,0 +1,48 @@
+"""Objects named as "module:Name"."""
+
+import importlib
+import os
+import sys
+from functools import reduce
+from typing import Any
+
+from rlcore._errors import ConfigError, suggest
+
+
+def load_reference(reference: str) -> Any:
+    """Import the object. The current folder is searched too, last, so that it shadows nothing."""
+    module_name, _, name = reference.partition(":")
+    module_name = module_name.removesuffix(".py")
+    if not all(part.isidentifier() for part in module_name.split(".")):
+        raise ConfigError(
+            f"{reference!r} is not of the form 'module:Name'. Name the module with dots, as seen "
+            "from the current folder."
+        )
+    if module_name not in sys.modules and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise
+        raise ConfigError(
+            f"Cannot load {reference!r}: no module {module_name!r} is installed or in the current "
+            "folder."
+        ) from None
+    try:
+        return reduce(getattr, name.split("."), module) if name else module
+    except AttributeError:
+        raise ConfigError(
+            f"Cannot load {reference!r}: {module_name} has no {name!r}.{suggest(name, dir(module))}"
+        ) from None
+
+
+def reference_to(value: Any) -> str | None:
+    """The "module:Name" that loads `value` again, if there is one."""
+    module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
+    if not isinstance(module, str) or not isinstance(name, str):
+        return None
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return f"{module}:{name}" if found is value else None

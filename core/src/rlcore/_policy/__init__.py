@@ -1,0 +1,1 @@
+"""The policies that act and learn, on any backend."""

@@ -1,0 +1,225 @@
+"""The policy that acts: on workers, in evaluation, and once loaded."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlcore._envs.factory import EnvFactory
+from rlcore._errors import ConfigError
+from rlcore._networks.architecture import Architecture, Outputs
+from rlcore._numpy.ops import numpy_ops
+from rlcore._sampling.fragments import as_floats, unpack
+from rlcore._spaces.nests import MisfitError
+from rlcore._types import Array, Columns, Weights
+from rlcore.interfaces.exploration import ExplorationContext
+from rlcore.interfaces.policy import Policy
+
+
+class Step(NamedTuple):
+    actions: Array
+    """In the stored form."""
+    logp: Array
+    state: list[Array]
+    extras: Mapping[str, Array]
+
+
+class ActingPolicy(Policy):
+    """Built-in MLPs and LSTMs run in plain NumPy, and other models through their backend."""
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        context: ExplorationContext,
+        seed: int | None,
+        *,
+        device: Any = None,
+        explores: bool = True,
+    ) -> None:
+        self.architecture, self.spaces = architecture, architecture.spaces
+        self.algorithm = architecture.blueprint.algorithm
+        self.settings = architecture.blueprint.settings
+        self.exploration = architecture.blueprint.build_exploration(context)
+        self.timestep = 0
+        self.acting_rng = np.random.default_rng(seed)
+        self._explores = explores
+        self._weights: Weights = {}
+        self._tensors: dict[str, Any] | None = None
+        self._device = device
+        self._lock: Any = nullcontext()
+        self._calls: dict[Any, Callable[..., Any]] = {}
+        if architecture.needs_framework:
+            self._device = architecture.backend.devices(0, False)[0] if device is None else device
+            # A user's model is not ours to call from two threads at once.
+            self._lock = threading.Lock()
+
+    @property
+    def observation_space(self) -> Any:
+        return self.spaces.observation_space
+
+    @property
+    def action_space(self) -> Any:
+        return self.spaces.action_space
+
+    @property
+    def env(self) -> EnvFactory | None:
+        """What makes its environments, if the run has one and it was resolved."""
+        return self.architecture.blueprint.env
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.architecture.blueprint.settings.to_dict()
+
+    def get_initial_state(self) -> list[Array]:
+        network = self.architecture.networks[self.architecture.acting]
+        return [x.copy() for x in network.initial_state]
+
+    def get_weights(self) -> Weights:
+        return {name: value.copy() for name, value in self.snapshot().items()}
+
+    def set_weights(self, weights: Mapping[str, Array]) -> None:
+        self.adopt(self.architecture.checked(weights))
+
+    def snapshot(self) -> Weights:
+        """The weights, not copied. Nobody may change them."""
+        return self._weights
+
+    def adopt(self, weights: Weights) -> None:
+        """Take a `snapshot` as it is."""
+        self._weights, self._tensors = weights, None
+
+    def _network(self, key: Any, fn: Callable[..., Any], *inputs: Any) -> Any:
+        """Call `fn(ops, weights, *inputs)`, with NumPy arrays going in and coming out."""
+        architecture, tensors = self.architecture, self._tensors
+        if tensors is None:
+            tensors = {k: architecture.for_device(k, x) for k, x in self.snapshot().items()}
+            if architecture.needs_framework:
+                tensors = self._upload(tensors)
+            self._tensors = tensors
+        if not architecture.needs_framework:
+            return fn(numpy_ops, tensors, *inputs)
+        backend = architecture.backend
+        with self._lock, backend.on(self._device):
+            if key not in self._calls:
+                self._calls[key] = backend.compile(partial(fn, backend.ops), small=False)
+            return _map(backend.array, self._calls[key](tensors, *self._upload(inputs)))
+
+    def _upload(self, arrays: Any) -> Any:
+        return _map(partial(self.architecture.backend.tensor, device=self._device), arrays)
+
+    def forward(
+        self, columns: Columns, state: Sequence[Array], critics: bool
+    ) -> tuple[Columns, list[Array]]:
+        """The acting network's heads and next state, for one row [N, ...] of columns."""
+        step = partial(self.architecture.step, critics=critics)
+        outputs, after = self._network(critics, step, columns, list(state))
+        return outputs, after
+
+    def act(self, columns: Columns, state: Sequence[Array], explore: bool, extras: bool) -> Step:
+        outputs, after = self.forward(columns, state, extras)
+        distribution = self.algorithm.distribution(numpy_ops, self.spaces, outputs)
+        if explore:
+            actions, logp = self.exploration.act(distribution, self.timestep, self.acting_rng)
+        else:
+            actions = distribution.mode()
+            logp = np.zeros(len(actions), np.float32)
+        fetched = self.algorithm.extras(numpy_ops, self.spaces, outputs) if extras else {}
+        return Step(actions, logp, after, fetched)
+
+    def evaluate_batch(self, columns: Mapping[str, Array]) -> Columns:
+        def run(ops: Any, weights: Any, batch: Any) -> Columns:
+            return dict(self.architecture.run(ops, weights, self.architecture.acting, batch))
+
+        outputs = Outputs(self._network("run", run, as_floats(unpack(columns))))
+        found = {**outputs, **self.algorithm.extras(numpy_ops, self.spaces, outputs)}
+        if "actions" in columns:
+            acted = outputs.rows(slice(len(columns["actions"])))
+            distribution = self.algorithm.distribution(numpy_ops, self.spaces, acted)
+            found["action_logp"] = distribution.log_prob(columns["actions"])
+        return found
+
+    def compute_actions(
+        self,
+        obs: Any,
+        state: Sequence[Any] | None = None,
+        prev_action: Any = None,
+        prev_reward: Any = None,
+        explore: bool | None = None,
+        full_fetch: bool = False,
+    ) -> Any:
+        full = full_fetch or state is not None
+        actions, *rest = self._compute(obs, state, prev_action, prev_reward, explore, full)
+        nest = self.spaces.actions.nest.build(actions)
+        return (nest, *rest) if full else nest
+
+    def compute_single_action(
+        self,
+        obs: Any,
+        state: Sequence[Any] | None = None,
+        prev_action: Any = None,
+        prev_reward: Any = None,
+        explore: bool | None = None,
+        full_fetch: bool = False,
+    ) -> Any:
+        full = full_fetch or state is not None
+        actions, after, extra = self._compute(
+            [obs],
+            None if state is None else [[part] for part in state],
+            None if prev_action is None else [prev_action],
+            None if prev_reward is None else [prev_reward],
+            explore,
+            full,
+        )
+        action = self.spaces.actions.nest.build_each(actions)[0]
+        if not full:
+            return action
+        scalars = {key: float(x[0]) if x.ndim == 1 else x[0] for key, x in extra.items()}
+        return action, [part[0] for part in after], scalars
+
+    def _compute(
+        self, obs: Any, state: Any, action: Any, reward: Any, explore: bool | None, full: bool
+    ) -> tuple[list[Array], list[Array], Columns]:
+        spaces = self.spaces
+        try:
+            columns = spaces.observations.encode(obs)
+            count = len(next(iter(columns.values())))
+            if spaces.previous_size:
+                columns["previous"] = spaces.previous(
+                    count,
+                    None if action is None else spaces.actions.encode(action),
+                    None if reward is None else np.asarray(reward, np.float32),
+                )
+        except MisfitError as error:
+            raise ConfigError(f"The policy cannot take this input: {error}.") from None
+        explore = self._explores if explore is None else explore
+        step = self.act(columns, self._batched_state(state, count, full), explore, full)
+        extra = {"action_logp": step.logp, **step.extras}
+        return spaces.actions.decode(step.actions), step.state, extra
+
+    def _batched_state(self, state: Any, count: int, returned: bool) -> list[Array]:
+        initial = self.get_initial_state()
+        if state is None:
+            if initial and not returned:
+                raise ConfigError(
+                    "This policy has memory. Pass `state`, starting from get_initial_state(), and "
+                    "then the state that each call returns."
+                )
+            return [np.stack([x] * count) for x in initial]
+        parts = [np.asarray(part, np.float32) for part in state]
+        if [x.shape for x in parts] != [(count, *x.shape) for x in initial]:
+            raise ConfigError(
+                f"The state has shapes {[x.shape[1:] for x in parts]} for each observation, but "
+                f"get_initial_state() gives {[x.shape for x in initial]}."
+            )
+        return parts
+
+
+def _map(fn: Callable[[Any], Any], nest: Any) -> Any:
+    if isinstance(nest, Mapping):
+        return {key: _map(fn, item) for key, item in nest.items()}
+    if isinstance(nest, list | tuple):
+        return [_map(fn, item) for item in nest]
+    return fn(nest)

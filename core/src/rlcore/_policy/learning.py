@@ -1,0 +1,257 @@
+"""The policy that learns. It keeps the state that `Update` transforms."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rlcore._errors import ConfigError, NonFiniteError
+from rlcore._networks.architecture import Architecture
+from rlcore._numpy.ops import numpy_ops
+from rlcore._policy.acting import ActingPolicy
+from rlcore._policy.staging import stage_batch
+from rlcore._policy.update import Outcome, Update
+from rlcore._spaces import statistics
+from rlcore._types import Array, Tensor, Weights
+from rlcore.interfaces.backend import Backend
+from rlcore.interfaces.exploration import ExplorationContext
+from rlcore.interfaces.policy import Learned, StagedBatch, TrainablePolicy
+
+_COUNTERS = ("timestep", "num_updates", "num_steps_trained", "num_target_updates")
+
+
+def find_devices(backend: Backend, num_gpus: int, fake: bool) -> list[Any]:
+    devices = list(backend.devices(num_gpus, fake))
+    if len(devices) < max(num_gpus, 1):
+        raise ConfigError(
+            f"The settings ask for {num_gpus} GPU{'s' * (num_gpus > 1)}, but the "
+            f"{backend.name} backend finds {len(devices)}. Set num_gpus to "
+            f"{len(devices)}, or set _fake_gpus to run the same code on the CPU."
+        )
+    return devices
+
+
+class LearningPolicy(ActingPolicy, TrainablePolicy):
+    def __init__(
+        self, architecture: Architecture, seed: int, num_gpus: int = 0, fake_gpus: bool = False
+    ) -> None:
+        self.devices = find_devices(architecture.backend, num_gpus, fake_gpus)
+        self.rng, acting_rng = np.random.default_rng(seed).spawn(2)
+        super().__init__(
+            architecture, ExplorationContext(architecture.spaces), None, device=self.devices[0]
+        )
+        self.acting_rng = acting_rng
+        self.num_updates = self.num_steps_trained = self.num_target_updates = 0
+        self.edits = 0
+        """How often the weights were set from outside, so that workers can follow."""
+        self.algorithm_state = dict(self.algorithm.initial_state(self.settings))
+        self._backend = architecture.backend
+        self._update = update = Update(architecture, self.devices)
+        self._compiled = {
+            name: self._backend.compile(
+                getattr(update, name), small=not architecture.needs_framework
+            )
+            for name in ("learn", "gradients", "apply")
+        }
+        self._rule_counts: dict[str, int] = {}
+        self._target_marks = dict.fromkeys(update.targets, 0)
+        self._measured: list[Mapping[str, float]] = []
+        self._state: dict[str, Tensor] = {}
+        self.adopt(architecture.initial_weights())
+        self.reset_targets()
+        for objective in update.objectives:
+            for group in objective.trains:
+                zeros = np.zeros(sum(update.layouts[group].sizes), np.float32)
+                self._state |= {key: self._put(zeros) for key in update.slot_keys(objective, group)}
+
+    def _put(self, array: Array) -> Tensor:
+        return self._backend.tensor(array, self.devices[0])
+
+    def _flat(self, group: str, weights: Mapping[str, Array], prefix: str = "") -> Tensor:
+        pieces = [np.ravel(weights[prefix + name]) for name in self._update.layouts[group].shapes]
+        return self._put(np.concatenate([np.zeros(0), *pieces], dtype=np.float32))
+
+    def _named(self, group: str, flat: Tensor, prefix: str = "") -> Weights:
+        weights = self._update.layouts[group].unflatten(numpy_ops, self._backend.array(flat))
+        return {prefix + name: value for name, value in weights.items()} if prefix else weights
+
+    def snapshot(self) -> Weights:
+        if not self._weights:
+            weights = {
+                name: self._backend.array(self._state[f"buffer/{name}"])
+                for name in self.architecture.buffers
+            }
+            for group in self._update.layouts:
+                weights |= self._named(group, self._state[f"weights/{group}"])
+            self._weights = weights | self._statistics
+        return self._weights
+
+    def adopt(self, weights: Weights) -> None:
+        self._statistics = {k: x for k, x in weights.items() if k.startswith(statistics.PREFIX)}
+        flats = {f"weights/{group}": self._flat(group, weights) for group in self._update.layouts}
+        self._commit(flats | self._buffers({k: weights[k] for k in self.architecture.buffers}))
+        self.edits += 1
+
+    def _buffers(self, values: Weights) -> dict[str, Tensor]:
+        for_device = self.architecture.for_device
+        return {f"buffer/{name}": self._put(for_device(name, x)) for name, x in values.items()}
+
+    def _commit(self, changed: Mapping[str, Tensor]) -> None:
+        self._state, self._weights, self._tensors = {**self._state, **changed}, {}, None
+
+    def observe(self, measured: Mapping[str, statistics.Moments]) -> None:
+        """Fold a worker's observations into the observation statistics."""
+        statistics.merge(self._statistics, measured)
+        self._commit(self._buffers(self._statistics))
+
+    @property
+    def cur_lr(self) -> float:
+        lr: float = self.settings.value_at(self._update.objectives[0].lr, self.timestep)
+        return lr
+
+    def coefficients(self) -> dict[str, float]:
+        names = self.algorithm.coefficients
+        scheduled = {name: self.settings.value_at(name, self.timestep) for name in names}
+        return scheduled | self.algorithm_state
+
+    def _numbers(self) -> Tensor:
+        coefficients = self.coefficients()
+        numbers = [coefficients[name] for name in self._update.coefficient_names]
+        for objective in self._update.objectives:
+            rule = self._update.rules[objective.name]
+            count = self._rule_counts.get(f"{objective.name}/{rule.name}", 0) + 1
+            numbers += rule.factors(self.settings.value_at(objective.lr, self.timestep), count)
+        return self._put(np.array(numbers, np.float32))
+
+    def stage(self, batch: Mapping[str, Array]) -> StagedBatch:
+        return stage_batch(self.architecture, self.devices, batch, self.rng)
+
+    def _run(self, method: str, steps: int, *inputs: Any) -> tuple[dict[str, Tensor], Learned]:
+        with self._backend.on(self.devices[0]):
+            outcome: Outcome = self._compiled[method](self._state, *inputs, self._numbers())
+        made, stacked, per_sample = outcome
+        values = self._backend.array(stacked).tolist()
+        metrics = dict(zip(self._update.metric_names[method], values, strict=True))
+        if not math.isfinite(sum(values)):
+            self._refuse([f"{name} is {x}" for name, x in metrics.items() if not math.isfinite(x)])
+        arrays = {name: self._backend.array(x) for name, x in per_sample.items()}
+        return made, Learned(metrics, arrays, steps)
+
+    def _refuse(self, terms: list[str]) -> None:
+        raise NonFiniteError(
+            f"Update {self.num_updates + 1} was not applied: {', '.join(terms)}. Look for huge "
+            "rewards or observations (clip_rewards and observation_filter tame them), or lower lr."
+        )
+
+    def _advance(self, changed: Mapping[str, Tensor], learned: Learned) -> None:
+        self._commit(changed)
+        for name, rule in self._update.rules.items():
+            key = f"{name}/{rule.name}"
+            self._rule_counts[key] = self._rule_counts.get(key, 0) + 1
+        self.num_updates += 1
+        self.num_steps_trained += learned.steps
+        self.num_target_updates += any(not t.period for t in self._update.targets.values())
+        self._measured.append(learned.metrics)
+        del self._measured[:-10_000]
+
+    def learn_on_batch(self, batch: Mapping[str, Array] | StagedBatch) -> Learned:
+        staged = batch if isinstance(batch, StagedBatch) else self.stage(batch)
+        changed, learned = self._run("learn", staged.steps, staged.shards, staged.sample)
+        # With no valid step the gradient is zero, but momentum would still move the weights.
+        if staged.steps:
+            self._advance(changed, learned)
+        return learned
+
+    def compute_gradients(self, batch: Mapping[str, Array]) -> tuple[Weights, Learned]:
+        staged = self.stage(batch)
+        made, learned = self._run("gradients", staged.steps, staged.shards, staged.sample)
+        gradients = {k: self._backend.array(x) for k, x in made.items() if k.startswith("buffer/")}
+        for objective in self._update.objectives:
+            for group in objective.trains:
+                prefix = f"{objective.name}/"
+                gradients |= self._named(group, made[prefix + group], prefix)
+        return gradients, learned
+
+    def apply_gradients(
+        self, gradients: Mapping[str, Array], learned: Learned | None = None
+    ) -> None:
+        flats = {k: self._put(np.array(x)) for k, x in gradients.items() if k.startswith("buffer/")}
+        for objective in self._update.objectives:
+            for group in objective.trains:
+                prefix = f"{objective.name}/"
+                flats[prefix + group] = self._flat(group, gradients, prefix)
+        changed, applied = self._run("apply", learned.steps if learned else 0, flats)
+        metrics = (learned.metrics if learned else {}) | applied.metrics
+        self._advance(changed, applied._replace(metrics=metrics))
+
+    def update_target(self, steps: int | None = None) -> None:
+        updated = False
+        for group, target in self._update.targets.items():
+            if steps is not None:
+                if not target.period or steps - self._target_marks[group] < target.period:
+                    continue
+                self._target_marks[group] = steps - steps % target.period
+            with self._backend.on(self.devices[0]):
+                self._state = self._state | self._update.blend(self._state, group)
+            updated = True
+        self.num_target_updates += updated
+
+    def reset_targets(self) -> None:
+        """Make every target network equal to its network."""
+        self._state |= {f"target/{g}": self._state[f"weights/{g}"] for g in self._update.targets}
+
+    def take_metrics(self) -> dict[str, float]:
+        """The mean metrics of the updates since the last call."""
+        measured, self._measured = self._measured, []
+        return mean_metrics(measured)
+
+    def get_state(self) -> tuple[dict[str, Any], Weights]:
+        """All but the weights: plain data, and arrays by name."""
+        data = {name: getattr(self, name) for name in _COUNTERS} | {
+            "rule_counts": dict(self._rule_counts),
+            "target_marks": dict(self._target_marks),
+            "algorithm_state": {name: float(x) for name, x in self.algorithm_state.items()},
+            # As text, because the generators' 128-bit integers overflow most JSON readers.
+            "random": json.dumps([x.bit_generator.state for x in (self.rng, self.acting_rng)]),
+        }
+        arrays: Weights = {}
+        for key, prefix, group in self._kept():
+            arrays |= self._named(group, self._state[key], prefix)
+        return data, arrays
+
+    def set_state(self, data: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+        """What the saved state lacks, such as another update rule's moments, starts afresh."""
+        for name in _COUNTERS:
+            setattr(self, name, data[name])
+        self._rule_counts = dict(data["rule_counts"])
+        self._target_marks = {g: data["target_marks"].get(g, 0) for g in self._target_marks}
+        saved = data["algorithm_state"]
+        self.algorithm_state = {k: saved.get(k, x) for k, x in self.algorithm_state.items()}
+        self.rng.bit_generator.state, self.acting_rng.bit_generator.state = json.loads(
+            data["random"]
+        )
+        self.reset_targets()
+        for key, prefix, group in self._kept():
+            shapes = self._update.layouts[group].shapes
+            if all(prefix + name in arrays for name in shapes):
+                self._state[key] = self._flat(group, arrays, prefix)
+            elif key.startswith("rule/"):
+                self._state[key] = self._state[key] * 0.0
+
+    def _kept(self) -> list[tuple[str, str, str]]:
+        """(state key, prefix in a checkpoint, group) of each target and update-rule slot."""
+        kept = [(f"target/{group}", group) for group in self._update.targets]
+        for objective in self._update.objectives:
+            for group in objective.trains:
+                kept += [(key, group) for key in self._update.slot_keys(objective, group)]
+        return [(key, key.removesuffix(group), group) for key, group in kept]
+
+
+def mean_metrics(measured: list[Mapping[str, float]]) -> dict[str, float]:
+    if len(measured) == 1:
+        return dict(measured[0])
+    counts = Counter(name for metrics in measured for name in metrics)
+    return {name: sum(m.get(name, 0.0) for m in measured) / n for name, n in counts.items()}

@@ -1,0 +1,79 @@
+"""What a loss is given: the networks and the batch."""
+
+from collections.abc import Mapping
+
+from rlcore._errors import ConfigError, suggest
+from rlcore._maths.distributions import Distribution
+from rlcore._networks.architecture import Architecture, Outputs
+from rlcore._types import Tensor
+from rlcore.interfaces.ops import Ops
+
+SHARE = "share"
+"""The column that holds `valid` divided by the whole batch's count of valid steps."""
+
+
+class Batch(dict[str, Tensor]):
+    """One device's columns [T, B, ...] of a batch. Flags such as `valid` are float32."""
+
+    def __init__(self, ops: Ops, columns: Mapping[str, Tensor]) -> None:
+        super().__init__(columns)
+        self._ops = ops
+
+    def __missing__(self, key: str) -> Tensor:
+        raise ConfigError(f"The batch has no column {key!r}, only {', '.join(self)}.")
+
+    def mean(self, x: Tensor) -> Tensor:
+        """This device's part of the mean of `x` ([T, B] or a scalar) over all valid steps."""
+        if tuple(x.shape) not in ((), tuple(self[SHARE].shape)):
+            raise ConfigError(
+                f"batch.mean takes {tuple(self[SHARE].shape)} values, not {tuple(x.shape)}."
+            )
+        return self._ops.sum(x * self[SHARE])
+
+
+class Networks:
+    """The algorithm's networks and scalars. Gradients reach only what the objective trains."""
+
+    def __init__(
+        self,
+        ops: Ops,
+        architecture: Architecture,
+        weights: Mapping[str, Tensor],
+        constants: Mapping[str, Tensor],
+        targets: Mapping[str, Mapping[str, Tensor]],
+    ) -> None:
+        self.spaces = architecture.spaces
+        self._ops, self._architecture = ops, architecture
+        self._weights, self._constants, self._targets = weights, constants, targets
+
+    def run(
+        self,
+        name: str,
+        batch: Mapping[str, Tensor],
+        rows: slice | None = None,
+        *,
+        actions: Tensor | None = None,
+        target: bool = False,
+        frozen: bool = False,
+    ) -> Outputs:
+        """A network's heads [R, B, ...], for all observation rows or for `rows`.
+
+        `target` uses its target copy. `frozen` uses its own weights as constants, which spares
+        the backward pass. A network that `takes_actions` needs `actions` [R, B, size].
+        """
+        known = self._targets if target else self._architecture.networks
+        if name not in known:
+            kind = "target network" if target else "network"
+            raise ConfigError(f"The algorithm has no {kind} {name!r}.{suggest(name, known)}")
+        weights = self._constants if frozen else self._weights
+        if target:
+            weights = {**self._constants, **self._targets[name]}
+        return self._architecture.run(self._ops, weights, name, batch, rows, actions)
+
+    def distribution(self, outputs: Mapping[str, Tensor]) -> Distribution:
+        """The algorithm's action distribution for the acting network's outputs."""
+        algorithm = self._architecture.blueprint.algorithm
+        return algorithm.distribution(self._ops, self.spaces, outputs)
+
+    def scalar(self, name: str) -> Tensor:
+        return self._weights[name]

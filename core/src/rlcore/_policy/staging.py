@@ -1,0 +1,58 @@
+"""Make a batch ready for the learner, and split it over the devices."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rlcore._networks.architecture import Architecture
+from rlcore._policy.loss_inputs import SHARE
+from rlcore._sampling.fragments import as_floats, unpack
+from rlcore._types import Array, Columns
+from rlcore.interfaces.policy import StagedBatch
+
+_REFRESH_ROWS = 64
+"""Observations that batch normalisation sees after each update."""
+
+
+def stage_batch(
+    architecture: Architecture,
+    devices: Sequence[Any],
+    batch: Mapping[str, Array],
+    rng: np.random.Generator,
+) -> StagedBatch:
+    algorithm, settings = architecture.blueprint.algorithm, architecture.blueprint.settings
+    columns = unpack(batch)
+    if algorithm.prepare_batch:
+        columns = algorithm.prepare_batch(columns, settings)
+    columns = as_floats(columns)
+    valid = columns["valid"]
+    steps = int(np.count_nonzero(valid))
+    columns[SHARE] = valid * np.float32(1 / max(steps, 1))
+    for name, shape in algorithm.noise(settings, architecture.spaces).items():
+        if name not in columns:
+            columns[name] = rng.standard_normal((*valid.shape, *shape), np.float32)
+
+    # Whole sequences go to each device, and a device with none sits out.
+    width = valid.shape[1]
+    count = min(len(devices), width)
+    shards = [columns]
+    if count > 1:
+        lanes = [slice(width * i // count, width * (i + 1) // count) for i in range(count)]
+        shards = [{key: x[:, part] for key, x in columns.items()} for part in lanes]
+    stage = architecture.backend.stage
+    sample = _sample(architecture, columns) if architecture.refreshed and steps else {}
+    return StagedBatch(
+        [stage(shard, device) for shard, device in zip(shards, devices, strict=False)],
+        steps,
+        stage(sample, devices[0]) if sample else {},
+    )
+
+
+def _sample(architecture: Architecture, columns: Columns) -> Columns:
+    """Valid observations from all over the batch: always as many, so that nothing is retraced."""
+    rows, lanes = np.nonzero(columns["valid"])
+    count = max(min(columns["valid"].size, _REFRESH_ROWS), 2)
+    picks = np.linspace(0, len(rows) - 1, count).astype(np.intp)
+    keys = architecture.spaces.observations.keys
+    return {key: columns[key][rows[picks], lanes[picks]] for key in keys}

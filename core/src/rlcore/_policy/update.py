@@ -1,0 +1,229 @@
+"""One training step as a pure function, which each backend compiles.
+
+Its `state` is a dict of tensors. All weights of a network (or a scalar) lie in one flat vector, so
+that an update rule costs a few operations however many layers there are:
+
+    weights/<group>                             the flat weights
+    target/<group>                              a target network's
+    rule/<objective>/<rule>/<slot>/<group>      the update rule's moments
+    buffer/<weight>                             what no gradient changes
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rlcore._errors import ConfigError, suggest
+from rlcore._networks.architecture import Architecture
+from rlcore._networks.layers import Tensors
+from rlcore._policy.loss_inputs import Batch, Networks
+from rlcore._policy.update_rules import update_rule
+from rlcore._types import Tensor
+from rlcore.interfaces.algorithm import Objective
+from rlcore.interfaces.ops import Ops
+
+Outcome = tuple[dict[str, Tensor], Tensor, dict[str, Tensor]]
+"""The tensors that were made, the stacked metrics, and the per-sample values."""
+
+
+class Layout:
+    """Where each weight of a group lies in its flat vector."""
+
+    def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        self.shapes = shapes
+        self.sizes = [math.prod(shape) for shape in shapes.values()]
+
+    def unflatten(self, ops: Ops, flat: Tensor) -> dict[str, Tensor]:
+        pieces = zip(self.shapes.items(), ops.split(flat, self.sizes), strict=True)
+        return {name: x if len(s) == 1 else ops.reshape(x, s) for (name, s), x in pieces}
+
+    def flatten(self, ops: Ops, weights: Tensors) -> Tensor:
+        return ops.concat(
+            [
+                weights[name] if len(shape) == 1 else ops.reshape(weights[name], (-1,))
+                for name, shape in self.shapes.items()
+            ]
+        )
+
+
+class Update:
+    def __init__(self, architecture: Architecture, devices: Sequence[Any]) -> None:
+        self._architecture, self._devices = architecture, devices
+        self._backend, self._ops = architecture.backend, architecture.backend.ops
+        algorithm, settings = architecture.blueprint.algorithm, architecture.blueprint.settings
+        self._grad_clip = settings.grad_clip
+        self.layouts = {
+            group: Layout({name: first.shape for name, first in table.items()})
+            for group, table in architecture.groups.items()
+        }
+        self.objectives = list(algorithm.objectives(settings))
+        self.targets = algorithm.targets(settings)
+        self.rules = {
+            objective.name: update_rule(objective.update_rule or settings.opt_type, settings)
+            for objective in self.objectives
+        }
+        if len(self.rules) < len(self.objectives):
+            raise ConfigError(f"Each objective of {algorithm.name} needs a name of its own.")
+        for group in [*self.targets, *(g for o in self.objectives for g in o.trains)]:
+            if group not in self.layouts:
+                hint = suggest(group, self.layouts)
+                raise ConfigError(f"{algorithm.name} has no network or scalar {group!r}.{hint}")
+            if not self.layouts[group].sizes:
+                raise ConfigError(f"The network {group!r} has no trainable parameter.")
+        self.coefficient_names = [*algorithm.coefficients, *algorithm.initial_state(settings)]
+        """`numbers` holds these, and then two factors for each objective's update rule."""
+        self.metric_names: dict[str, list[str]] = {}
+        """The names of each method's stacked metrics, known once it has run."""
+
+    def slot_keys(self, objective: Objective, group: str) -> list[str]:
+        rule = self.rules[objective.name]
+        return [f"rule/{objective.name}/{rule.name}/{slot}/{group}" for slot in rule.slots]
+
+    def learn(self, state: Tensors, shards: Any, sample: Tensors, numbers: Tensor) -> Outcome:
+        """Train each objective in turn. Return the entries of `state` that changed."""
+        changed: dict[str, Tensor] = {}
+        metrics: dict[str, Tensor] = {}
+        per_sample: dict[str, Tensor] = {}
+        values = self._ops.unstack(numbers)
+        for objective in self.objectives:
+            now = {**state, **changed}
+            gradients = self._gradients(objective, now, shards, values, metrics, per_sample)
+            changed |= self._descend(objective, now, gradients, values, metrics)
+        changed |= self._follow({**state, **changed})
+        changed |= self._refresh({**state, **changed}, sample)
+        return changed, self._stack("learn", metrics), per_sample
+
+    def gradients(self, state: Tensors, shards: Any, sample: Tensors, numbers: Tensor) -> Outcome:
+        """Return flat gradients as `<objective>/<group>`, and any refreshed buffers."""
+        found = self._refresh(state, sample)
+        metrics: dict[str, Tensor] = {}
+        per_sample: dict[str, Tensor] = {}
+        values = self._ops.unstack(numbers)
+        for objective in self.objectives:
+            gradients = self._gradients(objective, state, shards, values, metrics, per_sample)
+            found |= {f"{objective.name}/{group}": flat for group, flat in gradients.items()}
+        return found, self._stack("gradients", metrics), per_sample
+
+    def apply(self, state: Tensors, gradients: Tensors, numbers: Tensor) -> Outcome:
+        changed = {key: x for key, x in gradients.items() if key.startswith("buffer/")}
+        metrics: dict[str, Tensor] = {}
+        values = self._ops.unstack(numbers)
+        for objective in self.objectives:
+            mine = {group: gradients[f"{objective.name}/{group}"] for group in objective.trains}
+            changed |= self._descend(objective, {**state, **changed}, mine, values, metrics)
+        changed |= self._follow({**state, **changed})
+        return changed, self._stack("apply", metrics), {}
+
+    def blend(self, state: Tensors, group: str) -> dict[str, Tensor]:
+        """One target network's next weights."""
+        weights, blend = state[f"weights/{group}"], self.targets[group].blend
+        if blend != 1:
+            weights = blend * weights + (1 - blend) * state[f"target/{group}"]
+        return {f"target/{group}": weights}
+
+    def _follow(self, state: Tensors) -> dict[str, Tensor]:
+        due = [group for group, target in self.targets.items() if not target.period]
+        return {key: x for group in due for key, x in self.blend(state, group).items()}
+
+    def _stack(self, method: str, metrics: Tensors) -> Tensor:
+        self.metric_names[method] = list(metrics)
+        return self._ops.stack(list(metrics.values()))
+
+    def _weights(self, state: Tensors) -> dict[str, Tensor]:
+        weights = {name: state[f"buffer/{name}"] for name in self._architecture.buffers}
+        for group, layout in self.layouts.items():
+            weights |= layout.unflatten(self._ops, state[f"weights/{group}"])
+        return weights
+
+    def _refresh(self, state: Tensors, sample: Tensors) -> dict[str, Tensor]:
+        if not sample:
+            return {}
+        weights = self._weights(state)
+        obs = self._architecture.prepare(self._ops, weights, sample)
+        return {
+            f"buffer/{name}": value
+            for encoder in self._architecture.refreshed
+            for name, value in encoder.refresh(self._ops, weights, obs).items()
+        }
+
+    def _gradients(
+        self,
+        objective: Objective,
+        state: Tensors,
+        shards: Sequence[Tensors],
+        values: Sequence[Tensor],
+        metrics: dict[str, Tensor],
+        per_sample: dict[str, Tensor],
+    ) -> dict[str, Tensor]:
+        """Flat gradients, added over the replicas. Their other findings go into the two dicts."""
+        backend, ops = self._backend, self._ops
+        coefficients = dict(zip(self.coefficient_names, values, strict=False))
+        shared = {key: x for key, x in state.items() if not key.startswith("rule/")}
+
+        def moved(tensors: Tensors, device: Any) -> dict[str, Tensor]:
+            return {key: backend.move(x, device) for key, x in tensors.items()}
+
+        # Every replica starts its work before any result is fetched, so that GPUs overlap.
+        replicas = [self._replica(objective, shared, shards[0], coefficients)]
+        for device, shard in zip(self._devices[1:], shards[1:], strict=False):
+            with backend.on(device):
+                inputs = moved(shared, device), shard, moved(coefficients, device)
+                replicas.append(self._replica(objective, *inputs))
+        gradients, measured, samples = replicas[0]
+        for replica in replicas[1:]:
+            more = [moved(part, self._devices[0]) for part in replica]
+            gradients = {key: x + more[0][key] for key, x in gradients.items()}
+            measured = {key: x + more[1][key] for key, x in measured.items()}
+            samples = {key: ops.concat([x, more[2][key]], 1) for key, x in samples.items()}
+        metrics |= measured
+        per_sample |= samples
+        return gradients
+
+    def _replica(
+        self, objective: Objective, state: Tensors, shard: Tensors, coefficients: Tensors
+    ) -> tuple[dict[str, Tensor], ...]:
+        ops = self._ops
+        constants = self._weights(state)
+        targets = {g: self.layouts[g].unflatten(ops, state[f"target/{g}"]) for g in self.targets}
+        names = [name for group in objective.trains for name in self.layouts[group].shapes]
+
+        def loss(parameters: Sequence[Tensor]) -> tuple[Tensor, Any]:
+            weights = constants | dict(zip(names, parameters, strict=True))
+            networks = Networks(ops, self._architecture, weights, constants, targets)
+            value, metrics, per_sample = objective.loss(
+                ops, networks, Batch(ops, shard), coefficients
+            )
+            metrics = {**metrics, f"{objective.name}_loss": value}
+            # Lists, because some frameworks sort a dict's keys.
+            keys[:] = list(metrics), list(per_sample)
+            return value, [list(map(ops.stop_gradient, x.values())) for x in (metrics, per_sample)]
+
+        keys: list[list[str]] = []
+        found, aux = self._backend.gradients(loss, [constants[name] for name in names])
+        by_name = dict(zip(names, found, strict=True))
+        gradients = {g: self.layouts[g].flatten(ops, by_name) for g in objective.trains}
+        return gradients, *(dict(zip(k, x, strict=True)) for k, x in zip(keys, aux, strict=True))
+
+    def _descend(
+        self,
+        objective: Objective,
+        state: Tensors,
+        gradients: Tensors,
+        values: Sequence[Tensor],
+        metrics: dict[str, Tensor],
+    ) -> dict[str, Tensor]:
+        """Clip the gradients by their global norm, and apply the update rule."""
+        ops, changed = self._ops, {}
+        norm = ops.sqrt(sum(ops.sum(flat * flat) for flat in gradients.values()))
+        prefix = f"{objective.name}_" if len(self.objectives) > 1 else ""
+        metrics[f"{prefix}grad_gnorm"] = norm
+        first = len(self.coefficient_names) + 2 * list(self.rules).index(objective.name)
+        for group, flat in gradients.items():
+            if self._grad_clip is not None and math.isfinite(self._grad_clip):
+                flat = flat * (self._grad_clip / ops.maximum(norm, self._grad_clip))
+            keys = [f"weights/{group}", *self.slot_keys(objective, group)]
+            weights, *slots = (state[key] for key in keys)
+            factors = values[first], values[first + 1]
+            updated = self.rules[objective.name].apply(ops, weights, flat, slots, *factors)
+            changed |= dict(zip(keys, updated, strict=True))
+        return changed

@@ -1,0 +1,55 @@
+"""Adam and RMSprop on flat weights, in the form that `torch.optim` gives them."""
+
+import math
+from collections.abc import Sequence
+
+from rlcore._errors import ConfigError
+from rlcore._settings.base import Settings
+from rlcore._types import Tensor
+from rlcore.interfaces.ops import Ops
+
+
+class Adam:
+    name = "adam"
+    slots = ("m", "v")
+
+    def __init__(self, settings: Settings) -> None:
+        self._epsilon = settings.adam_epsilon
+
+    def factors(self, lr: float, count: int) -> tuple[float, float]:
+        """The rate and epsilon of update number `count`, from 1, with the bias correction in."""
+        correction = math.sqrt(1 - 0.999**count)
+        return lr * correction / (1 - 0.9**count), self._epsilon * correction
+
+    def apply(
+        self, ops: Ops, weights: Tensor, gradient: Tensor, slots: Sequence[Tensor], *factors: Tensor
+    ) -> Sequence[Tensor]:
+        """The new weights, followed by the new slots."""
+        return ops.adam(weights, gradient, *slots, *factors)
+
+
+class RmsProp:
+    name = "rmsprop"
+    slots = ("square", "velocity")
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def factors(self, lr: float, count: int) -> tuple[float, float]:
+        return lr, self._settings.epsilon
+
+    def apply(
+        self, ops: Ops, weights: Tensor, gradient: Tensor, slots: Sequence[Tensor], *factors: Tensor
+    ) -> Sequence[Tensor]:
+        (square, velocity), (rate, epsilon) = slots, factors
+        decay, momentum = self._settings.decay, self._settings.momentum
+        square = decay * square + (1 - decay) * (gradient * gradient)
+        step = gradient / (ops.sqrt(square) + epsilon)
+        velocity = momentum * velocity + step if momentum else step
+        return weights - rate * velocity, square, velocity
+
+
+def update_rule(name: str, settings: Settings) -> Adam | RmsProp:
+    if name not in (Adam.name, RmsProp.name):
+        raise ConfigError(f"Unknown update rule {name!r}. Use 'adam' or 'rmsprop'.")
+    return Adam(settings) if name == Adam.name else RmsProp(settings)

@@ -1,0 +1,1 @@
+"""Supervised actors, in this process or on Ray."""

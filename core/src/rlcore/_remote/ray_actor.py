@@ -1,0 +1,176 @@
+"""An actor on Ray, which is replaced when it dies, hangs or raises."""
+
+import logging
+import pickle
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+import ray
+from ray.exceptions import ObjectLostError, RayActorError, RayError, RayTaskError
+
+from rlcore._errors import ConfigError, Error, WorkerError
+from rlcore._remote import placement, runtime
+from rlcore._remote.ray_host import host_class
+from rlcore._remote.shipping import import_path
+from rlcore.interfaces.actors import Actor, ActorSpec
+
+_log = logging.getLogger("rlcore")
+_PROBATION = 10
+"""Answers that end a row of exceptions. One answer would let a bug that strikes a little way into
+every episode restart the actor for ever."""
+_CLOSE_TIMEOUT_S = 10
+
+
+@dataclass(slots=True)
+class _Call:
+    answer: Any
+    then: Callable[..., None] | None
+    reference: Any = None
+    raises: bool = False
+    """An exception is the caller's to handle, and no fault of the actor."""
+    timed: bool = True
+
+
+def _remote_exception(name: str, text: str, pickled: bytes) -> BaseException:
+    try:
+        error: BaseException = pickle.loads(pickled)
+    except Exception:
+        return WorkerError(f"{name.capitalize()} failed:\n{text}")
+    if not isinstance(error, Error):
+        error.add_note(f"It was raised on {name}:\n{text}")
+    return error
+
+
+class RayActor(Actor):
+    def __init__(
+        self,
+        spec: ActorSpec,
+        shipped: bytes,
+        packages: Mapping[str, str],
+        max_restarts: int,
+        call_all: Callable[..., list[Any]],
+    ) -> None:
+        self.spec = spec
+        self._shipped, self._packages = shipped, packages
+        self._max_restarts, self._call_all = max_restarts, call_all
+        self.failures: list[str] = []
+        """The failures in a row so far."""
+        self._answers_due = 0
+        self._fatal: Error | None = None
+        self.calls: deque[_Call] = deque()
+        self._launch()
+
+    def _launch(self) -> None:
+        self.ready, self.node_id = False, None
+        self.handle = host_class().options(**placement.options(self.spec)).remote()
+        path = import_path() if runtime.is_private() else []
+        hello = self.handle.hello.remote(list(self._packages), path, self.spec.num_gpus > 0)
+        self._open(_Call(hello, self._placed, timed=False))
+
+    def _placed(self, found: tuple[str, int, str, dict[str, str]]) -> None:
+        self.node_id, self.pid, node, versions = found
+        for package, version in self._packages.items():
+            if versions.get(package) != version:
+                has = f"has {package} {versions[package]}" if package in versions else None
+                self._fatal = ConfigError(
+                    f"The node {node} {has or f'lacks {package}'}, and the driver has {package} "
+                    f"{version}. Install the same version on every node."
+                )
+                raise self._fatal
+        built = self.handle.build.remote(self._shipped, self.generation)
+        self._open(_Call(built, self._built, raises=not self.generation, timed=False))
+
+    def _built(self, _: None) -> None:
+        self.ready = True
+
+    def _open(self, call: _Call) -> None:
+        if not self.calls:
+            self.since = monotonic()
+            """When the oldest open call could begin."""
+        self.calls.append(call)
+
+    @property
+    def pending(self) -> int:
+        return len(self.calls)
+
+    def send(
+        self,
+        method: str,
+        *args: Any,
+        then: Callable[..., None] | None = None,
+        by_reference: bool = False,
+    ) -> None:
+        if not self.ready:
+            return
+        if by_reference:
+            answer, reference = self.handle.call_by_reference.remote(method, *args)
+            self._open(_Call(answer, then, reference))
+        else:
+            self._open(_Call(self.handle.call.remote(method, *args), then))
+
+    def ask(self, method: str, args: Any, then: Callable[[Any], None], timed: bool) -> None:
+        self._open(_Call(self.handle.call.remote(method, *args), then, raises=True, timed=timed))
+
+    def call(self, method: str, *args: Any) -> Any:
+        return self._call_all([(self, method, args)])[0]
+
+    def check(self) -> None:
+        if self._fatal:
+            raise self._fatal
+
+    def finish(self) -> None:
+        """Hand over the oldest call's answer, which has arrived."""
+        call = self.calls.popleft()
+        self.since = monotonic()
+        try:
+            ok, result = ray.get(call.answer)
+        except RayError as error:
+            # An input that was lost with another actor is no fault of this one.
+            lost = isinstance(error, RayTaskError) and isinstance(
+                error.cause, ObjectLostError | RayActorError
+            )
+            if not lost:
+                self.fail(f"It died. {error}")
+            return
+        if not ok:
+            problem = _remote_exception(self.spec.name, *result)
+            if call.raises or isinstance(problem, Error):
+                raise problem
+            self.fail(result[0], raised=True)
+            return
+        if self.ready and self.failures:
+            self._answers_due -= 1
+            if self._answers_due <= 0:
+                self.failures.clear()
+        if call.then:
+            call.then(result) if call.reference is None else call.then(result, call.reference)
+
+    def fail(self, cause: str, *, raised: bool = False) -> None:
+        """Replace the actor, or stop the run if it has failed too often in a row."""
+        if raised:
+            ray.wait([self.handle.close.remote()], timeout=_CLOSE_TIMEOUT_S)
+        self.kill()
+        name = self.spec.name.capitalize()
+        if self.node_id and self.node_id not in (n["NodeID"] for n in placement.live_nodes()):
+            cause = "Its node was lost."
+        else:
+            self.failures.append(cause)
+            self._answers_due = _PROBATION if raised else 1
+        if len(self.failures) > self._max_restarts:
+            times = "once" if len(self.failures) == 1 else f"{len(self.failures)} times in a row"
+            self._fatal = WorkerError(
+                f"{name} failed {times}, and max_worker_restarts is {self._max_restarts}. "
+                f"The first cause:\n{self.failures[0]}"
+            )
+            raise self._fatal
+        _log.warning("%s failed and is being replaced. %s", name, cause.strip())
+        self.generation += 1
+        self._launch()
+
+    def kill(self) -> None:
+        self.ready = False
+        self.calls.clear()
+        ray.kill(self.handle)

@@ -1,0 +1,126 @@
+"""All of a trainer's Ray actors, polled together."""
+
+import logging
+from collections.abc import Callable, Sequence
+from time import monotonic, sleep
+from typing import Any
+
+import ray
+
+from rlcore._errors import ConfigError, WorkerError
+from rlcore._remote import placement, runtime
+from rlcore._remote.ray_actor import RayActor
+from rlcore._remote.shipping import ship
+from rlcore.interfaces.actors import ActorSpec
+
+_log = logging.getLogger("rlcore")
+_CHECK_FREE_AFTER_S = 18
+_PLACEMENT_LIMIT_S = 600
+_STOP_TIMEOUT_S = 15
+
+
+class RayActors:
+    def __init__(
+        self, packages: dict[str, str], code: Sequence[Any], max_restarts: int, limit: float | None
+    ) -> None:
+        """An actor that takes over `limit` seconds to answer has hung."""
+        self._packages, self._code = packages, code
+        self._max_restarts, self._limit = max_restarts, limit
+        self.actors: list[RayActor] = []
+
+    def ship(self, value: Any, *code: Any) -> bytes:
+        return ship(ray.cloudpickle, value, [*self._code, *code], runtime.is_private())
+
+    def share(self, value: Any) -> Any:
+        return ray.put(value)
+
+    def start(self, specs: Sequence[ActorSpec], poll: Callable[[float], None]) -> list[RayActor]:
+        placement.check_capacity([*(actor.spec for actor in self.actors), *specs])
+        started: list[RayActor] = []
+        try:
+            for spec in specs:
+                shipped = self.ship(spec.build, spec.build)
+                actor = RayActor(spec, shipped, self._packages, self._max_restarts, self.call_all)
+                started.append(actor)
+                self.actors.append(actor)
+            self._await(started, poll)
+        except BaseException:
+            self.stop(started)
+            raise
+        return started
+
+    def _await(self, actors: list[RayActor], poll: Callable[[float], None]) -> None:
+        began = checked = monotonic()
+        unplaced: list[ActorSpec] = []
+        while not all(actor.ready for actor in actors):
+            poll(0.5)
+            before, unplaced = unplaced, [actor.spec for actor in actors if actor.node_id is None]
+            if len(unplaced) != len(before):
+                checked = monotonic()
+            elif unplaced and monotonic() - checked > _CHECK_FREE_AFTER_S:
+                checked = monotonic()
+                placement.check_free(unplaced)
+                _log.warning("Waiting for Ray to start %s.", ", ".join(s.name for s in unplaced))
+                if checked - began > _PLACEMENT_LIMIT_S and not placement.can_grow():
+                    raise ConfigError(f"Ray did not start {unplaced[0].name}. See `ray status`.")
+
+    def poll(self, timeout: float) -> None:
+        for actor in self.actors:
+            actor.check()
+        oldest = {actor.calls[0].answer: actor for actor in self.actors if actor.calls}
+        if not oldest:
+            sleep(min(timeout, 0.01))
+            return
+        answers = list(oldest)
+        arrived = ray.wait(answers, num_returns=len(answers), timeout=0)[0]
+        if not arrived and timeout:
+            arrived = ray.wait(answers, timeout=timeout)[0]
+        now = monotonic()
+        late = [actor for answer, actor in oldest.items() if answer not in arrived]
+        for actor in late:
+            if self._limit and actor.calls[0].timed and now - actor.since > self._limit:
+                actor.fail(f"It hung: no progress in {now - actor.since:.0f} s (sample_timeout_s).")
+            elif actor.node_id is None and now - actor.since > _PLACEMENT_LIMIT_S:
+                self._check_survivors(actor)
+        for answer in arrived:
+            calls = oldest[answer].calls
+            if calls and calls[0].answer == answer:
+                oldest[answer].finish()
+
+    def _check_survivors(self, waiting: RayActor) -> None:
+        role = waiting.spec.role
+        if not any(a.node_id for a in self.actors if a.spec.role == role):
+            if not placement.can_grow():
+                raise WorkerError(
+                    f"No {role} is left, and the cluster has had no room for a new one for "
+                    f"{_PLACEMENT_LIMIT_S} s. Add nodes, and resume the run."
+                )
+            waiting.since = monotonic()
+
+    def call_all(self, calls: Sequence[tuple[Any, str, Any]], timed: bool = False) -> list[Any]:
+        """Wait for one call on each actor. A call that a failure drops goes to the replacement."""
+        results: dict[int, Any] = {}
+        asked: dict[int, int] = {}  # Each call's position, and the generation that was asked.
+        while len(results) < len(calls):
+            for i, (actor, method, args) in enumerate(calls):
+                if i not in results and actor.ready and asked.get(i) != actor.generation:
+                    asked[i] = actor.generation
+                    actor.ask(method, args, lambda value, i=i: results.update({i: value}), timed)
+                elif actor.node_id is None and monotonic() - actor.since > _PLACEMENT_LIMIT_S:
+                    raise WorkerError(f"The cluster has no room to replace {actor.spec.name}.")
+            self.poll(0.5)
+        return [results[i] for i in range(len(calls))]
+
+    def stop(self, actors: Sequence[RayActor]) -> None:
+        """Let each close what it holds, and then end it."""
+        self.actors = [actor for actor in self.actors if actor not in actors]
+        if not runtime.is_running():
+            return
+        try:
+            closing = [actor.handle.close.remote() for actor in actors if actor.ready]
+            if closing:
+                limit = min(self._limit or _STOP_TIMEOUT_S, _STOP_TIMEOUT_S)
+                ray.wait(closing, num_returns=len(closing), timeout=limit)
+        finally:
+            for actor in actors:
+                actor.kill()

@@ -1,0 +1,98 @@
+"""One trainer's actors, local and remote. Ray is imported only for the first remote one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from rlcore._plugins import host
+from rlcore._remote import runtime
+from rlcore._remote.local_actor import LocalActor
+from rlcore._remote.shipping import Parcel
+from rlcore.interfaces.actors import Actor, Actors, ActorSpec
+
+if TYPE_CHECKING:
+    from rlcore._blueprint import Blueprint
+    from rlcore._remote.ray_actors import RayActors
+    from rlcore._training.timers import Timers
+
+
+class Supervisor(Actors):
+    def __init__(self, blueprint: Blueprint, timers: Timers, num_cpus: float) -> None:
+        """`num_cpus` sizes the private Ray, should one have to be started."""
+        self._blueprint, self._timers, self._num_cpus = blueprint, timers, num_cpus
+        self._timeout = blueprint.settings.sample_timeout_s
+        self.budget = min((self._timeout or math.inf) / 4, 2.0)
+        """Seconds after which a remote actor breaks off long work to show that it is alive."""
+        self._local: list[LocalActor] = []
+        self.actors: list[Actor] = []
+        self._ray: RayActors | None = None
+
+    @property
+    def restarts(self) -> int:
+        return sum(actor.generation for actor in self.actors)
+
+    def _remote(self, num_cpus: float = 0) -> RayActors:
+        if self._ray is None:
+            runtime.init(max(math.ceil(self._num_cpus), math.ceil(num_cpus), 1))
+            from rlcore._remote.ray_actors import RayActors
+
+            code = self._blueprint.users_code()
+            limit = self._timeout and self._timeout + self.budget
+            restarts = self._blueprint.settings.max_worker_restarts
+            self._ray = RayActors(self._packages(), code, restarts, limit)
+        return self._ray
+
+    def _packages(self) -> dict[str, str]:
+        """The plugins that the workers will import, with their versions."""
+        blueprint = self._blueprint
+        used = blueprint.users_code()
+        modules = {"rlcore", *(str(getattr(item, "__module__", "")) for item in used)}
+        # A worker loads the backend only for these.
+        if blueprint.backend and (blueprint.model or blueprint.algorithm.source):
+            modules.add(str(blueprint.backend.target).partition(":")[0])
+        tops = {module.partition(".")[0] for module in modules}
+        plugins = host.installed_plugins()
+        return {p.name: p.version for p in plugins if p.module.partition(".")[0] in tops}
+
+    def start(self, specs: Sequence[ActorSpec]) -> list[Actor]:
+        """Build the actors, and wait until all are ready."""
+        remote = [spec for spec in specs if spec.remote]
+        cpus = sum(spec.num_cpus for spec in remote)
+        started = iter(self._remote(cpus).start(remote, self.poll) if remote else ())
+        actors: list[Actor] = []
+        for spec in specs:
+            if not spec.remote:
+                self._local.append(LocalActor(spec))
+            actors.append(next(started) if spec.remote else self._local[-1])
+        self.actors += actors
+        return actors
+
+    def poll(self, timeout: float) -> None:
+        for actor in self._local:
+            if actor.run_pending():
+                timeout = 0
+        if self._ray:
+            with self._timers.stage("wait"):
+                self._ray.poll(timeout)
+
+    def call_all(self, calls: Sequence[tuple[Actor, str, Any]], timed: bool = False) -> list[Any]:
+        """Run `(remote actor, method, args)` calls side by side. `timed` watches for hangs."""
+        return self._remote().call_all(calls, timed)
+
+    def share(self, value: Any) -> Any:
+        return self._ray.share(value) if self._ray else value
+
+    def portable(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """A user's function in a form that any node can call."""
+        return Parcel(self._remote().ship(fn, fn))
+
+    def stop(self) -> None:
+        local, self._local = self._local, []
+        with ExitStack() as stack:
+            for actor in local:
+                stack.callback(actor.close)
+            if self._ray:
+                stack.callback(self._ray.stop, self._ray.actors)

@@ -1,0 +1,1 @@
+"""Rollout workers and the fragments that they produce."""

@@ -1,0 +1,187 @@
+"""The rollout worker, which is the same class in the driver and on Ray."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rlcore._blueprint import Blueprint
+from rlcore._networks.architecture import Architecture
+from rlcore._policy.acting import ActingPolicy
+from rlcore._policy.learning import LearningPolicy, find_devices
+from rlcore._sampling.callbacks import BoundCallbacks
+from rlcore._sampling.episodes import Finished
+from rlcore._sampling.fragments import pack
+from rlcore._sampling.sampler import Sampler
+from rlcore._spaces import statistics
+from rlcore._spaces.spaces import Spaces
+from rlcore._threads import usable_cores
+from rlcore._types import Columns, Weights
+from rlcore.interfaces.exploration import ExplorationContext
+from rlcore.interfaces.policy import DEFAULT_POLICY_ID, Policy, TrainablePolicy
+from rlcore.interfaces.source import Source, SourceContext
+
+Result = TypeVar("Result")
+Published = tuple[Weights, int]
+"""Weights, and how many updates they have seen."""
+_SAMPLING_STREAM = 1
+
+
+@dataclass(slots=True)
+class Report:
+    """What the driver learns about a fragment without opening it."""
+
+    steps: int
+    num_updates: int
+    finished: Finished
+    seconds: dict[str, float]
+    moments: dict[str, statistics.Moments] = field(default_factory=dict)
+
+
+class RolloutWorker:
+    """Holds a source and a policy. The local worker of a run with remote ones has no source."""
+
+    def __init__(
+        self, blueprint: Blueprint, index: int, num_workers: int, epoch: int, generation: int
+    ) -> None:
+        """`epoch` and `generation` give a resumed or replaced worker new random streams."""
+        self.worker_index, self.num_workers = index, num_workers
+        self._blueprint, settings = blueprint, blueprint.settings
+        self._seed = blueprint.stream(_SAMPLING_STREAM, index, epoch, generation)
+        self._learner: LearningPolicy | None = None
+        self._num_updates, self._busy = 0, 0.0
+        self._repeated: tuple[Report, Columns] | None = None
+        self.source: Source | None = None
+        if index:
+            # The process is ours, and some environments draw from the global generators.
+            random.seed(self._seed)
+            np.random.seed(self._seed)  # noqa: NPY002
+        elif num_workers:
+            return
+        context = SourceContext(settings, blueprint.env, index, num_workers, self._seed)
+        if blueprint.algorithm.source:
+            self.source = blueprint.algorithm.source(context)
+        else:
+            assert blueprint.env is not None
+            on_episode = BoundCallbacks(blueprint.callbacks).on_episode_end
+            threads = max(int(settings.num_cpus_per_worker), 1) if index else usable_cores()
+            envs = blueprint.env.open(settings.num_envs_per_worker, index, threads)
+            self.source = Sampler(envs, context, on_episode)
+
+    @classmethod
+    def remote(cls, *arguments: Any) -> "RolloutWorker":
+        """A worker with a policy of its own, which waits for weights."""
+        worker = cls(*arguments)
+        try:
+            spaces = Spaces(*worker.describe()[:2], worker._blueprint.settings)
+            architecture, device = Architecture(worker._blueprint, spaces, threads=1), None
+            if worker._blueprint.settings.worker_gpus and architecture.needs_framework:
+                device = find_devices(architecture.backend, 1, False)[0]
+            worker._equip(architecture, device)
+        except BaseException:
+            worker.close()
+            raise
+        return worker
+
+    def attach(self, learner: LearningPolicy) -> None:
+        """Make this the local worker of a trainer."""
+        self._learner = learner
+        if self.source:
+            self._equip(learner.architecture, learner.devices[0])
+
+    def _equip(self, architecture: Architecture, device: Any) -> None:
+        width = self.describe()[2]
+        context = ExplorationContext(
+            architecture.spaces, self.worker_index, self.num_workers, width
+        )
+        self._actor = ActingPolicy(architecture, context, self._seed + 2**32, device=device)
+
+    def describe(self) -> tuple[Any, Any, int]:
+        """The observation space, the action space and the width of a fragment."""
+        assert self.source is not None
+        return self.source.observation_space, self.source.action_space, self.source.num_envs
+
+    def get_policy(self) -> Policy:
+        """The learner for the local worker, and the acting copy for a remote one."""
+        return self._actor if self.worker_index or not self._learner else self._learner
+
+    def foreach_trainable_policy(self, fn: Callable[[Any, str], Result]) -> list[Result]:
+        return [fn(self.get_policy(), DEFAULT_POLICY_ID)]
+
+    def trainable_policy(self) -> TrainablePolicy:
+        """A policy that can compute gradients here, with this worker's weights."""
+        if self._learner is None:
+            gpus = int(self._blueprint.settings.worker_gpus > 0)
+            self._learner = LearningPolicy(self._actor.architecture, self._seed, gpus)
+            self._learner.adopt(self._actor.snapshot())
+            self._learner.timestep = self._actor.timestep
+        return self._learner
+
+    def _receive(self, published: Published | None, timestep: int) -> None:
+        mirrors = [self._actor, self._learner] if self.worker_index else [self._actor]
+        for policy in filter(None, mirrors):
+            policy.timestep = timestep
+            if published:
+                policy.adopt(published[0])
+        if published:
+            self._num_updates = published[1]
+
+    def apply(
+        self, published: Published | None, timestep: int, fn: Callable[["RolloutWorker"], Result]
+    ) -> Result:
+        self._receive(published, timestep)
+        return fn(self)
+
+    def sample(
+        self,
+        published: Published | None,
+        timestep: int,
+        budget: float,
+        task: Callable[["RolloutWorker", Columns], Any] | None,
+    ) -> tuple[Report | None, Any]:
+        """Return a report and its payload, or (None, None) when `budget` seconds were too few."""
+        began = perf_counter()
+        self._receive(published, timestep)
+        if self._repeated:
+            report, fragment = self._repeated
+        else:
+            assert self.source is not None
+            if not self._busy:
+                self._sampled_with = self._num_updates
+            drawn = self.source.sample(self._actor, began + budget)
+            if drawn is None:
+                self._busy += perf_counter() - began
+                return None, None
+            report, fragment = self._complete(drawn, began)
+        if task is None:
+            return report, fragment
+        began = perf_counter()
+        payload = task(self, fragment)
+        report.seconds["learn"] = perf_counter() - began
+        return report, payload
+
+    def _complete(self, fragment: Columns, began: float) -> tuple[Report, Columns]:
+        algorithm, settings = self._blueprint.algorithm, self._blueprint.settings
+        steps = int(np.count_nonzero(fragment["valid"]))
+        moments = statistics.measure(self._actor.architecture.filtered, fragment)
+        drawing = self._busy + perf_counter() - began
+        if algorithm.postprocess:
+            fragment = algorithm.postprocess(fragment, self._actor)
+        if settings.compress_observations:
+            fragment = pack(fragment)
+        finished, env_seconds = Finished(), drawing
+        if isinstance(self.source, Sampler):
+            finished, env_seconds = self.source.finished, self.source.env_seconds
+        seconds = {"env": env_seconds, "act": self._busy + perf_counter() - began - env_seconds}
+        self._busy = 0.0
+        if settings.fake_sampler:
+            self._repeated = Report(steps, self._sampled_with, Finished(), {}), fragment
+        return Report(steps, self._sampled_with, finished, seconds, moments), fragment
+
+    def close(self) -> None:
+        source, self.source = self.source, None
+        if source:
+            source.close()

@@ -1,0 +1,1 @@
+"""Typed settings: their definition, their layers and the files that hold them."""

@@ -1,0 +1,175 @@
+"""The settings that every algorithm has."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
+
+from rlcore._settings.model import ModelSettings
+from rlcore._settings.schedule import Schedule, value_at
+from rlcore._settings.section import Section
+
+
+class Settings(Section):
+    """An algorithm subclasses this to add settings and to change defaults (see `with_default`)."""
+
+    spellings: ClassVar[Mapping[str, str]] = {
+        "min_sample_timesteps_per_iteration": "timesteps_per_iteration",
+        "min_time_s_per_iteration": "min_iter_time_s",
+        "sample_batch_size": "rollout_fragment_length",
+        "exploration": "exploration_config",
+        "num_rollout_workers": "num_workers",
+        "num_env_runners": "num_workers",
+        "num_envs_per_env_runner": "num_envs_per_worker",
+        "evaluation_num_episodes": "evaluation_duration",
+        "metrics_smoothing_episodes": "metrics_num_episodes_for_smoothing",
+    }
+    """Other names that are accepted, as dotted keys. A subclass's entries add to these."""
+    refused: ClassVar[Mapping[str, str]] = {}
+    """Dotted keys that this algorithm refuses, each with what to do instead."""
+    smaller_run: ClassVar[str] = ""
+    """A sentence for when the machine lacks a GPU, such as one that names a preset."""
+
+    env: Any = Field(
+        None,
+        description="A Gymnasium id, a registered name, a class, a callable or 'module:Name'.",
+    )
+    env_config: dict[Any, Any] = Field({}, description="Arguments for the environment.")
+    seed: NonNegativeInt | None = Field(None, description="By default a random one is drawn.")
+    framework: str | None = Field(
+        None, description="torch, tf, numpy or another backend. By default, the first installed."
+    )
+    timesteps_per_iteration: NonNegativeInt = Field(
+        4000, description="Least steps in an iteration."
+    )
+    min_iter_time_s: NonNegativeFloat = Field(0, description="Least seconds in an iteration.")
+    checkpoint_freq: NonNegativeInt = Field(
+        0, description="Iterations between a run's checkpoints; 0 leaves it to the timer."
+    )
+    checkpoint_interval_s: PositiveFloat | None = Field(
+        300, description="Seconds between a run's checkpoints."
+    )
+    keep_checkpoints_num: PositiveInt = Field(
+        3, description="How many recent checkpoints a run keeps, beside its best."
+    )
+    evaluation_interval: NonNegativeInt | None = Field(
+        None, description="Iterations between evaluations."
+    )
+    evaluation_duration: PositiveInt = Field(10, description="Episodes in an evaluation.")
+    evaluation_num_workers: NonNegativeInt = Field(0, description="Remote evaluation workers.")
+    evaluation_max_episode_steps: PositiveInt = Field(
+        100_000, description="An evaluation episode is cut off after this many steps."
+    )
+    metrics_num_episodes_for_smoothing: PositiveInt = Field(
+        100, description="Episodes that the reported return averages."
+    )
+    initial_weights: str | None = Field(
+        None, description="A run folder or checkpoint whose policy the run starts from."
+    )
+    callbacks: Any = Field(
+        None, description="A `Callbacks` class or object, 'module:Class', or a dict of functions."
+    )
+
+    num_workers: NonNegativeInt = Field(0, description="Remote workers; 0 samples in process.")
+    num_cpus_per_worker: NonNegativeFloat = Field(
+        1, description="CPUs that a worker reserves on a cluster."
+    )
+    num_gpus_per_worker: NonNegativeFloat = Field(
+        0, description="GPUs that a worker reserves, for convolutional and custom models."
+    )
+    num_envs_per_worker: PositiveInt = Field(1, description="Environments stepped together.")
+    native_vector_env: bool = Field(
+        True, description="Use a Gymnasium id's own vector implementation where it has one."
+    )
+    rollout_fragment_length: PositiveInt = Field(
+        32, description="Steps of each environment in a fragment."
+    )
+    observation_filter: Literal["NoFilter", "MeanStdFilter"] = Field(
+        "NoFilter", description="MeanStdFilter standardises Box observations."
+    )
+    clip_rewards: bool | PositiveFloat | None = Field(
+        None, description="true trains on the reward's sign; a number clips it to that size."
+    )
+    normalize_actions: bool = Field(
+        True, description="Scale Box actions from [-1, 1] to their bounds. Otherwise only clip."
+    )
+    compress_observations: bool = Field(False, description="Pack observations with LZ4.")
+    fake_sampler: bool = Field(
+        False, description="Resend one fragment for ever, to measure the rest of the pipeline."
+    )
+    exploration_config: dict[str, Any] = Field(
+        {"type": "StochasticSampling"}, description="The exploration's `type` and its options."
+    )
+    max_worker_restarts: NonNegativeInt = Field(
+        3, description="Failures in a row after which a remote actor is still replaced."
+    )
+    sample_timeout_s: PositiveFloat | None = Field(
+        120, description="Seconds without a step after which a remote actor counts as hung."
+    )
+
+    gamma: float = Field(0.99, ge=0, le=1, description="Discount.")
+    lr: float = Field(1e-3, ge=0, allow_inf_nan=False, description="Learning rate.")
+    lr_schedule: Schedule | None = Field(None, description="[timesteps, lr] points; overrides lr.")
+    grad_clip: PositiveFloat | None = Field(None, description="Largest global gradient norm.")
+    train_batch_size: PositiveInt = Field(1024, description="Steps in a training batch.")
+    opt_type: Literal["adam", "rmsprop"] = Field("adam", description="The update rule.")
+    adam_epsilon: PositiveFloat = Field(1e-5, description="Added to Adam's denominator.")
+    decay: float = Field(0.99, ge=0, lt=1, description="RMSprop's decay.")
+    momentum: float = Field(0.0, ge=0, lt=1, description="RMSprop's momentum.")
+    epsilon: PositiveFloat = Field(1e-5, description="Added to RMSprop's denominator.")
+    num_gpus: NonNegativeInt = Field(0, description="GPUs for the learner.")
+    fake_gpus: bool = Field(
+        False, alias="_fake_gpus", description="Run the num_gpus replicas on the CPU."
+    )
+    num_multi_gpu_tower_stacks: PositiveInt = Field(
+        1, description="Batches that may wait ready on the learner's devices."
+    )
+    num_learner_threads: PositiveInt | None = Field(
+        None, description="By default it follows the model's size and the free cores."
+    )
+    model: ModelSettings = Field(default_factory=ModelSettings.model_construct)
+
+    @field_validator("initial_weights", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_validator("opt_type", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value
+
+    @classmethod
+    def translate(cls, layer: dict[str, Any]) -> dict[str, Any]:
+        """Rewrite one layer of given settings, for what `spellings` cannot say."""
+        return layer
+
+    @property
+    def learner_gpus(self) -> int:
+        """The learner's replicas that are GPUs, real or fake."""
+        return self.num_gpus
+
+    @property
+    def worker_gpus(self) -> float:
+        return self.num_gpus_per_worker
+
+    def value_at(self, name: str, timestep: int) -> float:
+        """A numeric setting, or its `<name>_schedule` where there is one."""
+        points = getattr(self, f"{name}_schedule", None)
+        return value_at(points, timestep) if points else float(getattr(self, name))
+
+
+def with_default(parent: type[Section], name: str, default: Any) -> Any:
+    """A parent's field with another default: `lr: float = with_default(Settings, "lr", 3e-4)`."""
+    inherited = parent.model_fields[name]
+    field = Field(default, alias=inherited.alias, description=inherited.description)
+    field.metadata.extend(inherited.metadata)
+    return field

@@ -1,0 +1,135 @@
+"""Read YAML, JSON and TOML as people save them."""
+
+import codecs
+import json
+import os
+import re
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rlcore._errors import ConfigError
+
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+_MOST_VALUES = 100_000
+
+
+def _decode(data: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return re.sub(r"\r+\n?", "\n", text).rstrip("\x1a")
+
+
+@cache
+def _yaml_loader() -> Any:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+            seen = set()
+            for key, _ in node.value:
+                if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                    if key.value in seen:
+                        problem = f"the key {key.value!r} is given twice"
+                        raise yaml.MarkedYAMLError(None, None, problem, key.start_mark)
+                    seen.add(key.value)
+            return super().construct_mapping(node, deep)
+
+    # YAML 1.1 wants a dot and a signed exponent, so it would read 5e-4 and 1e5 as text.
+    Loader.add_implicit_resolver(
+        "tag:yaml.org,2002:float",
+        re.compile(r"^[-+]?(\d[\d_]*\.?[\d_]*|\.\d+)[eE][-+]?\d+$"),
+        list("-+0123456789."),
+    )
+    return Loader
+
+
+def parse_yaml(text: str, where: str) -> Any:
+    import yaml
+
+    try:
+        value = yaml.load(text, _yaml_loader())
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        began = error.context_mark
+        context = f" ({error.context} from line {began.line + 1})" if began else ""
+        raise ConfigError(f"{where}, line {line}: {error.problem}{context}.") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ConfigError(f"{where}, line {line}: {error.reason}.") from None
+    except ValueError as error:
+        raise ConfigError(f"{where}: {error}.") from None
+    # Anchors can describe a tree that is endless, or too large to copy.
+    stack, count = [value], 0
+    while stack:
+        item, count = stack.pop(), count + 1
+        if count > _MOST_VALUES:
+            raise ConfigError(f"{where} expands to more than {_MOST_VALUES:,} values.")
+        if isinstance(item, dict | list):
+            stack.extend(item.values() if isinstance(item, dict) else item)
+    return value
+
+
+def _parse_json(text: str, where: str) -> Any:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        keys = [key for key, _ in pairs]
+        if len(set(keys)) < len(keys):
+            key = next(key for key in keys if keys.count(key) > 1)
+            found = re.finditer(rf'"{re.escape(key)}"\s*:', text)
+            lines = ", ".join(str(text.count("\n", 0, match.start()) + 1) for match in found)
+            raise ConfigError(f"{where}, line {lines}: the key {key!r} is given twice.")
+        return dict(pairs)
+
+    try:
+        return json.loads(text, object_pairs_hook=unique)
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"{where}, line {error.lineno}: {error.msg}.") from None
+
+
+def _parse_toml(text: str, where: str) -> Any:
+    try:
+        return tomllib.loads(text + "\n")
+    except tomllib.TOMLDecodeError as error:
+        lines = text.rstrip().split("\n")
+        found = re.search(r"at line (\d+)", str(error))
+        number = min(int(found[1]), len(lines)) if found else len(lines)
+        problem = str(error).partition(" (at ")[0]
+        if problem == "Cannot overwrite a value":
+            problem = f"the key {lines[number - 1].partition('=')[0].strip()!r} is given twice"
+        raise ConfigError(f"{where}, line {number}: {problem}.") from None
+
+
+_PARSERS = {".yaml": parse_yaml, ".yml": parse_yaml, ".json": _parse_json, ".toml": _parse_toml}
+
+
+def read_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The keys and values of a settings file."""
+    file = Path(path).expanduser()
+    try:
+        text = _decode(file.read_bytes())
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot read the settings file {file}: {error.strerror}. Check the path."
+        ) from None
+    parse = _PARSERS.get(file.suffix.lower())
+    if parse is None:
+        raise ConfigError(f"{file}: a settings file's name must end in {', '.join(_PARSERS)}.")
+    try:
+        content = parse(text, str(file))
+    except RecursionError:
+        raise ConfigError(f"{file} is nested too deeply.") from None
+    if not isinstance(content, dict):
+        found = "nothing" if content is None else repr(content)[:60]
+        raise ConfigError(f"{file}, line 1: expected keys with values, but found {found}.")
+    return content

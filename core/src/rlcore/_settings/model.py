@@ -1,0 +1,68 @@
+"""The `model` settings."""
+
+from typing import Any, Literal
+
+from pydantic import Field, PositiveInt, field_validator
+
+from rlcore._settings.section import Section
+
+
+class ModelSettings(Section):
+    fcnet_hiddens: list[PositiveInt] = Field(
+        [64, 64], description="Widths of the hidden layers. An image on its own skips them."
+    )
+    fcnet_activation: Literal["tanh", "relu", "elu", "swish", "silu", "linear"] = Field(
+        "tanh", description="Activation of the hidden layers."
+    )
+    conv_filters: list[Any] | None = Field(
+        None,
+        description="Convolutions as [channels, kernel, stride]. By default they suit the image.",
+    )
+    conv_features: PositiveInt | None = Field(
+        None,
+        description="Width of the layer after the convolutions: 512, or 128 under 64 pixels.",
+    )
+    vf_share_layers: bool | None = Field(
+        None,
+        description="Whether value and policy share an encoder. By default they do with "
+        "convolutions, an LSTM or a custom model.",
+    )
+    free_log_std: bool = Field(
+        True, description="The spread of Box actions is a parameter, not a network output."
+    )
+    use_lstm: bool = Field(False, description="Put an LSTM after the encoder.")
+    lstm_cell_size: PositiveInt = Field(64, description="Size of the LSTM's state.")
+    max_seq_len: PositiveInt = Field(20, description="Steps that a gradient reaches back.")
+    lstm_use_prev_action: bool = Field(False, description="Feed the LSTM the previous action.")
+    lstm_use_prev_reward: bool = Field(False, description="Feed the LSTM the previous reward.")
+    grayscale: bool = Field(False, description="Turn colour images into one channel.")
+    zero_mean: bool = Field(False, description="Give the network images in [-1, 1], not [0, 1].")
+    dim: PositiveInt | None = Field(None, description="Resize images to dim x dim.")
+    channel_major: bool = Field(False, description="Transpose images to channels first.")
+    custom_model: Any = Field(
+        None, description="Your own model: a registered name, a class or 'module:Class'."
+    )
+    custom_model_config: dict[str, Any] = Field(
+        {}, description="Keyword arguments for the custom model."
+    )
+
+    @field_validator("conv_filters")
+    @classmethod
+    def _check_filters(cls, filters: list[Any] | None) -> list[Any] | None:
+        def whole(*numbers: Any) -> bool:
+            return all(type(number) is int and number > 0 for number in numbers)
+
+        if filters == []:
+            raise ValueError("give at least one filter, or null for the default ones")
+        for layer in filters or ():
+            match layer:
+                case [channels, [height, width], stride] if whole(channels, height, width, stride):
+                    pass
+                case [channels, kernel, stride] if whole(channels, kernel, stride):
+                    pass
+                case _:
+                    raise ValueError(
+                        "each filter is [channels, kernel, stride] in positive whole numbers, "
+                        "where the kernel may be [height, width]"
+                    )
+        return filters

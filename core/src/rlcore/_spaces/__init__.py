@@ -1,0 +1,1 @@
+"""Conversions between Gymnasium spaces and the columns that networks use."""

@@ -1,0 +1,95 @@
+"""Observations as the columns that networks read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rlcore._settings.model import ModelSettings
+from rlcore._spaces.images import Image
+from rlcore._spaces.nests import MisfitError, Nest, Path, choice_indices, choices, one_hot
+from rlcore._types import Array, Columns
+
+MASK_KEY = "obs/action_mask"
+
+
+def is_observation(key: str) -> bool:
+    """Whether a column holds observations."""
+    return key == "obs" or key.startswith("obs/")
+
+
+class Leaf:
+    """One observation column: an image, or float32 numbers with choices one-hot."""
+
+    def __init__(self, path: Path, space: Any, model: ModelSettings, label: str) -> None:
+        self.key = "/".join(["obs", *map(str, path)])
+        self.space, self.label = space, label
+        self.is_measure = isinstance(space, spaces.Box) and self.key != MASK_KEY
+        """Whether `observation_filter` applies."""
+        self.image = Image.of(space, model) if self.is_measure else None
+        chosen = isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and self.key != MASK_KEY
+        self.choices = choices(space) if chosen else None
+        self.shape: tuple[int, ...] = space.shape
+        self.dtype = np.dtype(np.float32)
+        if self.image:
+            self.shape, self.dtype = self.image.shape, self.image.dtype
+        elif self.choices:
+            self.shape = (int(self.choices[0].sum()),)
+        self.size = int(np.prod(self.shape))
+
+    def convert(self, values: Array) -> Array:
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            found = "NaN" if np.isnan(values).any() else "an infinite value"
+            raise MisfitError(f"{self.label} holds {found}")
+        if self.image:
+            return self.image.convert(values)
+        if self.choices:
+            return one_hot(choice_indices(values, *self.choices, self.label), self.choices[0])
+        return values.astype(np.float32, copy=False)
+
+    def model_space(self, filtered: bool) -> spaces.Box:
+        low, high = self.image.bounds if self.image else (0.0, 1.0)
+        if filtered and self.is_measure:
+            low, high = -np.inf, np.inf
+        elif self.is_measure and not self.image:
+            with np.errstate(over="ignore"):
+                low, high = (x.astype(np.float32) for x in (self.space.low, self.space.high))
+        return spaces.Box(low, high, self.shape, np.float32)
+
+
+class ObservationCodec:
+    def __init__(self, space: Space[Any], model: ModelSettings) -> None:
+        self.nest = Nest(space, "observation")
+        self.leaves = [
+            Leaf(path, leaf, model, self.nest.label(path)) for path, leaf in self.nest.leaves
+        ]
+        self.keys = [leaf.key for leaf in self.leaves]
+        self.has_mask = MASK_KEY in self.keys
+        self.convolved = any(leaf.image and leaf.image.convolved for leaf in self.leaves)
+
+    def convert(self, leaves: Sequence[Array], last: Array | None = None) -> Columns:
+        """Columns [N, ...] from the arrays of `nest`. They may share memory with them.
+
+        `last` [N] marks episodes' last observations, whose action mask may be empty.
+        """
+        columns = {leaf.key: leaf.convert(x) for leaf, x in zip(self.leaves, leaves, strict=True)}
+        if self.has_mask:
+            mask = columns[MASK_KEY]
+            empty = ~mask.reshape(len(mask), -1).any(axis=1)
+            if empty.any():
+                if last is None or (empty & ~last).any():
+                    raise MisfitError(
+                        "observation['action_mask'] is all zero: no action is allowed"
+                    )
+                columns[MASK_KEY] = mask = mask.copy()
+                mask[empty] = 1
+        return columns
+
+    def encode(self, batch: Any, last: Array | None = None) -> Columns:
+        """Columns [N, ...] from a list of observations or a nest of arrays."""
+        return self.convert(self.nest.from_any(batch), last)
+
+    def model_space(self, filtered: bool) -> Space[Any]:
+        """The space of what a custom model is given."""
+        return self.nest.build_space([leaf.model_space(filtered) for leaf in self.leaves])

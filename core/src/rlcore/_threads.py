@@ -1,0 +1,42 @@
+"""How many compute threads the learner takes."""
+
+import os
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+from rlcore._settings.base import Settings
+
+_WORTH_SHARING = 2.5e7
+"""Multiplications in a layer below which a second thread costs more than it saves."""
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, within any OMP_NUM_THREADS."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores, int(limit)) if limit.isdigit() and int(limit) else cores
+
+
+def learner_threads(settings: Settings, needs_framework: bool) -> int:
+    if settings.num_learner_threads:
+        return settings.num_learner_threads
+    model = settings.model
+    widest = max([*model.fcnet_hiddens, 2 * model.lstm_cell_size * model.use_lstm])
+    if not needs_framework and widest**2 * settings.train_batch_size < _WORTH_SHARING:
+        return 1
+    return max(usable_cores() - settings.num_workers, 1)
+
+
+@cache
+def _controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def numpy_threads(count: int) -> AbstractContextManager[Any]:
+    """Limit NumPy's matrix products to `count` threads."""
+    limit: AbstractContextManager[Any] = _controller().limit(limits=count)
+    return limit

@@ -1,0 +1,1 @@
+"""The trainer and the run around it."""

@@ -1,0 +1,130 @@
+"""Evaluation: in this process, in a child process, or on remote workers."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from rlcore._errors import ConfigError
+from rlcore._policy.acting import ActingPolicy
+from rlcore._remote.subprocess_actor import Subprocess
+from rlcore._remote.supervisor import Supervisor
+from rlcore._sampling.episodes import Episode, summarise
+from rlcore._sampling.playing import Player
+from rlcore._sampling.worker_set import worker_spec
+from rlcore._settings.base import Settings
+from rlcore.interfaces.actors import ActorSpec
+
+_EVALUATION_STREAM = 2
+
+
+def evaluation_specs(settings: Settings, build: Any = None) -> list[ActorSpec]:
+    """Evaluation workers are numbered on from the training workers."""
+    first = settings.num_workers + 1
+    return [
+        worker_spec(settings, "evaluation worker", index, build and partial(build, index))
+        for index in range(first, first + settings.evaluation_num_workers)
+    ]
+
+
+@contextmanager
+def _own_global_randomness() -> Iterator[None]:
+    """Training environments that draw from the global generators must not notice evaluation."""
+    states = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
+
+
+class Evaluator:
+    """Without a supervisor it serves a loaded policy, in this process."""
+
+    def __init__(self, policy: ActingPolicy, supervisor: Supervisor | None = None) -> None:
+        self._policy, self._supervisor = policy, supervisor
+        self._blueprint = blueprint = policy.architecture.blueprint
+        settings = blueprint.settings
+        if blueprint.env is None and (
+            settings.evaluation_interval or settings.evaluation_num_workers
+        ):
+            self._refuse()
+        spaces = policy.observation_space, policy.action_space
+        self._build = partial(Player.remote, blueprint, spaces)
+        self._remotes = (
+            supervisor.start(evaluation_specs(settings, self._build)) if supervisor else []
+        )
+        self._child: Subprocess | None = None
+
+    def _refuse(self) -> None:
+        raise ConfigError("Evaluation needs an environment. Give `env`, or --env.")
+
+    def _needs_child(self) -> bool:
+        """Whether this process holds the one training environment that it is allowed."""
+        blueprint, settings = self._blueprint, self._blueprint.settings
+        assert blueprint.env is not None
+        target = blueprint.env.target
+        is_stock = isinstance(target, EnvSpec) and str(target.entry_point).startswith("gymnasium.")
+        holds_one = self._supervisor and not settings.num_workers and not blueprint.algorithm.source
+        return bool(holds_one) and settings.num_envs_per_worker == 1 and not is_stock
+
+    def evaluate(self, episodes: int | None, seed: int | None, explore: bool) -> dict[str, Any]:
+        blueprint, policy = self._blueprint, self._policy
+        if blueprint.env is None:
+            self._refuse()
+        count = blueprint.settings.evaluation_duration if episodes is None else episodes
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise ConfigError(f"episodes must be a whole number above 0, not {episodes!r}.")
+        if seed is None:
+            seed = blueprint.stream(_EVALUATION_STREAM, policy.timestep)
+        elif not isinstance(seed, int | np.integer) or seed < 0:
+            raise ConfigError(f"seed must be a whole number, 0 or more, not {seed!r}.")
+        job = policy.snapshot(), policy.timestep, int(count), int(seed), explore
+        played = self._spread(*job) if self._remotes else self._here(job)
+        rewards = [episode.total_reward for episode in played]
+        lengths = [episode.length for episode in played]
+        summary = summarise(rewards, lengths, (episode.custom_metrics for episode in played))
+        return summary | {"episodes": len(played)}
+
+    def _here(self, job: tuple[Any, ...]) -> Sequence[Episode]:
+        if not self._needs_child():
+            with _own_global_randomness(), closing(Player(self._policy.architecture)) as player:
+                return player.play(*job) or []
+        self._child = self._child or Subprocess(
+            partial(self._build, 0), self._blueprint.users_code()
+        )
+        try:
+            played: list[Episode] = self._child.call("play", *job)
+        except BaseException:
+            self.close()
+            raise
+        return played
+
+    def _spread(
+        self, weights: Any, timestep: int, count: int, seed: int, explore: bool
+    ) -> Sequence[Episode]:
+        assert self._supervisor is not None
+        shared, budget = self._supervisor.share(weights), self._supervisor.budget
+        shares = [share for share in np.array_split(range(count), len(self._remotes)) if len(share)]
+        calls = {
+            i: (
+                actor,
+                "play",
+                (shared, timestep, len(share), seed + int(share[0]), explore, budget),
+            )
+            for i, (actor, share) in enumerate(zip(self._remotes, shares, strict=False))
+        }
+        played: dict[int, list[Episode]] = {}
+        while waiting := [i for i in calls if i not in played]:
+            answers = self._supervisor.call_all([calls[i] for i in waiting], timed=True)
+            played |= {i: x for i, x in zip(waiting, answers, strict=True) if x is not None}
+        return [episode for i in calls for episode in played[i]]
+
+    def close(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            child.close()

@@ -1,0 +1,72 @@
+"""A run's results on disk: result.jsonl, progress.csv and TensorBoard events."""
+
+import csv
+import io
+import json
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from rlcore._checkpoints.files import replace_text
+from rlcore._training import tensorboard
+from rlcore._training.results import flatten, to_json
+
+RESULTS = "result.jsonl"
+
+
+def read_results(folder: Path) -> Iterator[dict[str, Any]]:
+    """The whole lines of a run's result.jsonl; a crash may have cut the last one off."""
+    if (folder / RESULTS).exists():
+        with (folder / RESULTS).open(encoding="utf-8-sig", errors="replace") as lines:
+            for line in lines:
+                try:
+                    result = json.loads(line)
+                except ValueError:
+                    continue
+                if isinstance(result, dict) and "training_iteration" in result:
+                    yield result
+
+
+def _csv(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+class Logs:
+    def __init__(self, folder: Path, iteration: int, timestep: int) -> None:
+        """Go on after `iteration`, and drop any rows that are newer."""
+        self._folder = folder
+        self._columns: dict[str, None] = {}
+        self.earlier = [r for r in read_results(folder) if r["training_iteration"] <= iteration]
+        if (folder / RESULTS).exists():
+            replace_text(folder / RESULTS, "".join(f"{to_json(r)}\n" for r in self.earlier))
+            self._rewrite_table()
+        self._events = folder / f"events.out.tfevents.{time.time_ns() // 1000}.rlcore"
+        self._events.write_bytes(tensorboard.header(timestep + 1))
+
+    def _rewrite_table(self) -> None:
+        for result in read_results(self._folder):
+            self._columns |= dict.fromkeys(flatten(result))
+        rows = (map(flatten(result).get, self._columns) for result in read_results(self._folder))
+        replace_text(self._folder / "progress.csv", _csv([self._columns]) + _csv(rows))
+
+    def write(self, result: Mapping[str, Any]) -> None:
+        line = to_json(result)
+        flat = flatten(json.loads(line))
+        self._append(self._folder / RESULTS, f"{line}\n".encode())
+        if flat.keys() <= self._columns.keys():
+            self._append(
+                self._folder / "progress.csv", _csv([map(flat.get, self._columns)]).encode()
+            )
+        else:
+            self._rewrite_table()
+        numbers = {key: float(value) for key, value in flat.items() if isinstance(value, Real)}
+        self._append(self._events, tensorboard.scalars(result["timesteps_total"], numbers))
+
+    @staticmethod
+    def _append(file: Path, data: bytes) -> None:
+        with file.open("ab") as stream:
+            stream.write(data)

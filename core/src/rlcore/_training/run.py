@@ -1,0 +1,177 @@
+"""A whole run: train until a stop condition holds, logging and saving on the way."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from rlcore._checkpoints.contents import restored_settings, saved_algorithm
+from rlcore._checkpoints.files import open_checkpoint
+from rlcore._checkpoints.trust import needs_trust
+from rlcore._errors import ConfigError, RunError
+from rlcore._plugins import host
+from rlcore._plugins.registration import find_algorithm
+from rlcore._settings.layers import resolve_settings
+from rlcore._training.logs import Logs
+from rlcore._training.results import Stop, to_json
+from rlcore._training.run_folder import RunFolder, new_run_path, run_root
+from rlcore._training.signals import Interruption
+from rlcore._training.trainer import open_trainer
+
+_log = logging.getLogger("rlcore")
+
+
+@dataclass(frozen=True)
+class Plan:
+    algorithm: Any
+    """None takes the checkpoint's."""
+    layers: Sequence[Mapping[str, Any] | None]
+    stop: Mapping[str, Any] | None
+    """None, when resuming, takes the run's own."""
+    out: Path | None = None
+    make_folder: bool = False
+    """Without `out`, write to a new folder under runs/."""
+    resume: bool = False
+    """Go on from `out` if it holds a checkpoint."""
+    trust: bool = False
+
+
+class Run:
+    """Entering it builds the trainer; `train` then runs to the end."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.folder: RunFolder | None = None
+        self.checkpoint: Path | None = None
+        """The latest that this run saved."""
+        self.needs_trust = False
+        self.last: Mapping[str, Any] | None = None
+        self.earlier: Sequence[Mapping[str, Any]] = ()
+        """The results from before it was resumed."""
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._open(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def _open(self, stack: ExitStack) -> None:
+        plan, out, checkpoint = self._plan, self._plan.out, None
+        if out is not None:
+            is_checkpoint = plan.resume and (out / "checkpoint.json").exists()
+            self.folder = stack.enter_context(RunFolder(run_root(out) if is_checkpoint else out))
+            if plan.resume and (self.folder.has_checkpoint or plan.algorithm is None):
+                checkpoint = open_checkpoint(out)
+            else:
+                self.folder.refuse_if_used()
+        stop = plan.stop
+        if checkpoint is None:
+            algorithm = find_algorithm(plan.algorithm)
+            settings = resolve_settings(algorithm.settings, *plan.layers)
+        else:
+            algorithm = saved_algorithm(checkpoint, plan.algorithm)
+            if algorithm.name != checkpoint.data["algorithm"]:
+                raise ConfigError(
+                    f"{out} holds a run of {checkpoint.data['algorithm']}, not {algorithm.name}."
+                )
+            settings = restored_settings(checkpoint, algorithm, *plan.layers, trust=plan.trust)
+            stop = checkpoint.data.get("run", {}).get("stop") if stop is None else stop
+        self.stop = Stop(stop, settings, host.resolve("optimizer", algorithm.optimizer))
+        self.trainer = trainer = stack.enter_context(open_trainer(algorithm, settings, checkpoint))
+        if out is None and plan.make_folder:
+            self.folder = stack.enter_context(RunFolder(new_run_path(algorithm.name, settings.env)))
+        if self.folder:
+            if checkpoint is None:
+                self._save()  # So that the run can be resumed from its first moment on.
+            self.folder.write_settings(algorithm.name, trainer.config, self.stop.limits)
+            self._logs = Logs(self.folder.path, trainer.iteration, trainer.get_policy().timestep)
+            self.earlier = self._logs.earlier
+            self.last = self.earlier[-1] if self.earlier else None
+
+    def _save(self) -> None:
+        if self.folder is None:
+            return
+        data, parts = self.trainer._contents()
+        result = self.last or {}
+        score = result.get("episode_reward_mean")
+        if not result.get("episodes_in_window"):
+            score = result.get("evaluation", {}).get("episode_reward_mean")
+        run = json.loads(to_json({"stop": self.stop.limits, "score": score}))
+        keep = self.trainer.settings.keep_checkpoints_num
+        self.checkpoint = self.folder.save(data, parts, run, keep)
+        self.needs_trust = needs_trust(data["config"])
+
+    def train(self, on_result: Callable[[dict[str, Any]], None]) -> str | None:
+        """Return the stop key that was reached. However it ends, the run is saved first."""
+        with Interruption(self.trainer.interrupt) as interruption:
+            try:
+                reached = self._loop(on_result, interruption)
+            except BaseException:
+                try:
+                    with interruption.deferred():
+                        self._save()
+                except RunError as error:
+                    _log.error("%s", error)
+                raise
+            with interruption.deferred():
+                self._save()
+        if interruption.error:
+            raise interruption.error
+        return reached
+
+    def _loop(self, on_result: Callable[..., None], interruption: Interruption) -> str | None:
+        settings, saved_at = self.trainer.settings, time.monotonic()
+        reached = self.last and self.stop.reached(self.last)
+        while not reached and not interruption.error:
+            self.last = result = self.trainer.train()
+            if self.folder:
+                try:
+                    self._logs.write(result)
+                except OSError as error:
+                    raise RunError(
+                        f"Could not write to {self.folder.path}: {error.strerror}. Earlier "
+                        "checkpoints are untouched."
+                    ) from None
+            on_result(result)
+            self.stop.check_keys(result)
+            reached = self.stop.reached(result)
+            freq, interval = settings.checkpoint_freq, settings.checkpoint_interval_s
+            by_count = freq and result["training_iteration"] % freq == 0
+            if not reached and (by_count or (interval and time.monotonic() - saved_at >= interval)):
+                with interruption.deferred():
+                    self._save()
+                saved_at = time.monotonic()
+        return reached or None
+
+
+def run(
+    algorithm: Any,
+    config: Mapping[str, Any] | None = None,
+    stop: Mapping[str, Any] | None = None,
+    *,
+    env: Any = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    trust: bool = False,
+) -> list[dict[str, Any]]:
+    """Train until any key of `stop` is at or over its value, and return every iteration's result.
+
+    With `out`, logs and checkpoints go to that run folder; `resume` continues one that is there.
+    """
+    if out is None and (resume or not stop):
+        needs = "resume needs `out`" if resume else "It would never end and never save: give `stop`"
+        raise ConfigError(f"{needs}, as in stop={{'timesteps_total': 100_000}}, out='runs/a'.")
+    layers = config, None if env is None else {"env": env}
+    folder = None if out is None else Path(out).expanduser()
+    results: list[dict[str, Any]] = []
+    with Run(Plan(algorithm, layers, stop, folder, resume=resume, trust=trust)) as running:
+        running.train(results.append)
+    return results

@@ -1,0 +1,307 @@
+"""The trainer: it assembles a run's parts, and drives them an iteration at a time."""
+
+import dataclasses
+import os
+import time
+import weakref
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from rlcore._blueprint import resolve_blueprint
+from rlcore._checkpoints.contents import (
+    damage_reported,
+    restored_settings,
+    saved_algorithm,
+    saved_spaces,
+)
+from rlcore._checkpoints.files import Checkpoint, open_checkpoint, write_checkpoint
+from rlcore._checkpoints.initial_weights import inherited_settings, load_initial_weights
+from rlcore._checkpoints.trust import note_named
+from rlcore._checkpoints.values import Unavailable, decode, encode
+from rlcore._errors import ConfigError, RunError
+from rlcore._networks.architecture import Architecture
+from rlcore._plugins import host
+from rlcore._plugins.registration import find_algorithm
+from rlcore._policy.learning import LearningPolicy, mean_metrics
+from rlcore._remote.supervisor import Supervisor
+from rlcore._sampling.callbacks import BoundCallbacks
+from rlcore._sampling.episodes import Finished
+from rlcore._sampling.playing import check_spaces
+from rlcore._sampling.worker_set import RolloutWorkerSet
+from rlcore._settings.base import Settings
+from rlcore._settings.layers import resolve_settings
+from rlcore._spaces.spaces import Spaces
+from rlcore._threads import learner_threads, numpy_threads
+from rlcore._training.evaluation import Evaluator
+from rlcore._training.resources import ResourceRequest, check_gpus, resource_request
+from rlcore._training.run_folder import new_run_path
+from rlcore._training.timers import Timers
+from rlcore._types import Weights
+from rlcore.interfaces.algorithm import Algorithm
+from rlcore.interfaces.optimizer import Optimizer, OptimizerContext
+from rlcore.interfaces.policy import DEFAULT_POLICY_ID
+
+_LEARNER_STREAM = 0
+
+
+class Trainer:
+    """`trainer_class(algorithm)` makes the subclass for an algorithm."""
+
+    algorithm: ClassVar[Algorithm]
+
+    def __init__(self, config: Mapping[str, Any] | None = None, env: Any = None) -> None:
+        layer = None if env is None else {"env": env}
+        self._open(resolve_settings(self.algorithm.settings, config, layer), None)
+
+    @classmethod
+    def with_updates(cls, **changes: Any) -> "type[Trainer]":
+        """The trainer class of `algorithm.with_updates(...)`."""
+        return trainer_class(cls.algorithm.with_updates(**changes))
+
+    @classmethod
+    def default_resource_request(cls, config: Mapping[str, Any] | None = None) -> ResourceRequest:
+        """What a run with these settings reserves."""
+        return resource_request(cls.algorithm, resolve_settings(cls.algorithm.settings, config))
+
+    def _open(self, settings: Settings, checkpoint: Checkpoint | None) -> None:
+        note_named(settings.to_dict())
+        donor = None
+        if settings.initial_weights is not None and checkpoint is None:
+            settings, donor = inherited_settings(settings)
+        blueprint = resolve_blueprint(self.algorithm, settings, training=True)
+        self.settings = settings = blueprint.settings
+        self.config = settings.to_dict()
+        self.iteration, self._seconds, self._earlier_restarts = 0, 0.0, 0
+        self._interrupted = False
+        self._timers = Timers()
+        self._on_result = BoundCallbacks(blueprint.callbacks).on_train_result
+        check_gpus(blueprint)
+        optimizer = host.resolve("optimizer", self.algorithm.optimizer)
+        cpus = sum(
+            bundle["CPU"] for bundle in resource_request(self.algorithm, settings).bundles[1:]
+        )
+        with ExitStack() as stack:
+            self._supervisor = supervisor = Supervisor(blueprint, self._timers, cpus)
+            stack.callback(supervisor.stop)
+            helpers = supervisor.start(optimizer.helpers(settings))
+            epoch = checkpoint.data["policy"].get("timestep", 0) if checkpoint else 0
+            self.workers = workers = RolloutWorkerSet(blueprint, supervisor, self._timers, epoch)
+            found = workers.observation_space, workers.action_space
+            spaces = Spaces(*(saved_spaces(checkpoint) if checkpoint else found), settings)
+            check_spaces(spaces, *found, "The environment")
+            heavy = blueprint.model is not None or spaces.observations.convolved
+            threads = learner_threads(settings, heavy)
+            architecture = Architecture(blueprint, spaces, threads)
+            # Two thread pools that spin for the same cores slow each other down.
+            self._numpy_threads = threads if architecture.backend.name == "numpy" else 1
+            with numpy_threads(1):
+                seed = blueprint.stream(_LEARNER_STREAM)
+                policy = LearningPolicy(
+                    architecture, seed, settings.learner_gpus, settings.fake_gpus
+                )
+            self._policy = policy
+            if donor:
+                load_initial_weights(policy, donor)
+            workers.attach(policy)
+            self._evaluator = Evaluator(policy, supervisor)
+            stack.callback(self._evaluator.close)
+            context = OptimizerContext(settings, policy, workers, supervisor, helpers, self._timers)
+            self.optimizer: Optimizer = optimizer(context)
+            if checkpoint:
+                self._load(checkpoint)
+            self._close = weakref.finalize(self, stack.pop_all().close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        """End the workers and close the environments. The policy still acts and saves."""
+        self._close()
+
+    def _check_running(self) -> None:
+        if not self._close.alive:
+            raise RunError("This trainer has been stopped. Build or restore another.")
+
+    def interrupt(self) -> None:
+        """Make the `train` that is running return early. A signal handler may call this."""
+        self._interrupted = True
+
+    def get_policy(self, policy_id: str = DEFAULT_POLICY_ID) -> LearningPolicy:
+        if policy_id != DEFAULT_POLICY_ID:
+            raise ConfigError(f"There is no policy {policy_id!r}, only {DEFAULT_POLICY_ID!r}.")
+        return self._policy
+
+    def compute_single_action(self, *args: Any, **kwargs: Any) -> Any:
+        """See `Policy.compute_single_action`. A trainer explores unless `explore` is False."""
+        return self._policy.compute_single_action(*args, **kwargs)
+
+    compute_action = compute_single_action
+
+    def train(self) -> dict[str, Any]:
+        """Run one iteration, and return its result."""
+        self._check_running()
+        settings, policy = self.settings, self._policy
+        began, first = time.perf_counter(), policy.timestep
+        self._timers.take()
+        self.workers.follow_edits()
+        policy.take_metrics()
+        measured: list[Mapping[str, float]] = []
+        with numpy_threads(self._numpy_threads):
+            while not self._interrupted:
+                may_end = self.optimizer.step()
+                if metrics := policy.take_metrics():
+                    measured.append(metrics)
+                    if after := self.algorithm.after_optimizer_step:
+                        state = after(policy.algorithm_state, metrics, settings)
+                        policy.algorithm_state = policy.algorithm_state | dict(state)
+                if (
+                    may_end
+                    and policy.timestep - first >= settings.timesteps_per_iteration
+                    and time.perf_counter() - began >= settings.min_iter_time_s
+                ):
+                    break
+        self.iteration += 1
+        result = self._result(policy.timestep - first, time.perf_counter() - began, measured)
+        interval, interrupted = settings.evaluation_interval, self._interrupted
+        self._interrupted = False
+        if interval and self.iteration % interval == 0 and not interrupted:
+            result["evaluation"] = self.evaluate()
+        if self._on_result:
+            self._on_result(self, result)
+        return result
+
+    def _result(self, steps: int, seconds: float, measured: Any) -> dict[str, Any]:
+        policy = self._policy
+        self._seconds += seconds
+        learner = {"cur_lr": policy.cur_lr, **policy.coefficients(), **mean_metrics(measured)}
+        result = {
+            "training_iteration": self.iteration,
+            "timesteps_total": policy.timestep,
+            "timesteps_this_iter": steps,
+            **self.workers.episodes.summary(),
+            "time_this_iter_s": seconds,
+            "time_total_s": self._seconds,
+            "timers": self._timers.take(),
+            "evaluation": {},
+            "num_worker_restarts": self._earlier_restarts + self._supervisor.restarts,
+            "info": {
+                "num_steps_sampled": policy.timestep,
+                "num_steps_trained": policy.num_steps_trained,
+                "num_updates": policy.num_updates,
+                "num_target_updates": policy.num_target_updates,
+                "policy_lag": self.workers.take_lag(),
+                "learner": {DEFAULT_POLICY_ID: learner},
+            },
+        }
+        self.optimizer.report(result)
+        return result
+
+    def evaluate(
+        self, episodes: int | None = None, *, seed: int | None = None, explore: bool = False
+    ) -> dict[str, Any]:
+        """Play whole episodes on separate environments. It changes nothing in training."""
+        self._check_running()
+        with numpy_threads(1):
+            return self._evaluator.evaluate(episodes, seed, explore)
+
+    def save(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Write a checkpoint into the folder `path`, by default a new one under runs/."""
+        folder = (
+            new_run_path(self.algorithm.name, self.settings.env) if path is None else Path(path)
+        )
+        write_checkpoint(folder.expanduser(), *self._contents())
+        return str(folder.expanduser())
+
+    def _contents(self) -> tuple[dict[str, Any], dict[str, Mapping[str, Any]]]:
+        policy = self._policy
+        state, learner = policy.get_state()
+        settings: Weights = {}
+        spaces: Weights = {}
+        named = {"observation": policy.observation_space, "action": policy.action_space}
+        trainer = {
+            "iteration": self.iteration,
+            "seconds": self._seconds,
+            "restarts": self._earlier_restarts + self._supervisor.restarts,
+            "episodes": dataclasses.asdict(self.workers.episodes.as_finished()),
+        }
+        data = {
+            "algorithm": self.algorithm.name,
+            "saved_at": time.time(),
+            "config": encode(self.settings.to_dict(), settings),
+            "spaces": encode(named, spaces),
+            "policy": encode(state, {}),
+            "trainer": encode(trainer, {}),
+        }
+        try:
+            optimizer = self.optimizer.get_state() if self._close.alive else {}
+        except RunError:  # The weights must be saved even when an actor is beyond repair.
+            optimizer = {}
+        parts = {"weights": policy.snapshot(), "learner": learner, "optimizer": optimizer}
+        return data, parts | {"settings": settings, "spaces": spaces}
+
+    def restore(self, path: str | os.PathLike[str]) -> None:
+        """Take a checkpoint's weights and progress, and keep this trainer's settings."""
+        self._check_running()
+        checkpoint = open_checkpoint(path)
+        check_spaces(self._policy.spaces, *saved_spaces(checkpoint), str(checkpoint.folder))
+        self._load(checkpoint)
+
+    def _load(self, checkpoint: Checkpoint) -> None:
+        policy = self._policy
+        weights, learner, optimizer = map(checkpoint.arrays, ("weights", "learner", "optimizer"))
+        policy.set_weights(weights)
+        with damage_reported(checkpoint):
+            state, trainer = (
+                decode(checkpoint.data[k], {}, Unavailable) for k in ("policy", "trainer")
+            )
+            # A setting that was changed wins over the state that grew out of it.
+            for name in list(state["algorithm_state"]):
+                if self.config.get(name) != checkpoint.data["config"].get(name):
+                    del state["algorithm_state"][name]
+            policy.set_state(state, learner)
+            self.iteration, self._seconds = trainer["iteration"], trainer["seconds"]
+            self._earlier_restarts = trainer["restarts"] - self._supervisor.restarts
+            self.workers.episodes.reset(Finished(**trainer["episodes"]))
+        self.workers.follow_edits()
+        self.optimizer.set_state(optimizer)
+
+
+def trainer_class(algorithm: Algorithm, name: str | None = None) -> type[Trainer]:
+    """The class that takes `(config=None, env=None)` and trains `algorithm`."""
+    namespace = {"algorithm": algorithm, "__doc__": f"Trains {algorithm.name}."}
+    return type(name or f"{algorithm.name}Trainer", (Trainer,), namespace)
+
+
+def open_trainer(
+    algorithm: Algorithm, settings: Settings, checkpoint: Checkpoint | None
+) -> Trainer:
+    trainer = object.__new__(trainer_class(algorithm))
+    trainer._open(settings, checkpoint)
+    return trainer
+
+
+def build(algorithm: Any, config: Mapping[str, Any] | None = None, env: Any = None) -> Trainer:
+    """A trainer for an installed algorithm's name, or for an `Algorithm`."""
+    return trainer_class(find_algorithm(algorithm))(config, env)
+
+
+def restore(
+    path: str | os.PathLike[str],
+    config: Mapping[str, Any] | None = None,
+    *,
+    trust: bool = False,
+    algorithm: Any = None,
+) -> Trainer:
+    """A trainer that goes on from a checkpoint, or from a run folder's latest.
+
+    Settings in `config` win. `trust` lets the checkpoint import the modules that it names.
+    """
+    checkpoint = open_checkpoint(path)
+    found = saved_algorithm(checkpoint, algorithm)
+    settings = restored_settings(checkpoint, found, config, trust=trust)
+    return open_trainer(found, settings, checkpoint)

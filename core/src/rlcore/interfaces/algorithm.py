@@ -1,0 +1,144 @@
+"""An algorithm is a frozen record of settings, networks, losses and a training loop."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from rlcore._maths.distributions import Distribution
+    from rlcore._policy.loss_inputs import Batch, Networks
+    from rlcore._settings.base import Settings
+    from rlcore._spaces.spaces import Spaces
+    from rlcore._types import Columns, Tensor
+    from rlcore.interfaces.ops import Ops
+    from rlcore.interfaces.optimizer import Optimizer
+    from rlcore.interfaces.policy import Policy
+    from rlcore.interfaces.source import Source, SourceContext
+
+
+@dataclass(frozen=True)
+class Head:
+    """One output of a network."""
+
+    size: int | None = None
+    """The length of its last axis. None gives one number a row, with no such axis."""
+    gain: float = 1.0
+    """The scale of its last layer's first weights."""
+    hiddens: Sequence[int] = ()
+    free: int = 0
+    """How many of its last outputs are plain parameters, the same for every observation."""
+    critic: bool = False
+    """Choosing actions does not need it. It gets its own encoder unless `vf_share_layers`."""
+
+
+@dataclass(frozen=True)
+class Network:
+    """Heads on the encoder and LSTM that the `model` settings describe."""
+
+    heads: Mapping[str, Head]
+    takes_actions: bool = False
+    """It is given Box actions beside the observations."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A lagging copy of a network: target += blend * (network - target)."""
+
+    period: int = 0
+    """Steps between updates, by the optimizer's count. 0 means after every update."""
+    blend: float = 1.0
+
+
+class Loss(NamedTuple):
+    """Make the value and every metric with `batch.mean`, so that devices' shares add up."""
+
+    value: Tensor
+    metrics: Mapping[str, Tensor] = {}
+    per_sample: Mapping[str, Tensor] = {}
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A pure loss, and what it trains."""
+
+    loss: Callable[[Ops, Networks, Batch, Mapping[str, Tensor]], Loss]
+    trains: Sequence[str]
+    """Names of networks and scalars. All others are constants to this loss."""
+    name: str = "total"
+    """Results report it as `<name>_loss`."""
+    lr: str = "lr"
+    """The setting that holds its learning rate."""
+    update_rule: str | None = None
+    """"adam" or "rmsprop"; by default, `opt_type`."""
+
+
+def policy_head(spaces: Spaces) -> Head:
+    """The head that the default `distribution` reads, under the name "policy"."""
+    return Head(spaces.actions.num_outputs, gain=0.01, free=spaces.actions.num_free)
+
+
+def actor_critic(settings: Settings, spaces: Spaces) -> Mapping[str, Network]:
+    """One network, "policy", with the heads "policy" and "value"."""
+    return {"policy": Network({"policy": policy_head(spaces), "value": Head(critic=True)})}
+
+
+def _distribution(ops: Ops, spaces: Spaces, outputs: Mapping[str, Tensor]) -> Distribution:
+    return spaces.actions.distribution(ops, outputs["policy"], outputs.get("action_mask"))
+
+
+def _extras(ops: Ops, spaces: Spaces, outputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    return {"vf_preds": outputs["value"]} if "value" in outputs else {}
+
+
+def _nothing(*_: Any) -> Mapping[str, Any]:
+    return {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm:
+    """Its functions get the validated settings, an instance of `settings`, where they take any."""
+
+    name: str
+    settings: type[Settings]
+    networks: Callable[[Any, Spaces], Mapping[str, Network]]
+    """The first network acts. Raise `ConfigError` here for a space that does not suit."""
+    objectives: Callable[[Any], Sequence[Objective]]
+    optimizer: type[Optimizer] | str
+    coefficients: Sequence[str] = ()
+    """Settings that losses get as tensors. A setting `<name>_schedule` overrides each."""
+    scalars: Callable[[Any, Spaces], Mapping[str, float]] = _nothing
+    """Trainable numbers and their first values."""
+    targets: Callable[[Any], Mapping[str, Target]] = _nothing
+    noise: Callable[[Any, Spaces], Mapping[str, Sequence[int]]] = _nothing
+    """Standard normal columns [T, B, *shape] to add to every batch, as name: shape."""
+    distribution: Callable[[Ops, Spaces, Mapping[str, Tensor]], Distribution] = _distribution
+    extras: Callable[[Ops, Spaces, Mapping[str, Tensor]], Mapping[str, Tensor]] = _extras
+    """What `full_fetch` returns beside `action_logp`."""
+    record: Sequence[str] = ()
+    """The extras that fragments keep, with T + 1 rows."""
+    postprocess: Callable[[Columns, Policy], Columns] | None = None
+    """Runs on the workers, on every fragment."""
+    prepare_batch: Callable[[Columns, Any], Columns] | None = None
+    """Runs in NumPy before a batch is split over devices: the place for batch statistics."""
+    initial_state: Callable[[Any], Mapping[str, float]] = _nothing
+    """Numbers that checkpoints keep and losses get among their coefficients."""
+    after_optimizer_step: (
+        Callable[[Mapping[str, float], Mapping[str, float], Any], Mapping[str, float]] | None
+    ) = None
+    """(state, the step's mean metrics, settings) -> the next state."""
+    source: Callable[[SourceContext], Source] | None = None
+    """Replaces the environments as the workers' source of fragments."""
+    presets: Path | None = None
+    """A folder of `<name>.yaml` settings files."""
+
+    def with_updates(self, **changes: Any) -> Algorithm:
+        """A variant with some fields replaced. Give it a `name` of its own."""
+        return dataclasses.replace(self, **changes)
+
+    def default_config(self) -> dict[str, Any]:
+        """Every setting with its default, in a new plain dict."""
+        return self.settings.defaults()

@@ -1,0 +1,46 @@
+"""Exploration picks actions from a network's outputs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from rlcore._maths.distributions import Distribution
+    from rlcore._spaces.spaces import Spaces
+    from rlcore._types import Array
+
+
+@dataclass(frozen=True)
+class ExplorationContext:
+    """Where an exploration runs."""
+
+    spaces: Spaces
+    worker_index: int = 0
+    """0 in the driver; remote workers count from 1."""
+    num_workers: int = 0
+    num_envs: int = 1
+    """The batch size of every call when sampling. A policy that serves calls gets any size."""
+
+
+class Exploration(ABC):
+    """Built as `Exploration(context, **options)`, with the options of `exploration_config`.
+
+    It follows `timestep` and keeps no state of its own, so it resumes with the run.
+    """
+
+    def __init__(self, context: ExplorationContext) -> None:
+        self.context = context
+
+    @abstractmethod
+    def act(
+        self, distribution: Distribution, timestep: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Return a batch of actions, and the log-probability of picking each in this way."""
+
+    def reported(self) -> Array | bool:
+        """Whether episodes count toward the reported return: for all environments, or [B]."""
+        return True

@@ -1,0 +1,60 @@
+"""An optimizer is the training loop: it moves data between the workers and the policy."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from rlcore._training.timers import Timers
+    from rlcore._types import Array
+    from rlcore.interfaces.actors import Actor, Actors, ActorSpec
+    from rlcore.interfaces.policy import TrainablePolicy
+    from rlcore.interfaces.worker_set import WorkerSet
+
+
+@dataclass(frozen=True)
+class OptimizerContext:
+    """What an optimizer works with."""
+
+    settings: Any
+    policy: TrainablePolicy
+    workers: WorkerSet
+    actors: Actors
+    helpers: Sequence[Actor]
+    """The running actors that `Optimizer.helpers` asked for."""
+    timers: Timers
+
+
+class Optimizer(ABC):
+    """It runs in the caller's thread, and never asks for more data than it has room for."""
+
+    result_keys: ClassVar[tuple[str, ...]] = ()
+    """Top-level keys that `report` adds, so that a stop on one is accepted."""
+
+    def __init__(self, context: OptimizerContext) -> None:
+        self.settings = context.settings
+        self.policy = context.policy
+        self.workers = context.workers
+        self.timers = context.timers
+
+    @classmethod
+    def helpers(cls, settings: Any) -> Sequence[ActorSpec]:
+        """The actors that it needs beside the workers. They are placed first."""
+        return ()
+
+    @abstractmethod
+    def step(self) -> bool:
+        """Do a short piece of work. Return whether an iteration may end here."""
+
+    def report(self, result: dict[str, Any]) -> None:  # noqa: B027
+        """Add figures of its own to an iteration's result."""
+
+    def get_state(self) -> Mapping[str, Array]:
+        """What a checkpoint must hold for it."""
+        return {}
+
+    def set_state(self, state: Mapping[str, Array]) -> None:  # noqa: B027
+        """Take what `get_state` gave, after the policy has been restored."""

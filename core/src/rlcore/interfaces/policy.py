@@ -1,0 +1,131 @@
+"""A policy turns observations into actions. Its trainable form also learns."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from rlcore._spaces.spaces import Spaces
+    from rlcore._types import Array, Columns, Weights
+
+DEFAULT_POLICY_ID = "default_policy"
+
+
+class Policy(ABC):
+    """Acts, and holds its weights as named NumPy arrays."""
+
+    settings: Any
+    spaces: Spaces
+    timestep: int
+    """The run's `timesteps_total`, which schedules and exploration follow."""
+
+    @abstractmethod
+    def compute_actions(
+        self,
+        obs: Any,
+        state: Sequence[Any] | None = None,
+        prev_action: Any = None,
+        prev_reward: Any = None,
+        explore: bool | None = None,
+        full_fetch: bool = False,
+    ) -> Any:
+        """`compute_single_action` for a batch: a sequence of observations, or a nest of arrays."""
+
+    @abstractmethod
+    def compute_single_action(
+        self,
+        obs: Any,
+        state: Sequence[Any] | None = None,
+        prev_action: Any = None,
+        prev_reward: Any = None,
+        explore: bool | None = None,
+        full_fetch: bool = False,
+    ) -> Any:
+        """Take an observation as the environment gives it; return an action that it takes.
+
+        With a `state` or `full_fetch`, return `(action, state, extra)`.
+        """
+
+    def compute_action(self, *args: Any, **kwargs: Any) -> Any:
+        """Another name for `compute_single_action`."""
+        return self.compute_single_action(*args, **kwargs)
+
+    @abstractmethod
+    def evaluate_batch(self, columns: Mapping[str, Array]) -> Columns:
+        """Run the acting network over a fragment, as the learner would.
+
+        Return its heads and the algorithm's extras for every observation row, and `action_logp`
+        for every action row.
+        """
+
+    @abstractmethod
+    def get_initial_state(self) -> list[Array]:
+        """The memory at an episode's start. It is empty for a feed-forward network."""
+
+    @abstractmethod
+    def get_weights(self) -> Weights:
+        """A copy of all parameters, buffers and observation statistics."""
+
+    @abstractmethod
+    def set_weights(self, weights: Mapping[str, Array]) -> None:
+        """Take what `get_weights` gave. Wrong names or shapes are refused."""
+
+
+class Learned(NamedTuple):
+    """What a pass over one batch measured."""
+
+    metrics: dict[str, float]
+    per_sample: Columns
+    """[T, B] values that the losses returned, such as TD errors."""
+    steps: int
+    """The batch's valid steps."""
+
+
+class StagedBatch(NamedTuple):
+    """A batch that waits on the learner's devices, one shard a device."""
+
+    shards: list[dict[str, Any]]
+    steps: int
+    sample: dict[str, Any]
+    """Some of its observations, when a model has running statistics to refresh."""
+
+
+class TrainablePolicy(Policy):
+    """A policy with the algorithm's objectives and update rules."""
+
+    rng: np.random.Generator
+    """The learner's random stream, which checkpoints keep. Optimizers draw from it too."""
+    num_updates: int
+    num_steps_trained: int
+    num_target_updates: int
+
+    @abstractmethod
+    def stage(self, batch: Mapping[str, Array]) -> StagedBatch:
+        """Start uploading a batch, for a later `learn_on_batch`."""
+
+    @abstractmethod
+    def learn_on_batch(self, batch: Mapping[str, Array] | StagedBatch) -> Learned:
+        """Take one step on each objective in turn."""
+
+    @abstractmethod
+    def compute_gradients(self, batch: Mapping[str, Array]) -> tuple[Weights, Learned]:
+        """Return unclipped gradients, named `<objective>/<weight>`, and change nothing."""
+
+    @abstractmethod
+    def apply_gradients(
+        self, gradients: Mapping[str, Array], learned: Learned | None = None
+    ) -> None:
+        """Clip and apply what `compute_gradients` gave. `learned` goes into the results."""
+
+    @abstractmethod
+    def update_target(self, steps: int | None = None) -> None:
+        """Update the target networks: all now, or those whose period is up at count `steps`."""
+
+    @property
+    @abstractmethod
+    def cur_lr(self) -> float:
+        """The learning rate at this timestep."""

@@ -1,0 +1,25 @@
+"""IMPALA's settings."""
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from rlcore.api import AsyncSamplesSettings, Schedule, Settings, with_default
+
+
+class ImpalaSettings(AsyncSamplesSettings):
+    num_envs_per_worker: int = with_default(Settings, "num_envs_per_worker", 32)
+    lr: float = with_default(Settings, "lr", 3e-3)
+    grad_clip: float | None = with_default(Settings, "grad_clip", 0.5)
+
+    vtrace_clip_rho_threshold: PositiveFloat = Field(
+        1.0, description="Cap on the importance ratios in the value targets."
+    )
+    vtrace_clip_pg_rho_threshold: PositiveFloat = Field(
+        1.0, description="Cap on the importance ratios in the policy gradient."
+    )
+    vf_loss_coeff: NonNegativeFloat = Field(
+        0.05, description="Weight of the value loss, which is half the mean squared error."
+    )
+    entropy_coeff: NonNegativeFloat = Field(0.01, description="Weight of the entropy bonus.")
+    entropy_coeff_schedule: Schedule | None = Field(
+        None, description="[timesteps, value] points; overrides entropy_coeff."
+    )

@@ -1,0 +1,103 @@
+"""Gradients and devices in torch."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlcore.api import Array, Backend, CustomModel, Tensor
+from rlcore_torch.models import TorchModel
+from rlcore_torch.ops import TorchOps
+
+_CPU = torch.device("cpu")
+
+
+class TorchBackend(Backend):
+    name = "torch"
+    ops = TorchOps()
+
+    def __init__(self) -> None:
+        self._upload_streams: dict[torch.device, Any] = {}
+
+    def devices(self, num_gpus: int, fake: bool) -> Sequence[Any]:
+        if fake or not num_gpus:
+            return [_CPU] * max(num_gpus, 1)
+        return [torch.device("cuda", i) for i in range(min(num_gpus, torch.cuda.device_count()))]
+
+    def tensor(self, array: Array, device: Any) -> Tensor:
+        if array.ndim and min(array.strides) < 0:  # Torch takes no negative strides.
+            array = array.copy()
+        if array.flags.writeable:
+            tensor = torch.from_numpy(np.asarray(array))
+        else:
+            with warnings.catch_warnings(action="ignore"):  # Nothing writes to it.
+                tensor = torch.from_numpy(np.asarray(array))
+        return tensor if device is _CPU else tensor.to(device)
+
+    def array(self, tensor: Tensor) -> Array:
+        array: Array = tensor.numpy(force=True)
+        return array
+
+    def stage(self, columns: Mapping[str, Array], device: Any) -> dict[str, Tensor]:
+        """On a GPU the copy runs from pinned memory on a stream of its own, beside the training."""
+        if device.type != "cuda":
+            return super().stage(columns, device)
+        if device not in self._upload_streams:
+            self._upload_streams[device] = torch.cuda.Stream(device)
+        stream = self._upload_streams[device]
+        with torch.cuda.stream(stream):
+            staged = {
+                name: self.tensor(column, _CPU).pin_memory().to(device, non_blocking=True)
+                for name, column in columns.items()
+            }
+        for tensor in staged.values():
+            tensor.record_stream(torch.cuda.current_stream(device))
+        return _Uploading(staged, stream.record_event(), device)
+
+    def move(self, tensor: Tensor, device: Any) -> Tensor:
+        return tensor.to(device)
+
+    def on(self, device: Any) -> AbstractContextManager[object]:
+        return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+    def gradients(
+        self, fn: Callable[[Sequence[Tensor]], tuple[Tensor, Any]], parameters: Sequence[Tensor]
+    ) -> tuple[Sequence[Tensor], Any]:
+        leaves = [parameter.detach().requires_grad_() for parameter in parameters]
+        with torch.enable_grad():
+            value, aux = fn(leaves)
+        if not value.requires_grad:
+            return [torch.zeros_like(parameter) for parameter in parameters], aux
+        found = torch.autograd.grad(value, leaves, allow_unused=True)
+        pairs = zip(found, parameters, strict=True)
+        return [torch.zeros_like(p) if g is None else g for g, p in pairs], aux
+
+    def set_threads(self, count: int) -> None:
+        torch.set_num_threads(count)
+
+    def wrap_model(self, build: Callable[[], Any], seed: int) -> CustomModel:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return TorchModel(build())
+
+
+class _Uploading(dict[str, Tensor]):
+    """Columns on their way to a GPU. Work that reads them waits for this upload, and no later one."""
+
+    def __init__(self, columns: dict[str, Tensor], done: Any, device: torch.device) -> None:
+        super().__init__(columns)
+        self._done, self._device = done, device
+
+    def _wait(self) -> None:
+        torch.cuda.current_stream(self._device).wait_event(self._done)
+
+    def __getitem__(self, name: str) -> Tensor:
+        self._wait()
+        return super().__getitem__(name)
+
+    def __iter__(self) -> Any:
+        self._wait()
+        return super().__iter__()

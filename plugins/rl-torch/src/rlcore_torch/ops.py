@@ -1,0 +1,89 @@
+"""`Ops` on torch tensors."""
+
+from collections.abc import Sequence
+
+import torch
+from torch.nn import functional
+
+from rlcore.api import Array, Ops, Tensor, numpy_ops
+
+
+class TorchOps(Ops):
+    exp = staticmethod(torch.exp)
+    log = staticmethod(torch.log)
+    sqrt = staticmethod(torch.sqrt)
+    abs = staticmethod(torch.abs)
+    tanh = staticmethod(torch.tanh)
+    sigmoid = staticmethod(torch.sigmoid)
+    softplus = staticmethod(functional.softplus)
+    relu = staticmethod(torch.relu)
+
+    def where(self, condition: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
+        return torch.where(condition, a, b)
+
+    def sum(self, x: Tensor, axis: int | None = None) -> Tensor:
+        return x.sum() if axis is None else x.sum(axis)
+
+    def argmax(self, x: Tensor) -> Tensor:
+        return x.argmax(-1)
+
+    def log_softmax(self, x: Tensor) -> Tensor:
+        # The CPU kernel is many times slower along a short last axis than along the first.
+        if x.is_cpu and x.shape[-1] < 16 and x.numel() > 512:
+            return torch.log_softmax(x.movedim(-1, 0), 0).movedim(0, -1)
+        return torch.log_softmax(x, -1)
+
+    def gather(self, x: Tensor, index: Tensor) -> Tensor:
+        return x.gather(-1, index.long().unsqueeze(-1)).squeeze(-1)
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return x.reshape(shape)
+
+    def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        return x.permute(axes)
+
+    def concat(self, xs: Sequence[Tensor], axis: int = -1) -> Tensor:
+        return torch.cat(list(xs), axis)
+
+    def stack(self, xs: Sequence[Tensor]) -> Tensor:
+        return torch.stack(list(xs))
+
+    def unstack(self, x: Tensor) -> Sequence[Tensor]:
+        return torch.unbind(x)
+
+    def split(self, x: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
+        return torch.split_with_sizes(x, sizes, -1)
+
+    def to_float(self, x: Tensor) -> Tensor:
+        return x.float()
+
+    def constant(self, value: Array, like: Tensor) -> Tensor:
+        return torch.tensor(value, device=like.device)
+
+    def stop_gradient(self, x: Tensor) -> Tensor:
+        return x.detach()
+
+    def discounted_sum(self, x: Tensor, discount: Tensor) -> Tensor:
+        # T tiny steps cost less in NumPy than as T kernels, even with a copy from a GPU.
+        sums = numpy_ops.discounted_sum(x.numpy(force=True), discount.numpy(force=True))
+        return torch.from_numpy(sums).to(x.device)
+
+    def conv2d(
+        self, x: Tensor, w: Tensor, b: Tensor, stride: int, padding: tuple[int, int, int, int]
+    ) -> Tensor:
+        x = x.permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last)
+        if any(padding):
+            x = functional.pad(x, (*padding[2:], *padding[:2]))
+        return functional.conv2d(x, w.permute(0, 3, 1, 2), b, stride).permute(0, 2, 3, 1)
+
+    def dense(self, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+        return torch.addmm(b, x, w)
+
+    def adam(
+        self, weights: Tensor, gradient: Tensor, m: Tensor, v: Tensor, rate: Tensor, epsilon: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        m = torch.lerp(m, gradient, 0.1)
+        v = (v * 0.999).addcmul_(gradient, gradient, value=0.001)
+        step = v.sqrt().add_(epsilon)
+        torch.div(m, step, out=step)
+        return torch.addcmul(weights, step, rate, value=-1, out=step), m, v
