@@ -32,6 +32,8 @@ class Blueprint:
     callbacks: Any
     backend: host.Offer | None
     """None leaves the choice until one is needed: a loaded MLP never needs one."""
+    setup: Any = None
+    """What `Algorithm.setup` returned."""
 
     @property
     def seed(self) -> int:

@@ -1,5 +1,6 @@
 """What plugin authors build on: the interfaces, and the parts that the core offers to fill them."""
 
+from rlcore._envs.batches import EnvBatch
 from rlcore._envs.factory import EnvFactory
 from rlcore._errors import suggest
 from rlcore._exploration.stochastic import GaussianNoise, StochasticSampling
@@ -14,12 +15,14 @@ from rlcore._maths.distributions import (
 from rlcore._maths.returns import gae, vtrace
 from rlcore._networks.architecture import Outputs
 from rlcore._numpy.ops import numpy_ops
+from rlcore._optimizers.async_gradients import AsyncGradientsOptimizer, AsyncGradientsSettings
 from rlcore._optimizers.async_samples import AsyncSamplesOptimizer, AsyncSamplesSettings
 from rlcore._policy.loss_inputs import Batch, Networks
 from rlcore._sampling.fragments import as_floats, join, unpack
+from rlcore._sampling.playing import check_spaces
 from rlcore._sampling.worker import RolloutWorker
 from rlcore._settings.base import Settings, with_default
-from rlcore._settings.experiment import read_preset
+from rlcore._settings.experiment import parse_assignments, read_preset
 from rlcore._settings.layers import resolve_settings
 from rlcore._settings.model import ModelSettings
 from rlcore._settings.schedule import Schedule, value_at
@@ -63,6 +66,8 @@ __all__ = [
     "Actors",
     "Algorithm",
     "Array",
+    "AsyncGradientsOptimizer",
+    "AsyncGradientsSettings",
     "AsyncSamplesOptimizer",
     "AsyncSamplesSettings",
     "Backend",
@@ -73,6 +78,7 @@ __all__ = [
     "CustomModel",
     "Delivery",
     "Distribution",
+    "EnvBatch",
     "EnvFactory",
     "Exploration",
     "ExplorationContext",
@@ -109,10 +115,12 @@ __all__ = [
     "WorkerSet",
     "actor_critic",
     "as_floats",
+    "check_spaces",
     "gae",
     "is_observation",
     "join",
     "numpy_ops",
+    "parse_assignments",
     "policy_head",
     "read_preset",
     "resolve_settings",

@@ -31,6 +31,8 @@ class Transition(NamedTuple):
 class EnvBatch(ABC):
     lockstep = True
     """Whether every step is for all the environments."""
+    spec: Any = None
+    """The Gymnasium `EnvSpec` that makes one such environment, if there is one."""
 
     def __init__(self, count: int, observations: Space[Any], actions: Space[Any], label: str):
         self.num_envs, self.label = count, label
@@ -110,6 +112,7 @@ class SeparateEnvs(EnvBatch):
                     raise ConfigError(f"{label} is not a gymnasium.Env: {env!r} has no {name}.")
         super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, label)
         self.envs = envs
+        self.spec = getattr(envs[0], "spec", None)
         self._ended: Sequence[bool] = [False] * len(envs)
         self._infos: Sequence[Any] = ()
 

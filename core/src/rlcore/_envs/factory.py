@@ -42,6 +42,12 @@ class EnvFactory:
     native: bool = True
 
     @property
+    def is_stock(self) -> bool:
+        """Whether it is one of Gymnasium's own, of which a process may hold any number."""
+        target = self.target
+        return isinstance(target, EnvSpec) and str(target.entry_point).startswith("gymnasium.")
+
+    @property
     def _is_atari(self) -> bool:
         entry = getattr(self.target, "vector_entry_point", None)
         return isinstance(entry, str) and entry.startswith("ale_py")

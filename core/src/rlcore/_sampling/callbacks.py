@@ -16,7 +16,7 @@ _HOOKS = {"on_episode_end": ("episode",), "on_train_result": ("trainer", "result
 
 
 class Callbacks:
-    """Subclass this and pass it as `callbacks`. A method may leave out arguments it does not use."""
+    """Subclass this and pass it as `callbacks`. A method may omit arguments it does not use."""
 
     def on_episode_end(self, episode: Episode) -> None:
         """Runs where the environment does. Put numbers into `episode.custom_metrics`."""

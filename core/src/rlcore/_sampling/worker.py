@@ -61,7 +61,9 @@ class RolloutWorker:
             np.random.seed(self._seed)  # noqa: NPY002
         elif num_workers:
             return
-        context = SourceContext(settings, blueprint.env, index, num_workers, self._seed)
+        context = SourceContext(
+            settings, blueprint.env, index, num_workers, self._seed, blueprint.setup
+        )
         if blueprint.algorithm.source:
             self.source = blueprint.algorithm.source(context)
         else:

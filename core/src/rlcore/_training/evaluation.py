@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
 from rlcore._errors import ConfigError
 from rlcore._policy.acting import ActingPolicy
@@ -67,10 +66,8 @@ class Evaluator:
         """Whether this process holds the one training environment that it is allowed."""
         blueprint, settings = self._blueprint, self._blueprint.settings
         assert blueprint.env is not None
-        target = blueprint.env.target
-        is_stock = isinstance(target, EnvSpec) and str(target.entry_point).startswith("gymnasium.")
         holds_one = self._supervisor and not settings.num_workers and not blueprint.algorithm.source
-        return bool(holds_one) and settings.num_envs_per_worker == 1 and not is_stock
+        return bool(holds_one) and settings.num_envs_per_worker == 1 and not blueprint.env.is_stock
 
     def evaluate(self, episodes: int | None, seed: int | None, explore: bool) -> dict[str, Any]:
         blueprint, policy = self._blueprint, self._policy

@@ -37,6 +37,7 @@ from rlcore._threads import learner_threads, numpy_threads
 from rlcore._training.evaluation import Evaluator
 from rlcore._training.resources import ResourceRequest, check_gpus, resource_request
 from rlcore._training.run_folder import new_run_path
+from rlcore._training.setup import set_up
 from rlcore._training.timers import Timers
 from rlcore._types import Weights
 from rlcore.interfaces.algorithm import Algorithm
@@ -78,6 +79,7 @@ class Trainer:
         self._timers = Timers()
         self._on_result = BoundCallbacks(blueprint.callbacks).on_train_result
         check_gpus(blueprint)
+        blueprint = set_up(blueprint)
         optimizer = host.resolve("optimizer", self.algorithm.optimizer)
         cpus = sum(
             bundle["CPU"] for bundle in resource_request(self.algorithm, settings).bundles[1:]
@@ -107,7 +109,9 @@ class Trainer:
             workers.attach(policy)
             self._evaluator = Evaluator(policy, supervisor)
             stack.callback(self._evaluator.close)
-            context = OptimizerContext(settings, policy, workers, supervisor, helpers, self._timers)
+            context = OptimizerContext(
+                settings, policy, workers, supervisor, helpers, self._timers, blueprint.setup
+            )
             self.optimizer: Optimizer = optimizer(context)
             if checkpoint:
                 self._load(checkpoint)

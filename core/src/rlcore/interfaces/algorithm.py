@@ -130,6 +130,9 @@ class Algorithm:
         Callable[[Mapping[str, float], Mapping[str, float], Any], Mapping[str, float]] | None
     ) = None
     """(state, the step's mean metrics, settings) -> the next state."""
+    setup: Callable[[Any, tuple[Any, Any] | None], Any] | None = None
+    """Runs once in the driver before any worker starts, on the settings and the environment's
+    (observation, action) spaces, if there is one. Sources and the optimizer get its result."""
     source: Callable[[SourceContext], Source] | None = None
     """Replaces the environments as the workers' source of fragments."""
     presets: Path | None = None

@@ -26,6 +26,8 @@ class OptimizerContext:
     helpers: Sequence[Actor]
     """The running actors that `Optimizer.helpers` asked for."""
     timers: Timers
+    setup: Any = None
+    """What `Algorithm.setup` returned."""
 
 
 class Optimizer(ABC):

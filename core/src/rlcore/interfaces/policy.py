@@ -55,6 +55,12 @@ class Policy(ABC):
         return self.compute_single_action(*args, **kwargs)
 
     @abstractmethod
+    def forward(
+        self, columns: Columns, state: Sequence[Array], critics: bool
+    ) -> tuple[Columns, list[Array]]:
+        """The acting network's heads and next state, for one row [N, ...] of a fragment's inputs."""
+
+    @abstractmethod
     def evaluate_batch(self, columns: Mapping[str, Array]) -> Columns:
         """Run the acting network over a fragment, as the learner would.
 

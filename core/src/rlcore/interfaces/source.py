@@ -25,6 +25,8 @@ class SourceContext:
     num_workers: int
     seed: int
     """This worker's own. `settings.seed` is the same on all of them."""
+    setup: Any = None
+    """What `Algorithm.setup` returned."""
 
 
 class Source(ABC):

@@ -43,7 +43,7 @@ class _Episodic(gymnasium.Env[Any, Any]):
 
 
 class ConstantEnv(_Episodic):
-    """One state and reward 1, for one step. Its value is 1, or 1 / (1 - gamma) if it `truncates`."""
+    """One state, one step, reward 1. Its value is 1, or 1 / (1 - gamma) if it `truncates`."""
 
     def __init__(self, truncates: bool = False, action_space: Any = None) -> None:
         self.observation_space = spaces.Box(0, 1, (1,), np.float32)

@@ -85,7 +85,7 @@ class TorchBackend(Backend):
 
 
 class _Uploading(dict[str, Tensor]):
-    """Columns on their way to a GPU. Work that reads them waits for this upload, and no later one."""
+    """Columns on their way to a GPU. Work that reads them waits for this upload alone."""
 
     def __init__(self, columns: dict[str, Tensor], done: Any, device: torch.device) -> None:
         super().__init__(columns)
