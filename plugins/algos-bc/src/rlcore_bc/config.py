@@ -1,0 +1,75 @@
+"""BC's settings."""
+
+import os
+from typing import Any
+
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic.fields import FieldInfo
+
+from rlcore.api import AsyncGradientsSettings, ModelSettings, Settings, with_default
+from rlcore_bc.datasets.inputs import anchored
+
+
+class BCSettings(AsyncGradientsSettings):
+    spellings = {"dataset_path": "input", "train_batch_size": "batch_size"}
+    refused = {
+        "gamma": "cloning discounts nothing; remove it.",
+        "rollout_fragment_length": "set batch_size, and with an LSTM model.max_seq_len.",
+        "metrics_num_episodes_for_smoothing": "training plays no episodes; see evaluation_duration.",
+        "num_multi_gpu_tower_stacks": AsyncGradientsSettings.refused["num_multi_gpu_tower_stacks"],
+    }
+
+    num_workers: int = with_default(Settings, "num_workers", 1)
+    timesteps_per_iteration: int = with_default(Settings, "timesteps_per_iteration", 0)
+    lr: float = with_default(Settings, "lr", 1e-4)
+    grad_clip: float | None = with_default(Settings, "grad_clip", 40)
+    model: ModelSettings = Field(
+        default_factory=lambda: ModelSettings(
+            fcnet_hiddens=[256, 256], fcnet_activation="relu", grayscale=True, dim=80
+        )
+    )
+
+    input: Any = Field(
+        None, description="A file, folder, pattern, Minari id or dict of arrays, or a list of them."
+    )
+    input_columns: dict[str, Any] | None = Field(
+        None, description="Your columns for observation, action, episode, reward and done."
+    )
+    actions_in_input_normalized: bool = Field(
+        False, description="The recorded Box actions are scaled to [-1, 1]."
+    )
+    clip_input_actions: bool = Field(
+        False, description="Clip recorded Box actions to their bounds, instead of refusing them."
+    )
+    input_memory_mb: NonNegativeInt = Field(
+        1024, description="A process's share of the input streams from disk if it is larger."
+    )
+    validation_fraction: float = Field(
+        0.1, ge=0, lt=1, description="The share of the episodes that is held out."
+    )
+    validation_steps: PositiveInt = Field(
+        2000, description="About the most held-out steps that validation_loss is measured on."
+    )
+    batch_size: PositiveInt = Field(100, description="Recorded steps in one gradient.")
+    gpu: bool = Field(False, description="Give the driver a GPU.")
+    use_gpu_for_workers: bool = Field(False, description="Give each worker a GPU.")
+
+    @field_validator("input", mode="before")
+    @classmethod
+    def _resumes_from_any_folder(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [cls._resumes_from_any_folder(item) for item in value]
+        return anchored(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
+
+    @classmethod
+    def keyed_fields(cls) -> dict[str, tuple[str, FieldInfo]]:
+        """`train_batch_size` is only a spelling here, with no value of its own to show or save."""
+        return {k: v for k, v in super().keyed_fields().items() if k != "train_batch_size"}
+
+    @property
+    def learner_gpus(self) -> int:
+        return max(self.num_gpus, int(self.gpu))
+
+    @property
+    def worker_gpus(self) -> float:
+        return self.num_gpus_per_worker or int(self.use_gpu_for_workers)

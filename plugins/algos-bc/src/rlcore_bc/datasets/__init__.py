@@ -1,0 +1,1 @@
+"""Recorded episodes: finding, checking, sharing out and writing them."""

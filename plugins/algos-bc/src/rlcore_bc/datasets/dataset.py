@@ -1,0 +1,255 @@
+"""A dataset: checked from end to end once, then read by each worker for its own episodes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from rlcore import ConfigError
+from rlcore_bc.datasets.chunks import Array, Chunk
+from rlcore_bc.datasets.columns import Layout, Leaves, Placer, listing
+from rlcore_bc.datasets.conformance import Conformance, Fields, bounds
+from rlcore_bc.datasets.episodes import EpisodeIndex, place
+from rlcore_bc.datasets.fields import read_field, read_scalars
+from rlcore_bc.datasets.inference import Inference
+from rlcore_bc.datasets.inputs import Part, find_parts
+from rlcore_bc.datasets.nests import leaves, nest
+from rlcore_bc.datasets.progress import Progress
+
+_MOST_NOTES = 10
+
+Locate = Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Rows of a dataset. Observations and actions are arrays [rows, ...], nested like their spaces."""
+
+    observations: Any
+    actions: Any
+    rewards: Array
+    """Zero where the file has none."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Where every episode is. It holds no file's values, so it is cheap to send to a worker."""
+
+    parts: list[Part]
+    placer: Placer
+    conformance: Conformance
+    lengths: Array
+    """The steps in each episode. Episodes are numbered as they first appear."""
+    runs: Array
+    without_rewards: str | None
+    """The first file that has no reward column."""
+    summary: list[str]
+    """What the user should be told."""
+
+    @property
+    def observation_space(self) -> Space[Any]:
+        return self.conformance.observation_space
+
+    @property
+    def action_space(self) -> Space[Any]:
+        return self.conformance.action_space
+
+    def read(self, episodes: Array, action: str = "Reading") -> Iterator[tuple[Array, Steps]]:
+        """The steps of these episodes, each with its position were they laid end to end.
+
+        Files and chunks that hold none of them are not parsed.
+        """
+        starts = np.full(len(self.lengths), -1)
+        starts[episodes] = np.cumsum(self.lengths[episodes]) - self.lengths[episodes]
+        runs = self.runs[starts[self.runs["episode"]] >= 0]
+        progress, total, done = Progress(action), int(runs["rows"].sum()), 0
+        for in_part in _groups(runs, "part"):
+            for chunk, own in self._chunks(in_part):
+                rows = _ranges(own["row"], own["rows"])
+                yield (
+                    _ranges(starts[own["episode"]] + own["step"], own["rows"]),
+                    self._steps(chunk, rows),
+                )
+                done += len(rows)
+                progress.update(done / total, done)
+
+    def _chunks(self, runs: Array) -> Iterator[tuple[Chunk, Array]]:
+        part = self.parts[runs["part"][0]]
+        chunks = enumerate(part.read(self.placer))
+        for own in _groups(runs, "chunk"):
+            chunk = next((read() for number, read in chunks if number == own["chunk"][0]), None)
+            if chunk is None or len(chunk) != own["chunk_rows"][0]:
+                raise ConfigError(f"{part.label}: has changed since the run began.")
+            yield chunk, own
+
+    def _steps(self, chunk: Chunk, rows: Array) -> Steps:
+        locate = partial(place, chunk)
+        observations, actions = _conform(self.conformance, chunk, locate, None)
+        return Steps(
+            nest(self.observation_space, {path: v[rows] for path, v in observations.items()}),
+            nest(self.action_space, {path: v[rows] for path, v in actions.items()}),
+            _rewards(chunk, locate)[rows],
+        )
+
+
+def open_dataset(
+    source: Any,
+    *,
+    env_spaces: tuple[Space[Any], Space[Any]] | None = None,
+    input_columns: Mapping[str, Any] | None = None,
+    actions_normalized: bool = False,
+    clip_actions: bool = False,
+) -> Dataset:
+    """Read `source` through once, in bounded memory, and refuse it at its first fault."""
+    notes = _Notes()
+    parts = find_parts(source, notes.add)
+    placer = Placer(input_columns or {})
+    conform_to = partial(
+        Conformance, actions_normalized=actions_normalized, clip_actions=clip_actions
+    )
+    stated = (*env_spaces, "env") if env_spaces else _stated_spaces(parts)
+    scan = _Scan(conform_to(*stated) if stated else None, notes)
+    progress, total, done = Progress("Checking the input"), sum(p.size for p in parts), 0
+    for index, part in enumerate(parts):
+        before = scan.steps
+        for number, read in enumerate(part.read(placer)):
+            chunk = read()
+            scan.add(index, number, chunk)
+            progress.update((done + part.size * chunk.progress) / max(1, total), scan.steps)
+        if scan.steps == before:
+            raise ConfigError(f"{part.label}: is empty: it holds no step.")
+        done += part.size
+    conformance = scan.conformance or conform_to(
+        scan.observations.observation_space(),
+        scan.actions.action_space(actions_normalized),
+        "the recorded values",
+    )
+    lengths = scan.index.lengths
+    summary = [f"Input: {len(lengths):,} episodes, {scan.steps:,} steps"]
+    if scan.without_rewards is None:
+        summary[0] += f", mean return {scan.total_reward / len(lengths):.1f}"
+    if not env_spaces:
+        verb = "Spaces from" if stated else "Spaces inferred from"
+        summary.append(
+            f"{verb} {conformance.origin}: observations {conformance.observation_space}, "
+            f"actions {conformance.action_space}"
+        )
+    summary += scan.remarks()
+    return Dataset(
+        parts, placer, conformance, lengths, scan.index.runs, scan.without_rewards, summary
+    )
+
+
+def _stated_spaces(parts: list[Part]) -> tuple[Space[Any], Space[Any], str] | None:
+    stating = [part for part in parts if part.spaces]
+    for part in stating:
+        if part.spaces != stating[0].spaces:
+            raise ConfigError(
+                f"{part.label} states the spaces {part.spaces}, and {stating[0].label} states "
+                f"{stating[0].spaces}. Give env to check both against."
+            )
+    spaces = stating[0].spaces if stating else None
+    return (*spaces, "the dataset's metadata") if spaces else None
+
+
+class _Notes:
+    def __init__(self) -> None:
+        self._kept: list[str] = []
+        self._count = 0
+
+    def add(self, note: str) -> None:
+        self._count += 1
+        if self._count <= _MOST_NOTES:
+            self._kept.append(note)
+
+    def lines(self) -> list[str]:
+        more = self._count - _MOST_NOTES
+        return self._kept + [f"{more:,} more were passed over."] * (more > 0)
+
+
+class _Scan:
+    """What the first pass learns."""
+
+    def __init__(self, conformance: Conformance | None, notes: _Notes) -> None:
+        self.conformance = conformance
+        self.observations, self.actions = Inference(), Inference()
+        self.index = EpisodeIndex()
+        self.steps = 0
+        self.total_reward = 0.0
+        self.without_rewards: str | None = None
+        self._notes = notes
+        self._layout: Layout | None = None
+        self._unused: dict[str, None] = {}
+        self._strays: list[str] = []
+        self._largest_action = 0.0
+
+    def add(self, part: int, number: int, chunk: Chunk) -> None:
+        for note in chunk.notes:
+            self._notes.add(note)
+        if not len(chunk):
+            return
+        if chunk.layout is not self._layout:
+            self._layout = chunk.layout
+            self._unused |= dict.fromkeys(name.split("/")[0] for name in chunk.layout.unused)
+        locate = self.index.add(part, number, chunk)
+        if self.conformance:
+            warn = None if self._strays else self._strays.append
+            _, actions = _conform(self.conformance, chunk, locate, warn)
+            largest = (float(np.abs(values).max()) for values in actions.values())
+            self._largest_action = max(self._largest_action, *largest)
+        else:
+            self.observations.add(_fields(chunk, chunk.layout.observation, locate))
+            self.actions.add(_fields(chunk, chunk.layout.action, locate))
+        self.steps += len(chunk)
+        self.total_reward += float(_rewards(chunk, locate).sum(dtype=np.float64))
+        if not chunk.layout.reward:
+            self.without_rewards = self.without_rewards or chunk.scope
+
+    def remarks(self) -> list[str]:
+        unused = [f"Columns not used: {listing(list(self._unused))}"] if self._unused else []
+        return unused + self._notes.lines() + self._strays[:1] + self._scaling_hint()
+
+    def _scaling_hint(self) -> list[str]:
+        if not self.conformance or self.conformance.actions_normalized or self._largest_action > 1:
+            return []
+        space = self.conformance.action_space
+        reach = [np.abs(bounds(leaf)).max() for leaf in leaves(space).values()]
+        if np.dtype(space.dtype or int).kind != "f" or not 1 < max(reach) < np.inf:
+            return []
+        return [
+            f"Every action is within [-1, 1], and the action space is {space}. "
+            "If they were stored scaled, set actions_in_input_normalized."
+        ]
+
+
+def _fields(chunk: Chunk, columns: Leaves, locate: Locate) -> Fields:
+    return {path: read_field(chunk, names, locate) for path, names in columns.items()}
+
+
+def _conform(
+    conformance: Conformance, chunk: Chunk, locate: Locate, warn: Callable[[str], None] | None
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    observations = conformance.observations(_fields(chunk, chunk.layout.observation, locate), warn)
+    actions = _fields(chunk, chunk.layout.action, locate)
+    return observations, conformance.actions(actions, observations.get("action_mask"))
+
+
+def _rewards(chunk: Chunk, locate: Locate) -> Array:
+    """The sum of the reward columns."""
+    rewards = np.zeros(len(chunk), np.float32)
+    for name in chunk.layout.reward:
+        rewards += read_scalars(chunk, name, locate).values.astype(np.float32)
+    return rewards
+
+
+def _groups(runs: Array, key: str) -> list[Array]:
+    return np.split(runs, np.flatnonzero(np.diff(runs[key])) + 1) if len(runs) else []
+
+
+def _ranges(starts: Array, counts: Array) -> Array:
+    """start, start + 1, ... for each start in turn."""
+    offsets = np.cumsum(counts) - counts
+    return np.asarray(np.repeat(starts - offsets, counts) + np.arange(counts.sum()))

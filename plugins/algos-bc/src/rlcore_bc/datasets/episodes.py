@@ -1,0 +1,90 @@
+"""Which episode each row of a dataset belongs to."""
+
+from array import array
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rlcore import ConfigError
+from rlcore_bc.datasets.chunks import Array, Chunk
+from rlcore_bc.datasets.fields import read_scalars
+
+RUN = np.dtype(
+    [(name, np.int64) for name in ("part", "chunk", "chunk_rows", "row", "rows", "episode", "step")]
+)
+"""`rows` consecutive rows of a chunk, from `row`, are an episode's steps from `step`."""
+
+
+class EpisodeIndex:
+    """Built chunk by chunk. Episodes may be interleaved, as parallel environments write them."""
+
+    def __init__(self) -> None:
+        self._lengths = array("q")
+        self._runs = array("q")
+        self._scope: tuple[int, str] | None = None
+        self._first_in_scope = 0
+        self._unfinished: dict[tuple[Any, ...], int] = {}
+
+    @property
+    def lengths(self) -> Array:
+        return np.array(self._lengths, np.int64)
+
+    @property
+    def runs(self) -> Array:
+        return np.array(self._runs, np.int64).view(RUN)
+
+    def add(self, part: int, number: int, chunk: Chunk) -> Callable[[int], str]:
+        """Take in a chunk, and return a function that says where each of its rows is."""
+        if self._scope != (part, chunk.scope):
+            self._scope, self._unfinished = (part, chunk.scope), {}
+            self._first_in_scope = len(self._lengths)
+        ids = [_ids(chunk, name) for name in chunk.layout.episode]
+        done = _flags(chunk, chunk.layout.done)
+        start = _flags(chunk, chunk.layout.episode_start)
+        cut = done[:-1] | start[1:]
+        for column in ids:
+            cut |= column[1:] != column[:-1]
+        firsts = [0, *(np.flatnonzero(cut) + 1).tolist()]
+        names = []
+        for row, stop in zip(firsts, [*firsts[1:], len(chunk)], strict=True):
+            key = tuple(column[row] for column in ids)
+            if start[row] or key not in self._unfinished:
+                self._unfinished[key] = len(self._lengths)
+                self._lengths.append(0)
+            episode = self._unfinished.pop(key) if done[stop - 1] else self._unfinished[key]
+            step = self._lengths[episode]
+            self._runs.extend((part, number, len(chunk), row, stop - row, episode, step))
+            self._lengths[episode] += stop - row
+            names.append(key or (episode - self._first_in_scope,))
+
+        def locate(row: int) -> str:
+            if not chunk.layout.episode_marks:
+                return place(chunk, row)
+            name = names[int(np.searchsorted(firsts, row, side="right")) - 1]
+            return f"{place(chunk, row)} (episode {' '.join(map(str, name))})"
+
+        return locate
+
+
+def place(chunk: Chunk, row: int) -> str:
+    return f"{chunk.scope}, {chunk.locate(row)}"
+
+
+def _ids(chunk: Chunk, name: str) -> Array:
+    ids = chunk.columns[name]
+    if ids.dtype.kind in "biuf" or ids.size != len(ids):
+        return read_scalars(chunk, name, lambda row: place(chunk, row)).values
+    for row, value in enumerate(ids.ravel().tolist()):
+        if not isinstance(value, str | bytes | int) or value in ("", "nan", "NaN"):
+            raise ConfigError(f"{place(chunk, row)}, column {name!r}: {value!r} names no episode.")
+    return ids.ravel()
+
+
+def _flags(chunk: Chunk, names: tuple[str, ...]) -> Array:
+    flags = np.zeros(len(chunk), bool)
+    for name in names:
+        field = read_scalars(chunk, name, lambda row: place(chunk, row))
+        field.refuse((field.values != 0) & (field.values != 1), "is neither true nor false.")
+        flags |= field.values == 1
+    return flags

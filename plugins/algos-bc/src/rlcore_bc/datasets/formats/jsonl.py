@@ -1,0 +1,90 @@
+"""RLlib's JSON Lines: a line is a batch of columns, some of which may be packed."""
+
+import json
+import re
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rlcore import ConfigError
+from rlcore_bc.datasets.chunks import Chunk, Chunks, common_length, flatten, to_array
+from rlcore_bc.datasets.columns import Placer, listing
+from rlcore_bc.datasets.formats.packed import unpack
+from rlcore_bc.datasets.formats.text import Text
+from rlcore_bc.datasets.limits import MAX_DEPTH, check_depth
+
+_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
+_KEY = re.compile(r'"(\w{1,60})"\s*:')
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+def read_json_lines(text: Text, placer: Placer) -> Chunks:
+    for number, line in text.lines:
+        yield partial(_read_line, text, number, line, placer)
+
+
+def _read_line(text: Text, number: int, line: str, placer: Placer) -> Chunk:
+    where = f"{text.label}, line {number}"
+    columns = flatten(_only_batch(parse_json(line, where), where), where)
+    # A packed column may hold a nest, whose names show only once it is open.
+    for name in placer.place(list(columns), where).used:
+        if isinstance(columns[name], str):
+            opened = unpack(columns.pop(name), f"{where}, column {name!r}")
+            columns |= flatten({name: opened}, where)
+    layout = placer.place(list(columns), where)
+    arrays = {name: to_array(columns[name], name, where) for name in layout.used}
+    common_length(arrays, where)
+    return Chunk(
+        text.label, layout, arrays, lambda row: f"line {number}, row {row}", text.progress()
+    )
+
+
+def parse_json(text: str, where: str) -> Any:
+    """Parse within the depth limit, and refuse a key given twice."""
+
+    def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        merged = dict(pairs)
+        if len(merged) < len(pairs):
+            keys = sorted(key for key, _ in pairs)
+            twice = next(a for a, b in zip(keys, keys[1:], strict=False) if a == b)
+            raise ConfigError(f"{where}: {twice!r} is there twice.")
+        return merged
+
+    _check_nesting(text, where)
+    try:
+        return json.loads(text.lstrip("\ufeff"), object_pairs_hook=mapping)
+    except json.JSONDecodeError as error:
+        keys = _KEY.findall(text, 0, error.pos + 1)
+        column = f", column {keys[-1]!r}" if keys else ""
+        raise ConfigError(
+            f"{where}{column}: is cut off or is not JSON ({error.msg}: character {error.pos + 1})."
+        ) from None
+    except ValueError as error:
+        if isinstance(error, ConfigError):
+            raise
+        raise ConfigError(f"{where}: holds a number that cannot be read.") from None
+
+
+def _check_nesting(text: str, where: str) -> None:
+    brackets = _STRING.sub("", text).encode("ascii", "ignore").translate(_STEPS, _NOT_BRACKETS)
+    steps = np.frombuffer(brackets, np.int8)
+    if len(steps) > MAX_DEPTH:
+        # The sum passes the limit long before it can overflow.
+        check_depth(int(steps.cumsum(dtype=np.int8).max()), where)
+
+
+def _only_batch(line: Any, where: str) -> dict[str, Any]:
+    if isinstance(line, dict) and line.get("type") == "MultiAgentBatch":
+        batches = line.get("policy_batches")
+        if not isinstance(batches, dict) or len(batches) != 1:
+            policies = listing(list(batches)) if isinstance(batches, dict) else ""
+            raise ConfigError(
+                f"{where}, column 'policy_batches': a clone learns from one policy, and this "
+                f"batch holds {policies or 'none'}."
+            )
+        (line,) = batches.values()
+    if not isinstance(line, dict):
+        raise ConfigError(f'{where}: is not a batch like {{"obs": [...], "actions": [...]}}.')
+    return {name: column for name, column in line.items() if name != "type"}

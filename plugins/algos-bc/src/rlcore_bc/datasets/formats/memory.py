@@ -1,0 +1,18 @@
+"""Arrays in memory: a mapping of names to columns, or a pandas DataFrame."""
+
+from typing import Any
+
+from rlcore_bc.datasets.chunks import Chunks, flatten, slices, to_array
+from rlcore_bc.datasets.columns import Placer
+
+
+def read_arrays(arrays: Any, label: str, placer: Placer) -> Chunks:
+    columns = flatten({name: _plain(column) for name, column in arrays.items()}, label)
+    layout = placer.place(list(columns), label)
+    return slices(label, layout, {n: to_array(columns[n], n, label) for n in layout.used})
+
+
+def _plain(column: Any) -> Any:
+    """Open up a column of Python objects, so that its rows can be stacked."""
+    holds_objects = getattr(getattr(column, "dtype", None), "kind", "") == "O"
+    return column.tolist() if holds_objects else column

@@ -1,0 +1,98 @@
+"""`rlcore record`."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import rlcore
+from rlcore.api import Array, EnvBatch, Policy, check_spaces, parse_assignments
+from rlcore_bc.datasets.progress import Progress, tell
+from rlcore_bc.datasets.writers import Episode, write_episodes
+
+
+def record(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder or a checkpoint.")],
+    out: Annotated[Path, typer.Option(help="A new Minari dataset's folder, or FILE.npz.")],
+    episodes: Annotated[int, typer.Option(min=1, help="How many to play.")] = 10,
+    env: Annotated[str | None, typer.Option(help="By default, the run's own.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Seeds the episodes.")] = None,
+    explore: Annotated[bool, typer.Option("--explore", help="Act as in training.")] = False,
+    set_: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting.")
+    ] = None,
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Let the checkpoint import the modules that it names.")
+    ] = False,
+) -> None:
+    """Play episodes with a saved policy, greedily, and write them as a dataset."""
+    config = parse_assignments("--set", set_ or (), nest=True) | ({"env": env} if env else {})
+    policy = rlcore.load_policy(folder, config, trust=trust, with_env=True)
+    if policy.env is None:
+        raise rlcore.ConfigError(
+            "Recording needs an environment, and the run has none. Give --env."
+        )
+    policy.acting_rng = np.random.default_rng(seed)
+    first_seed = int(policy.acting_rng.integers(2**30)) if seed is None else seed
+    returns: list[float] = []
+
+    def played(envs: EnvBatch) -> Iterator[Episode]:
+        progress, steps = Progress("Recording"), 0
+        for number in range(episodes):
+            with envs.blamed():
+                episode = _play(envs, policy, first_seed + number, explore)
+            returns.append(float(episode.rewards.sum()))
+            steps += len(episode.rewards)
+            progress.update(len(returns) / episodes, steps)
+            yield episode
+
+    out = out.expanduser()
+    with closing(policy.env.open(1)) as envs:
+        spaces = envs.observation_space, envs.action_space
+        check_spaces(policy.spaces, *spaces, envs.label, playing=True)
+        write_episodes(out, played(envs), spaces, envs.spec)
+    print(f"Recorded {episodes} episodes with a mean return of {np.mean(returns):.1f} in {out}")
+    print(f"Clone them: rlcore train BC --set {shlex.quote(f'input={out}')}")
+
+
+def _play(envs: EnvBatch, policy: Policy, seed: int, explore: bool) -> Episode:
+    """One episode of the first environment. A user's `VectorEnv` may step others beside it."""
+    observations, actions = policy.spaces.observations.nest, policy.spaces.actions.nest
+    limit = policy.settings.evaluation_max_episode_steps
+    # An environment may reuse its arrays, and the episode keeps them.
+    seen = [[leaf[:1].copy() for leaf in envs.reset(seed)]]
+    done: list[list[Array]] = []
+    rewards: list[float] = []
+    state = [part[None] for part in policy.get_initial_state()]
+    action: Any = None
+    while True:
+        action, state, _ = policy.compute_actions(
+            observations.build(seen[-1]), state, action, rewards[-1:] or None, explore
+        )
+        done.append(actions.from_batch(action))
+        for_all = [leaf.repeat(envs.num_envs, axis=0) for leaf in done[-1]]
+        step = envs.step(for_all)
+        while step.moved is not None:  # It only restarted other environments.
+            step = envs.step(for_all)
+        seen.append([leaf[:1].copy() for leaf in step.observations])
+        rewards.append(float(step.rewards[0]))
+        terminated, truncated = bool(step.terminated[0]), bool(step.truncated[0])
+        if terminated or truncated:
+            break
+        if len(rewards) == limit:
+            tell(f"An episode was cut off at evaluation_max_episode_steps ({limit}).")
+            truncated = True
+            break
+    last = np.arange(len(rewards)) == len(rewards) - 1
+    return Episode(
+        observations.build([np.concatenate(leaf) for leaf in zip(*seen, strict=True)]),
+        actions.build([np.concatenate(leaf) for leaf in zip(*done, strict=True)]),
+        np.array(rewards),
+        last & terminated,
+        last & truncated,
+        seed,
+    )

@@ -1,0 +1,71 @@
+"""Whole episodes for a policy with memory, `max_seq_len` steps at a time.
+
+A recording holds no memory of ours. So a lane follows each episode from its first step, and the
+policy's state at the end of one window starts the next.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rlcore.api import Array, Columns, Policy, is_observation
+from rlcore_bc.datasets.store import StepStore
+
+_PADDING = -1
+
+
+class Lane:
+    """A place in an episode, with what the policy remembers there. Episodes are store positions."""
+
+    def __init__(self, episodes: Iterator[range], policy: Policy) -> None:
+        self._episodes = episodes
+        self.state = policy.get_initial_state()
+        self.previous = np.zeros(policy.spaces.previous_size, np.float32)
+        self._next_episode()
+
+    def _next_episode(self) -> None:
+        self.episode = next(self._episodes, range(0))
+        self.position = self.episode.start
+
+    def window(self, length: int) -> tuple[Array, Array]:
+        """The next positions and where episodes start. One that fits a window is never split."""
+        positions, starts = np.full(length, _PADDING), np.zeros(length, bool)
+        row = 0
+        while self.episode and (row == 0 or len(self.episode) <= length - row):
+            steps = min(self.episode.stop - self.position, length - row)
+            starts[row] = self.position == self.episode.start
+            positions[row : row + steps] = range(self.position, self.position + steps)
+            row += steps
+            self.position += steps
+            if self.position < self.episode.stop:
+                break
+            self._next_episode()
+        return positions, starts
+
+
+def play(lanes: Sequence[Lane], length: int, store: StepStore, policy: Policy) -> Columns:
+    """The lanes' next windows as one batch [length, len(lanes), ...]."""
+    positions, starts = map(np.stack, zip(*(lane.window(length) for lane in lanes), strict=True))
+    # Lane by lane, a window is one read from disk.
+    taken = store.take(np.maximum(positions, 0))
+    batch = {name: np.ascontiguousarray(x.swapaxes(0, 1)) for name, x in taken.items()}
+    batch |= {"valid": (positions != _PADDING).T.copy(), "episode_start": starts.T.copy()}
+    if policy.spaces.previous_size:
+        actions = batch["actions"].reshape(positions.size, *batch["actions"].shape[2:])
+        after = policy.spaces.previous(positions.size, actions, batch["rewards"].ravel())
+        rows = [np.stack([lane.previous for lane in lanes]), *after.reshape(length, len(lanes), -1)]
+        batch["previous"] = np.stack(rows[:-1]) * ~batch["episode_start"][..., None]
+        for lane, previous in zip(lanes, rows[-1], strict=True):
+            lane.previous = previous
+    state = [np.stack(parts) for parts in zip(*(lane.state for lane in lanes), strict=True)]
+    batch |= {f"state/{index}": part[None] for index, part in enumerate(state)}
+
+    # A lane that goes on has had one episode in this window, so there is nothing to reset.
+    if any(lane.position > lane.episode.start for lane in lanes):
+        inputs = [name for name in batch if is_observation(name) or name == "previous"]
+        for row in range(length):
+            _, state = policy.forward({name: batch[name][row] for name in inputs}, state, False)
+    for index, lane in enumerate(lanes):
+        goes_on = lane.position > lane.episode.start
+        lane.state = [part[index] for part in state] if goes_on else policy.get_initial_state()
+    return batch

@@ -1,0 +1,68 @@
+"""Where BC's workers draw their batches from: each from its own share of the input."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlcore import ConfigError
+from rlcore.api import Array, Columns, Policy, Source, SourceContext, Spaces
+from rlcore_bc.batches import Recording
+from rlcore_bc.config import BCSettings
+from rlcore_bc.datasets.dataset import Dataset, open_dataset
+from rlcore_bc.datasets.progress import tell
+from rlcore_bc.datasets.shares import hold_out, share_of
+
+
+@dataclass(frozen=True)
+class CheckedInput:
+    dataset: Dataset
+    training: Array
+    validation: Array
+
+
+def check_input(settings: BCSettings, env_spaces: tuple[Any, Any] | None) -> CheckedInput:
+    """The driver reads everything once, so that a fault shows before any worker starts."""
+    if settings.input is None:
+        raise ConfigError("BC needs recorded episodes. Give `input`, or --set input=PATH.")
+    dataset = open_dataset(
+        settings.input,
+        env_spaces=env_spaces,
+        input_columns=settings.input_columns,
+        actions_normalized=settings.actions_in_input_normalized,
+        clip_actions=settings.clip_input_actions,
+    )
+    model = settings.model
+    if model.use_lstm and model.lstm_use_prev_reward and dataset.without_rewards:
+        raise ConfigError(
+            f"model.lstm_use_prev_reward needs a reward column, and {dataset.without_rewards} "
+            "has none. If it has another name, give it in input_columns."
+        )
+    training, validation = hold_out(len(dataset.lengths), settings.validation_fraction)
+    held = f"{len(validation):,} held out" if len(validation) else "none held out"
+    tell("\n".join([f"{dataset.summary[0]}; {held} for validation_loss", *dataset.summary[1:]]))
+    return CheckedInput(dataset, training, validation)
+
+
+class DatasetSource(Source):
+    def __init__(self, context: SourceContext) -> None:
+        settings, dataset = context.settings, context.setup.dataset
+        self.observation_space, self.action_space = dataset.observation_space, dataset.action_space
+        self.num_envs = settings.batch_size
+        # Workers that are added later double up, so that no share is ever left out.
+        count = max(settings.num_workers, 1)
+        index = max(context.worker_index - 1, 0) % count
+        share = share_of(context.setup.training, dataset.lengths, index, count)
+        spaces = Spaces(self.observation_space, self.action_space, settings)
+        action = f"Reading share {index + 1} of {count}"
+        self._recording = Recording(dataset, share, spaces, settings, action)
+        self._rng = np.random.default_rng(context.seed)
+        self._batches: Any = None
+
+    def sample(self, policy: Policy, deadline: float) -> Columns:
+        self._batches = self._batches or self._recording.at_random(policy, self._rng)
+        batch: Columns = next(self._batches)
+        return batch
+
+    def close(self) -> None:
+        self._recording.close()
