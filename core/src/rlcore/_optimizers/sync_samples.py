@@ -1,0 +1,143 @@
+"""Sample a batch with the current weights, learn from it, and publish the new ones."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+from pydantic import (
+    Field,
+    PositiveInt,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
+
+from rlcore._errors import ConfigError
+from rlcore._sampling.fragments import join
+from rlcore._settings.base import Settings, with_default
+from rlcore._types import Array, Columns
+from rlcore.interfaces.optimizer import Optimizer, OptimizerContext
+
+
+class SyncSamplesSettings(Settings):
+    """An algorithm that uses `SyncSamplesOptimizer` derives its settings from these."""
+
+    spellings = {"minibatch_size": "sgd_minibatch_size", "num_epochs": "num_sgd_iter"}
+
+    timesteps_per_iteration: int = with_default(Settings, "timesteps_per_iteration", 0)
+    rollout_fragment_length: Any = Field(
+        "auto",
+        description="Steps of each environment in a fragment. auto shares train_batch_size out "
+        "among all environments.",
+    )
+    sgd_minibatch_size: PositiveInt | None = Field(
+        None, description="Most steps in one update; null takes the whole batch."
+    )
+    num_sgd_iter: PositiveInt = Field(1, description="Passes over each batch.")
+    _auto: bool = PrivateAttr(False)
+
+    @field_validator("rollout_fragment_length")
+    @classmethod
+    def _check_length(cls, value: Any) -> Any:
+        if value == "auto":
+            return value
+        if isinstance(value, bool | str) or not np.isscalar(value) or value % 1 or value < 1:  # type: ignore[operator]
+            raise ValueError("it must be a positive whole number, or auto")
+        return int(value)  # type: ignore[arg-type]
+
+    @model_validator(mode="after")
+    def _share_out(self) -> Self:
+        if self.rollout_fragment_length == "auto":
+            envs = max(self.num_workers, 1) * self.num_envs_per_worker
+            vars(self)["rollout_fragment_length"] = -(-self.train_batch_size // envs)
+            self._auto = True
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        """`auto` stays, so that a run restored with other workers keeps its batch size."""
+        return super().to_dict() | ({"rollout_fragment_length": "auto"} if self._auto else {})
+
+
+class Minibatches:
+    """Deals a batch out in minibatches [L, N] of one shape, each valid step exactly once a pass.
+
+    With memory a lane of a minibatch is a sequence that starts at a stored state. Without, it is
+    one step. Every column has L rows, so there is no row to bootstrap from. The lanes are spread
+    evenly, and the places that are left over hold copies that are not `valid`.
+    """
+
+    def __init__(self, batch: Mapping[str, Array], size: int, max_seq_len: int) -> None:
+        rows, width = batch["valid"].shape
+        flat = {key: x.reshape(x.shape[0] * width, *x.shape[2:]) for key, x in batch.items()}
+        self._states = {key: flat.pop(key) for key in batch if key.startswith("state/")}
+        length = min(max_seq_len, rows) if self._states else 1
+        chunks, lanes = np.divmod(np.arange(-(-rows // length) * width), width)
+        times = chunks * length + np.arange(length)[:, None]
+        self._places = np.minimum(times, rows - 1) * width + lanes
+        """[L, sequences]: where each step lies in the flat columns."""
+        self._valid = (flat.pop("valid")[self._places] != 0) & (times < rows)
+        self._columns = flat
+        self._sequences = np.flatnonzero(self._valid.any(axis=0))
+        self._width = min(max(size // length, 1), len(lanes))
+
+    def shuffled(self, rng: np.random.Generator) -> Iterator[Columns]:
+        """One pass. Each minibatch is copied out only when it is asked for."""
+        count = -(-len(self._sequences) // self._width)
+        slots = np.arange(count * self._width).reshape(self._width, count).T
+        dealt = rng.permutation(self._sequences).take(slots, mode="wrap")
+        for picked, real in zip(dealt, slots < len(self._sequences), strict=True):
+            places = self._places.take(picked, 1)
+            minibatch = {key: x.take(places, 0) for key, x in self._columns.items()}
+            minibatch |= {key: x.take(picked[None], 0) for key, x in self._states.items()}
+            minibatch["valid"] = self._valid.take(picked, 1) & real
+            yield minibatch
+
+
+class SyncSamplesOptimizer(Optimizer):
+    """A batch is whole rounds of one fragment from every live worker, in the workers' order.
+
+    Without `sgd_minibatch_size` a loss gets the batch as it was sampled, with T + 1 observations.
+    With it, the loss gets `Minibatches`, and `postprocess` is the place to compute returns.
+    """
+
+    def __init__(self, context: OptimizerContext) -> None:
+        super().__init__(context)
+        if not isinstance(self.settings, SyncSamplesSettings):
+            raise ConfigError(
+                f"SyncSamplesOptimizer needs settings that derive from SyncSamplesSettings, and "
+                f"{type(self.settings).__name__} does not."
+            )
+        self._fragments: list[Columns] = []
+
+    def step(self) -> bool:
+        self._fragments += self.workers.sample()
+        # Rows, not valid steps: the batch's size then does not depend on where episodes end.
+        if sum(x["valid"].size for x in self._fragments) < self.settings.train_batch_size:
+            return False
+        with self.timers.stage("learn"):
+            batch, self._fragments = join(self._fragments), []
+            self._learn(batch)
+            self.policy.update_target(self.policy.num_steps_trained)
+        self.workers.sync_weights()
+        return True
+
+    def _learn(self, batch: Columns) -> None:
+        settings, policy = self.settings, self.policy
+        if settings.sgd_minibatch_size is None:
+            whole = policy.stage(batch)
+            for _ in range(settings.num_sgd_iter):
+                policy.learn_on_batch(whole)
+            return
+        minibatches = Minibatches(batch, settings.sgd_minibatch_size, settings.model.max_seq_len)
+        ahead, staged = settings.num_multi_gpu_tower_stacks, []
+        for _ in range(settings.num_sgd_iter):
+            for minibatch in minibatches.shuffled(policy.rng):
+                staged.append(policy.stage(minibatch))
+                if len(staged) > ahead:
+                    policy.learn_on_batch(staged.pop(0))
+        for waiting in staged:
+            policy.learn_on_batch(waiting)
+
+    def set_state(self, state: Mapping[str, Array]) -> None:
+        """What an interrupted iteration had sampled is off-policy for the restored weights."""
+        self._fragments = []

@@ -1,0 +1,26 @@
+"""PPO: an actor-critic that takes several clipped steps on each fresh batch."""
+
+from functools import partial
+from pathlib import Path
+
+from rlcore.api import Algorithm, Objective, SyncSamplesOptimizer, actor_critic, trainer_class
+from rlcore_ppo.advantages import add_advantages, standardise_advantages
+from rlcore_ppo.config import PPOSettings
+from rlcore_ppo.loss import adapt_kl_coeff, ppo_loss
+
+PPO = Algorithm(
+    name="PPO",
+    settings=PPOSettings,
+    networks=actor_critic,
+    objectives=lambda settings: [Objective(partial(ppo_loss, settings), trains=["policy"])],
+    coefficients=["clip_param", "vf_loss_coeff", "entropy_coeff"],
+    optimizer=SyncSamplesOptimizer,
+    record=["vf_preds"],
+    postprocess=add_advantages,
+    prepare_batch=standardise_advantages,
+    initial_state=lambda settings: {"kl_coeff": settings.kl_coeff},
+    after_optimizer_step=adapt_kl_coeff,
+    presets=Path(__file__).with_name("presets"),
+)
+DEFAULT_CONFIG = PPO.default_config()
+PPOTrainer = trainer_class(PPO, "PPOTrainer")

@@ -1,0 +1,53 @@
+"""PPO's settings."""
+
+from pydantic import Field, PositiveFloat
+
+from rlcore.api import Schedule, Settings, SyncSamplesSettings, with_default
+
+
+class PPOSettings(SyncSamplesSettings):
+    spellings = {"lambda_": "lambda"}
+
+    num_envs_per_worker: int = with_default(Settings, "num_envs_per_worker", 8)
+    train_batch_size: int = with_default(Settings, "train_batch_size", 2048)
+    sgd_minibatch_size: int | None = with_default(SyncSamplesSettings, "sgd_minibatch_size", 128)
+    num_sgd_iter: int = with_default(SyncSamplesSettings, "num_sgd_iter", 10)
+    lr: float = with_default(Settings, "lr", 1e-3)
+    grad_clip: float | None = with_default(Settings, "grad_clip", 0.5)
+
+    lambda_: float = Field(
+        0.95, alias="lambda", ge=0, le=1, description="GAE's trace decay; 1 gives plain returns."
+    )
+    clip_param: float = Field(
+        0.2,
+        gt=0,
+        allow_inf_nan=False,
+        description="How far from 1 a probability ratio can go and still be rewarded.",
+    )
+    clip_param_schedule: Schedule | None = Field(
+        None, description="[timesteps, value] points; overrides clip_param."
+    )
+    vf_clip_param: PositiveFloat | None = Field(
+        None, description="How far a value can move within a batch and still be rewarded."
+    )
+    vf_loss_coeff: float = Field(
+        0.5,
+        ge=0,
+        allow_inf_nan=False,
+        description="Weight of the value loss, which is the mean squared error.",
+    )
+    entropy_coeff: float = Field(
+        0.0, ge=0, allow_inf_nan=False, description="Weight of the entropy bonus."
+    )
+    entropy_coeff_schedule: Schedule | None = Field(
+        None, description="[timesteps, value] points; overrides entropy_coeff."
+    )
+    kl_coeff: float = Field(
+        0.0,
+        ge=0,
+        allow_inf_nan=False,
+        description="First weight of the adaptive KL penalty; 0 turns it off.",
+    )
+    kl_target: PositiveFloat = Field(
+        0.01, description="The KL divergence a batch that the penalty's weight adapts to."
+    )
