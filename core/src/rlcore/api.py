@@ -17,6 +17,7 @@ from rlcore._networks.architecture import Outputs
 from rlcore._numpy.ops import numpy_ops
 from rlcore._optimizers.async_gradients import AsyncGradientsOptimizer, AsyncGradientsSettings
 from rlcore._optimizers.async_samples import AsyncSamplesOptimizer, AsyncSamplesSettings
+from rlcore._optimizers.sync_samples import SyncSamplesOptimizer, SyncSamplesSettings
 from rlcore._policy.loss_inputs import Batch, Networks
 from rlcore._sampling.fragments import as_floats, join, unpack
 from rlcore._sampling.playing import check_spaces
@@ -107,6 +108,8 @@ __all__ = [
     "Spaces",
     "StagedBatch",
     "StochasticSampling",
+    "SyncSamplesOptimizer",
+    "SyncSamplesSettings",
     "Target",
     "Tensor",
     "Timers",

@@ -12,12 +12,30 @@ from rlcore._checkpoints.contents import (
     saved_algorithm,
     saved_spaces,
 )
-from rlcore._checkpoints.files import open_checkpoint
+from rlcore._checkpoints.files import Checkpoint, open_checkpoint
 from rlcore._networks.architecture import Architecture
 from rlcore._plugins import host
 from rlcore._policy.acting import ActingPolicy
 from rlcore._spaces.spaces import Spaces
 from rlcore.interfaces.exploration import ExplorationContext
+
+
+def saved_architecture(
+    checkpoint: Checkpoint,
+    config: Mapping[str, Any] | None,
+    trust: bool,
+    algorithm: Any = None,
+    with_env: bool = False,
+) -> Architecture:
+    """The checkpoint's networks. Only a custom model makes this load a backend."""
+    found = saved_algorithm(checkpoint, algorithm)
+    only = (*ACTING_KEYS, "env", "env_config") if with_env else ACTING_KEYS
+    settings = restored_settings(checkpoint, found, config, trust=trust, only=only)
+    if config and config.get("framework"):
+        host.require("backend", config["framework"])
+    blueprint = resolve_blueprint(found, settings, training=False, with_env=with_env)
+    spaces = Spaces(*saved_spaces(checkpoint), settings)
+    return Architecture(blueprint, spaces, threads=None)
 
 
 def load_policy(
@@ -35,15 +53,10 @@ def load_policy(
     the policy's `env` then makes.
     """
     checkpoint = open_checkpoint(path)
-    found = saved_algorithm(checkpoint, algorithm)
-    only = (*ACTING_KEYS, "env", "env_config") if with_env else ACTING_KEYS
-    settings = restored_settings(checkpoint, found, config, trust=trust, only=only)
-    if config and config.get("framework"):
-        host.require("backend", config["framework"])
-    blueprint = resolve_blueprint(found, settings, training=False, with_env=with_env)
-    spaces = Spaces(*saved_spaces(checkpoint), settings)
-    architecture = Architecture(blueprint, spaces, threads=None)
-    policy = ActingPolicy(architecture, ExplorationContext(spaces), None, explores=False)
+    architecture = saved_architecture(checkpoint, config, trust, algorithm, with_env)
+    policy = ActingPolicy(
+        architecture, ExplorationContext(architecture.spaces), None, explores=False
+    )
     policy.set_weights(checkpoint.arrays("weights"))
     with damage_reported(checkpoint):
         policy.timestep = int(checkpoint.data["policy"]["timestep"])

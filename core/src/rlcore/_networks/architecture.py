@@ -38,12 +38,6 @@ class Architecture:
         algorithm, settings = blueprint.algorithm, blueprint.settings
         self.needs_framework = blueprint.model is not None or spaces.observations.convolved
         specs = algorithm.networks(settings, spaces)
-        if blueprint.model is None and self.needs_framework and not self.backend.convolutions:
-            raise ConfigError(
-                f"The observations {spaces.observation_space} need a convolutional network, which "
-                f"the {self.backend.name} backend cannot run. Use framework torch (pip install "
-                "./plugins/rl-torch) or tf (pip install ./plugins/rl-tf)."
-            )
         self.filtered = statistics.filtered_leaves(spaces.observations, settings.observation_filter)
         self.buffers: Weights = statistics.initial_statistics(self.filtered)
         """The first values of the weights that no gradient changes."""
@@ -68,6 +62,12 @@ class Architecture:
     def backend(self) -> Backend:
         """Loaded on first use, so that acting in NumPy imports no framework."""
         backend = self.blueprint.load_backend()
+        if self.blueprint.model is None and self.needs_framework and not backend.convolutions:
+            raise ConfigError(
+                f"The observations {self.spaces.observation_space} need a convolutional network, "
+                f"which the {backend.name} backend cannot run. Use framework torch (pip install "
+                "./plugins/rl-torch) or tf (pip install ./plugins/rl-tf)."
+            )
         if self._threads:
             backend.set_threads(self._threads)
         return backend

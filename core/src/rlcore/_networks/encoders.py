@@ -77,24 +77,25 @@ class CustomEncoder:
         seed: int,
         num_outputs: int,
     ) -> None:
-        self.model = backend.wrap_model(build, seed)
+        device = backend.devices(0, False)[0]
+        zeros = [np.zeros((_PROBE_ROWS, *x.shape), np.float32) for x in spaces.observations.leaves]
+        obs = spaces.observations.nest.build([backend.tensor(x, device) for x in zeros])
+        self.model = backend.wrap_model(build, seed, obs)
         self.prefix, self.observations = f"{name}/custom/", spaces.observations
         self.names = [*self.model.parameters, *self.model.buffers]
         table.update({self.prefix + key: x for key, x in self.model.parameters.items()})
         buffers.update({self.prefix + key: x for key, x in self.model.buffers.items()})
         self.initial_state: Sequence[Array] = self.model.initial_state or ()
-        self.size = self._probe(backend, num_outputs)
+        self.size = self._probe(backend, obs, num_outputs)
         self.mlp = None
         if action_size and self.size:
             inputs = self.size + action_size
             self.mlp = Mlp(table, name, inputs, model.fcnet_hiddens, model.fcnet_activation)
             self.size = self.mlp.size
 
-    def _probe(self, backend: Backend, num_outputs: int) -> int:
+    def _probe(self, backend: Backend, obs: Any, num_outputs: int) -> int:
         """Call the model once, check what it returns, and give the width of its features."""
         device, n = backend.devices(0, False)[0], _PROBE_ROWS
-        leaves = [np.zeros((n, *leaf.shape), np.float32) for leaf in self.observations.leaves]
-        obs = self.observations.nest.build([backend.tensor(x, device) for x in leaves])
         state = [backend.tensor(np.stack([x] * n), device) for x in self.initial_state]
         values = self.model.parameters | self.model.buffers
         try:
@@ -104,9 +105,8 @@ class CustomEncoder:
         except Error:
             raise
         except Exception as error:
-            error.add_note(
-                f"Raised by the custom model, on observations of shape {[x.shape for x in leaves]}."
-            )
+            shapes = [(n, *leaf.shape) for leaf in self.observations.leaves]
+            error.add_note(f"Raised by the custom model, on observations of shape {shapes}.")
             raise
         found, expected = _shapes(list(next_state)), _shapes(state)
         if found != expected:

@@ -28,6 +28,9 @@ def rlcore_commands() -> dict[str, str]:
         "train": "rlcore._cli.train:train",
         "resume": "rlcore._cli.train:resume",
         "evaluate": "rlcore._cli.evaluate:evaluate",
+        "plot": "rlcore._leaves.plot:plot",
         "config": "rlcore._cli.listings:config",
         "plugins": "rlcore._cli.listings:plugins",
+        "export": "rlcore._leaves.export:export",
+        "new-plugin": "rlcore._leaves.new_plugin:new_plugin",
     }

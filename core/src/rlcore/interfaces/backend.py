@@ -94,8 +94,11 @@ class Backend(ABC):
     def set_threads(self, count: int) -> None:  # noqa: B027
         """Limit the framework's compute threads. It is called before any tensor is made."""
 
-    def wrap_model(self, build: Callable[[], Any], seed: int) -> CustomModel:
-        """Build a user's model from `seed`. Refuse one of another framework."""
+    def wrap_model(self, build: Callable[[], Any], seed: int, obs: Any) -> CustomModel:
+        """Build a user's model from `seed`. Refuse one of another framework.
+
+        `obs` is a batch of observations on the CPU, for layers that are built by their first call.
+        """
         raise ConfigError(
             f"The {self.name} backend cannot run a custom model. Set framework to the one that "
             "the model is written in: torch (pip install ./plugins/rl-torch) or tf "

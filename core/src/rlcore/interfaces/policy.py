@@ -58,7 +58,7 @@ class Policy(ABC):
     def forward(
         self, columns: Columns, state: Sequence[Array], critics: bool
     ) -> tuple[Columns, list[Array]]:
-        """The acting network's heads and next state, for one row [N, ...] of a fragment's inputs."""
+        """The acting network's heads and next state, for one row [N, ...] of its inputs."""
 
     @abstractmethod
     def evaluate_batch(self, columns: Mapping[str, Array]) -> Columns:

@@ -78,7 +78,7 @@ class TorchBackend(Backend):
     def set_threads(self, count: int) -> None:
         torch.set_num_threads(count)
 
-    def wrap_model(self, build: Callable[[], Any], seed: int) -> CustomModel:
+    def wrap_model(self, build: Callable[[], Any], seed: int, obs: Any) -> CustomModel:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             return TorchModel(build())
