@@ -268,7 +268,7 @@ def test_hdf5_that_links_elsewhere_or_claims_a_vast_array_is_refused(sample, tmp
 
 def test_nesting_has_a_limit(tmp_path):
     def line(depth):
-        return '{"obs": [1], "actions": [0], "infos": %s"[[[["%s}' % ("[" * depth, "]" * depth)
+        return '{"obs": [1], "actions": [0], "infos": ' + "[" * depth + '"[["' + "]" * depth + "}"
 
     (tmp_path / "a.json").write_text(line(limits.MAX_DEPTH - 1))
     assert open_dataset(tmp_path / "a.json").lengths.tolist() == [1]

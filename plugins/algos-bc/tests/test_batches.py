@@ -63,11 +63,8 @@ def step_by_step(policy, data):
     ):
         if obs[1] == 0:
             state, action, reward = policy.get_initial_state(), None, None
-        extras = [
-            policy.compute_single_action(obs, state, action, reward, explore=True)
-            for _ in range(40)
-        ]
-        _, state, extra = next(answer for answer in extras if answer[0] == next_action)
+        answers = (policy.compute_single_action(obs, state, action, reward) for _ in range(1000))
+        _, state, extra = next(answer for answer in answers if answer[0] == next_action)
         found[tuple(obs)], action, reward = extra["action_logp"], next_action, next_reward
     return found
 

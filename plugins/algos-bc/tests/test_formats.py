@@ -259,6 +259,14 @@ def test_json_may_hold_a_nest_a_step_and_one_agents_batches(tmp_path):
     np.testing.assert_equal(steps.actions, ([1, 0], [[0.5], [0.25]]))
 
 
+def test_steps_as_a_loop_collects_them(make_sample, assert_reads):
+    pair = spaces.Tuple([spaces.Box(0, 1, (2,))] * 2)
+    sample = make_sample(pair, lengths=[40])
+    obs = zip(sample.columns["obs/0"], sample.columns["obs/1"], strict=True)
+    steps = zip(obs, sample.columns["actions"], sample.columns["rewards"], strict=True)
+    assert_reads(dict(zip(("obs", "act", "rew"), zip(*steps, strict=True), strict=True)), sample)
+
+
 def test_observations_that_rllib_flattened_are_restored():
     space = spaces.Dict(cell=spaces.Discrete(3, start=1), place=spaces.Box(0, 1, (2,)))
     arrays = {"obs": [[0, 0, 1, 0.5, 0.25], [1, 0, 0, 0, 1]], "actions": [0, 1]}

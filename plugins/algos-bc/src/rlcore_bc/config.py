@@ -15,7 +15,7 @@ class BCSettings(AsyncGradientsSettings):
     refused = {
         "gamma": "cloning discounts nothing; remove it.",
         "rollout_fragment_length": "set batch_size, and with an LSTM model.max_seq_len.",
-        "metrics_num_episodes_for_smoothing": "training plays no episodes; see evaluation_duration.",
+        "metrics_num_episodes_for_smoothing": "training plays none; see evaluation_duration.",
         "num_multi_gpu_tower_stacks": AsyncGradientsSettings.refused["num_multi_gpu_tower_stacks"],
     }
 

@@ -17,6 +17,8 @@ Array = NDArray[Any]
 
 CHUNK_BYTES = 4 * MIB
 CHUNK_ROWS = 16_384
+# A longer tuple is a column of steps, as `zip(*steps)` makes, and not a Tuple of columns.
+_MOST_TUPLE_PARTS = 32
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def slices(
     unit: str = "row",
     episode: tuple[int, int] = (0, 1),
 ) -> Chunks:
-    """Cut columns into chunks. `episode` is (number, of how many) where a file has several scopes."""
+    """Cut columns into chunks. `episode` is (number, of how many) in a file of many scopes."""
     rows = common_length(columns, scope)
     row_bytes = sum(math.prod(c.shape[1:]) * c.dtype.itemsize for c in columns.values())
     check_piece(row_bytes, f"{scope}, one step")
@@ -131,10 +133,10 @@ def _as_nest(column: Any) -> Mapping[Any, Any] | None:
     """Turn a column of nests, a nest a step, into a nest of columns."""
     if isinstance(column, Mapping):
         return column
-    if isinstance(column, tuple):
-        return dict(enumerate(column))
-    if not isinstance(column, list) or not column:
+    if not isinstance(column, list | tuple) or not column:
         return None
+    if isinstance(column, tuple) and len(column) <= _MOST_TUPLE_PARTS and all(map(_size, column)):
+        return dict(enumerate(column))
     first = column[0]
     if isinstance(first, Mapping) and all(
         isinstance(row, Mapping) and row.keys() == first.keys() for row in column
@@ -151,8 +153,13 @@ def _is_tuple(row: Any) -> bool:
     """JSON writes a tuple as a list; it shows by its parts, which make no array together."""
     if not isinstance(row, list | tuple):
         return False
-    sizes = {len(part) if isinstance(part, list | tuple | np.ndarray) else -1 for part in row}
-    return len(sizes) > 1 or any(isinstance(part, Mapping) for part in row)
+    return len(set(map(_size, row))) > 1 or any(isinstance(part, Mapping) for part in row)
+
+
+def _size(value: Any) -> tuple[int, ...]:
+    """The first axis, or () for one number."""
+    is_sized = isinstance(value, list | tuple | Mapping)
+    return (len(value),) if is_sized else getattr(value, "shape", ())[:1]
 
 
 def to_array(values: Any, name: str, where: str) -> Array:

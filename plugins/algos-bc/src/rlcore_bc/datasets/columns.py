@@ -217,8 +217,9 @@ class _Header:
                 for spelling in self._folded[folded]:
                     path = spelling.split("/", key.count("/") + 1)[-1]
                     nested[path] = self._only(folded, spelling)
-            elif folded.startswith(key) and (match := _NUMBERED.fullmatch(folded[len(key) :])):
-                if not match[1]:
+            elif folded.startswith(key):
+                match = _NUMBERED.fullmatch(folded[len(key) :])
+                if match and not match[1]:
                     numbered.append((int(match[2]), self._only(folded, "")))
         if nested:
             return self._nest(nested)

@@ -46,7 +46,7 @@ class Conformance:
             )
         if self.clip_actions and not continuous:
             raise ConfigError(
-                f"clip_input_actions needs Box actions, and the action space is {self.action_space}."
+                f"clip_input_actions needs Box actions, not those of {self.action_space}."
             )
 
     def observations(self, fields: Fields, warn: Callable[[str], None] | None) -> dict[str, Array]:
@@ -110,6 +110,12 @@ class Conformance:
         first = next(iter(fields.values()))
         if list(fields) == [""] and first.values.ndim == 2:
             fields = _unflatten(first, wanted) or fields
+        elif list(fields) == [""] and isinstance(space, spaces.Tuple):
+            # Parts of one shape have been stacked.
+            stacked = [first.values.shape[2:]] * sum(first.values.shape[1:2])
+            if stacked == [leaf.shape for leaf in wanted.values()]:
+                parts = first.values.swapaxes(0, 1)
+                fields = {p: replace(first, values=x) for p, x in zip(wanted, parts, strict=True)}
         if fields.keys() != wanted.keys():
             spellings = {fold(path): path for path in wanted}
             renamed = {spellings.get(fold(path), path): field for path, field in fields.items()}
@@ -170,7 +176,7 @@ def _choices(space: Space[Any]) -> int:
 
 
 def _check_allowed(field: Field, leaf: Space[Any], mask: Array) -> int:
-    """Refuse a masked action, whose likelihood is 0. Returns how much of the mask the leaf takes."""
+    """Refuse a masked action, whose likelihood is 0. Returns the leaf's width in the mask."""
     sizes = _sizes(leaf)
     if sizes:
         chosen = (field.values - bounds(leaf)[0]).reshape(len(mask), -1).astype(np.int64)

@@ -26,7 +26,7 @@ Locate = Callable[[int], str]
 
 @dataclass(frozen=True)
 class Steps:
-    """Rows of a dataset. Observations and actions are arrays [rows, ...], nested like their spaces."""
+    """Rows of a dataset. Observations and actions [rows, ...] are nested like their spaces."""
 
     observations: Any
     actions: Any

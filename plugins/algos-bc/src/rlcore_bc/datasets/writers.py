@@ -65,7 +65,7 @@ def _staged(path: Path) -> Iterator[Path]:
 
 
 def minari_id(path: Path) -> str:
-    """The id that finds a dataset at `path` in Minari's own folder; elsewhere, one like its name."""
+    """The id that finds `path` in Minari's own folder; elsewhere, one like its name."""
     path = path.absolute()
     for depth in range(1, len(path.parts)):
         name = "/".join(path.parts[-depth:])

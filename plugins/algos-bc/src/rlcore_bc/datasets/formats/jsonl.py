@@ -3,6 +3,7 @@
 import json
 import re
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ def parse_json(text: str, where: str) -> Any:
         merged = dict(pairs)
         if len(merged) < len(pairs):
             keys = sorted(key for key, _ in pairs)
-            twice = next(a for a, b in zip(keys, keys[1:], strict=False) if a == b)
+            twice = next(a for a, b in pairwise(keys) if a == b)
             raise ConfigError(f"{where}: {twice!r} is there twice.")
         return merged
 
