@@ -131,6 +131,13 @@ class BuiltNetwork:
                 owner.heads[key] = _Head(
                     self.table, f"{name}/head/{key}", head, owner.size, model.fcnet_activation
                 )
+        self.lr_factors = {
+            weight: head.spec.lr_factor
+            for owner in self.towers
+            for head in owner.heads.values()
+            for weight in (head.last.w, head.last.b)
+            if head.spec.lr_factor != 1
+        }
         self.initial_state: list[Array] = [x for t in self.towers for x in t.initial_state]
 
     def _check_pair(self, model: ModelSettings) -> None:

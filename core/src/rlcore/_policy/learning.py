@@ -62,6 +62,11 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         self._state: dict[str, Tensor] = {}
         self.adopt(architecture.initial_weights())
         self.reset_targets()
+        for group, network in architecture.networks.items():
+            if factors := network.lr_factors:
+                shapes = update.layouts[group].shapes.items()
+                pace = {name: np.full(shape, factors.get(name, 1)) for name, shape in shapes}
+                self._state[f"rule/pace/{group}"] = self._flat(group, pace)
         for objective in update.objectives:
             for group in objective.trains:
                 zeros = np.zeros(sum(update.layouts[group].sizes), np.float32)

@@ -6,6 +6,7 @@ that an update rule costs a few operations however many layers there are:
     weights/<group>                             the flat weights
     target/<group>                              a target network's
     rule/<objective>/<rule>/<slot>/<group>      the update rule's moments
+    rule/pace/<group>                           each weight's factor on the rate, where any is not 1
     buffer/<weight>                             what no gradient changes
 """
 
@@ -223,7 +224,8 @@ class Update:
                 flat = flat * (self._grad_clip / ops.maximum(norm, self._grad_clip))
             keys = [f"weights/{group}", *self.slot_keys(objective, group)]
             weights, *slots = (state[key] for key in keys)
-            factors = values[first], values[first + 1]
+            rate, pace = values[first], state.get(f"rule/pace/{group}")
+            factors = rate if pace is None else rate * pace, values[first + 1]
             updated = self.rules[objective.name].apply(ops, weights, flat, slots, *factors)
             changed |= dict(zip(keys, updated, strict=True))
         return changed

@@ -33,6 +33,8 @@ class Head:
     """How many of its last outputs are plain parameters, the same for every observation."""
     critic: bool = False
     """Choosing actions does not need it. It gets its own encoder unless `vf_share_layers`."""
+    lr_factor: float = 1.0
+    """Multiplies the learning rate of its last layer."""
 
 
 @dataclass(frozen=True)

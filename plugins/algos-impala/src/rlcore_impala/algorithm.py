@@ -1,16 +1,42 @@
 """IMPALA: an actor-critic that learns from slightly stale actors, corrected by V-trace."""
 
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
-from rlcore.api import Algorithm, AsyncSamplesOptimizer, Objective, actor_critic, trainer_class
+from rlcore.api import (
+    Algorithm,
+    AsyncSamplesOptimizer,
+    Head,
+    Network,
+    Objective,
+    Spaces,
+    policy_head,
+    trainer_class,
+)
 from rlcore_impala.config import ImpalaSettings
 from rlcore_impala.loss import impala_loss
+
+
+def networks(settings: ImpalaSettings, spaces: Spaces) -> Mapping[str, Network]:
+    # Returns run into the hundreds, and Adam moves a weight by about lr an update. A value that
+    # cannot keep up biases every advantage. Wide or unbounded features keep up unaided.
+    model = settings.model
+    is_mlp = not (model.custom_model or model.use_lstm or spaces.observations.convolved)
+    factor = settings.vf_lr_factor or (10 if is_mlp and settings.opt_type == "adam" else 1)
+    heads = {"policy": policy_head(spaces), "value": Head(critic=True, lr_factor=factor)}
+    return {"policy": Network(heads)}
+
+
+def objectives(settings: ImpalaSettings) -> list[Objective]:
+    return [Objective(partial(impala_loss, max_shift=settings.max_ratio_shift), trains=["policy"])]
+
 
 IMPALA = Algorithm(
     name="IMPALA",
     settings=ImpalaSettings,
-    networks=actor_critic,
-    objectives=lambda settings: [Objective(impala_loss, trains=["policy"])],
+    networks=networks,
+    objectives=objectives,
     coefficients=[
         "gamma",
         "vf_loss_coeff",

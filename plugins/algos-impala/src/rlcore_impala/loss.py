@@ -1,18 +1,26 @@
-"""IMPALA's loss (Espeholt et al. 2018, section 4.2), with means in place of sums."""
+"""IMPALA's loss (Espeholt et al. 2018, section 4.2), with means in place of sums.
+
+It adds one guard. V-trace corrects for stale actors but does not slow the learner down: every
+fragment in flight asks for the same change again, and the policy overshoots. So a step is left out
+of the policy gradient once the change that it asks for has been made.
+"""
 
 from collections.abc import Mapping
 
 from rlcore.api import Batch, Loss, Networks, Ops, Tensor, vtrace
 
 
-def impala_loss(ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor]) -> Loss:
+def impala_loss(
+    ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor], *, max_shift: float | None
+) -> Loss:
     outputs = networks.run("policy", batch)  # T + 1 rows: the last only bootstraps.
     acted = outputs.rows(slice(-1))
     policy = networks.distribution(acted)
     log_probs = policy.log_prob(batch["actions"])
+    log_rhos = ops.stop_gradient(log_probs) - batch["action_logp"]
     targets, advantages = vtrace(
         ops,
-        log_rhos=log_probs - batch["action_logp"],
+        log_rhos=log_rhos,
         rewards=batch["rewards"],
         values=outputs["value"],
         terminated=batch["terminated"],
@@ -21,6 +29,11 @@ def impala_loss(ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tens
         clip_rho=c["vtrace_clip_rho_threshold"],
         clip_pg_rho=c["vtrace_clip_pg_rho_threshold"],
     )
+    if max_shift is not None:
+        shift = ops.exp(log_rhos) - 1.0
+        advantages = ops.where(
+            ops.where(advantages > 0, shift, -shift) > max_shift, 0.0, advantages
+        )
     errors = acted["value"] - targets
     policy_loss = -batch.mean(log_probs * advantages)
     vf_loss = 0.5 * batch.mean(errors * errors)

@@ -1,0 +1,123 @@
+import os
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rlcore
+from rlcore.testing import REFERENCE, ConstantEnv
+
+
+class Scripted(gymnasium.Env):
+    observation_space = spaces.Box(-1, 1, (2,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, result):
+        self.result = result
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(2), {}
+
+    def step(self, action):
+        return self.result
+
+
+def build(env, **config):
+    return rlcore.build(REFERENCE, {"framework": "numpy", "seed": 0, **config}, env)
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        ((np.zeros(3), 0, False, False, {}), r"shape \(3,\).*\(2,\)"),
+        ((0.0, 0, False, False, {}), r"shape \(\)"),
+        ((None, 0, False, False, {}), "observation"),
+        ((np.array([0, np.nan]), 0, False, False, {}), "observation holds NaN"),
+        ((np.zeros(2), np.nan, False, False, {}), "reward is NaN"),
+        ((np.zeros(2), [1, 2], False, False, {}), "reward must be one number"),
+        ((np.zeros(2), 0, False, {}), "4 values"),
+    ],
+)
+def test_a_broken_environment_is_named_with_its_worker(result, message):
+    with (
+        build(Scripted, env_config={"result": result}) as trainer,
+        pytest.raises(rlcore.EnvError, match=f"Scripted on worker 0.*{message}"),
+    ):
+        trainer.train()
+
+
+def test_float64_observations_are_cast():
+    with build(partial(Scripted, (np.full(2, 0.1), np.array([2.0]), True, False, {}))) as trainer:
+        assert trainer.workers.sample()[0]["obs"].dtype == np.float32
+        assert trainer.train()["episode_reward_mean"] == 2
+
+
+def test_a_creator_gets_env_config_as_one_dict_or_as_keywords():
+    seen = []
+
+    def by_dict(cfg):
+        seen.append((dict(cfg), cfg.worker_index, cfg.vector_index))
+        return ConstantEnv()
+
+    rlcore.register_env("by-dict", by_dict)
+    build("by-dict", env_config={"a": 1}, num_envs_per_worker=2).stop()
+    assert seen == [({"a": 1}, 0, 0), ({"a": 1}, 0, 1)]
+    with build(ConstantEnv, env_config={"truncates": True}) as trainer:
+        assert trainer.workers.sample()[0]["truncated"].any()
+
+
+def test_an_environment_is_found_in_the_current_folder(tmp_path, monkeypatch):
+    (tmp_path / "my_worlds.py").write_text("from rlcore.testing import ConstantEnv as World\n")
+    monkeypatch.chdir(tmp_path)
+    with build("my_worlds:World") as trainer:
+        assert trainer.train()["episode_reward_mean"] == 1
+    with pytest.raises(rlcore.ConfigError, match="no 'Word'.*'World'"):
+        build("my_worlds:Word")
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_a_gymnasium_id_takes_its_options_in_either_vector_form(native):
+    with build(
+        "CartPole-v1", native_vector_env=native, env_config={"max_episode_steps": 5}
+    ) as trainer:
+        assert hasattr(trainer.workers.local_worker().source.envs, "env") == native
+        assert trainer.train()["episode_len_mean"] == 5
+
+
+class Exclusive(ConstantEnv):
+    """Allows one instance a process, and logs its life."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.lock = os.path.join(folder, str(os.getpid()))
+        os.mkdir(self.lock)
+
+    def close(self):
+        os.rmdir(self.lock)
+
+
+def test_with_one_environment_a_worker_no_process_holds_two_and_all_are_closed(tmp_path):
+    config = {
+        "num_envs_per_worker": 1,
+        "env_config": {"folder": tmp_path},
+        "evaluation_interval": 1,
+    }
+    with build(Exclusive, **config) as trainer:
+        assert trainer.train()["evaluation"]["episode_reward_mean"] == 1
+        assert len(list(tmp_path.iterdir())) == 2
+    assert not list(tmp_path.iterdir())
+
+
+def test_environments_are_closed_when_building_fails(tmp_path):
+    with pytest.raises(FileExistsError):
+        build(Exclusive, env_config={"folder": tmp_path})
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_episode_that_never_ends_is_cut_off_in_evaluation(caplog):
+    endless = partial(Scripted, (np.zeros(2), 1, False, False, {}))
+    with build(endless, evaluation_max_episode_steps=9) as trainer:
+        assert trainer.evaluate(2)["episode_len_mean"] == 9
+    assert "cut off" in caplog.text

@@ -1,0 +1,105 @@
+import csv
+import json
+import shutil
+import signal
+import struct
+
+import pytest
+
+import rlcore
+from rlcore._training.run_folder import RunFolder
+from rlcore.testing import REFERENCE, MatchEnv
+
+rlcore.register_algorithm(REFERENCE)
+CONFIG = {"env": MatchEnv, "seed": 0, "framework": "numpy"}
+
+
+def train(out, iterations, resume=False, **config):
+    stop = {"training_iteration": iterations}
+    return rlcore.run(REFERENCE, CONFIG | config, stop, out=out, resume=resume)
+
+
+def logged(out):
+    lines = [json.loads(line) for line in (out / "result.jsonl").read_text().splitlines()]
+    with (out / "progress.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [int(row["timesteps_total"]) for row in rows] == [r["timesteps_total"] for r in lines]
+    return rows
+
+
+def kept(out):
+    return sorted(folder.name for folder in (out / "checkpoints").iterdir())
+
+
+def test_the_logs_gain_columns_that_appear_later(tmp_path):
+    train(tmp_path, 3, evaluation_interval=2)
+    assert [bool(row["evaluation/episodes"]) for row in logged(tmp_path)] == [False, True, False]
+    assert (
+        json.loads((tmp_path / "settings.json").read_text())["config"]["evaluation_interval"] == 2
+    )
+
+
+def test_tensorboard_events_follow_its_schema(tmp_path):
+    event_pb2 = pytest.importorskip("tensorboardX.proto.event_pb2")
+    from tensorboardX.record_writer import masked_crc32c
+
+    results = train(tmp_path, 2)
+    data, events = next(tmp_path.glob("events.out.tfevents.*")).read_bytes(), []
+    while data:
+        length, length_crc = struct.unpack("<QI", data[:12])
+        body, (crc,) = data[12 : 12 + length], struct.unpack_from("<I", data, 12 + length)
+        assert (length_crc, crc) == (masked_crc32c(data[:8]), masked_crc32c(body))
+        events.append(event_pb2.Event.FromString(body))
+        data = data[16 + length :]
+    assert events[0].file_version == "brain.Event:2"
+    assert events[-1].step == results[-1]["timesteps_total"]
+    values = {value.tag: value.simple_value for value in events[-1].summary.value}
+    assert values["episode_reward_mean"] == pytest.approx(results[-1]["episode_reward_mean"])
+
+
+def test_an_earlier_run_is_never_overwritten_and_one_writer_is_allowed(tmp_path):
+    train(tmp_path, 1)
+    with pytest.raises(rlcore.ConfigError, match="earlier run"):
+        train(tmp_path, 1)
+    with RunFolder(tmp_path), pytest.raises(rlcore.ConfigError, match="Another run"):
+        train(tmp_path, 2, resume=True)
+    assert len(logged(tmp_path)) == 1
+
+
+def test_a_copied_run_resumes_and_drops_rows_newer_than_its_checkpoint(tmp_path):
+    train(tmp_path / "a", 5, resume=True, checkpoint_freq=3)
+    copy = shutil.move(tmp_path / "a", tmp_path / "b")
+    shutil.rmtree(copy / "checkpoints" / "000005")
+    with (copy / "result.jsonl").open("a") as file:
+        file.write('{"training_iteration": 6, "time')
+    assert [r["training_iteration"] for r in train(copy, 4, resume=True)] == [4]
+    assert [row["training_iteration"] for row in logged(copy)] == ["1", "2", "3", "4"]
+    assert train(copy, 4, resume=True) == []
+
+
+def test_pruning_keeps_the_last_few_the_best_and_explicit_saves(tmp_path):
+    def on_train_result(trainer, result):
+        result["episode_reward_mean"] = float(trainer.iteration == 2)
+        if trainer.iteration == 1:
+            trainer.save(tmp_path / "checkpoints" / "mine")
+
+    callbacks = {"on_train_result": on_train_result}
+    train(tmp_path, 7, checkpoint_interval_s=1e-9, keep_checkpoints_num=2, callbacks=callbacks)
+    assert kept(tmp_path) == ["000002", "000006", "000007", "mine"]
+
+
+@pytest.mark.parametrize(
+    ("trouble", "raised"),
+    [
+        (lambda: signal.raise_signal(signal.SIGINT), KeyboardInterrupt),
+        (lambda: signal.raise_signal(signal.SIGTERM), SystemExit),
+        (lambda: 1 / 0, ZeroDivisionError),
+    ],
+)
+def test_a_run_saves_however_it_ends(tmp_path, trouble, raised):
+    handler = signal.getsignal(signal.SIGTERM)
+    callbacks = {"on_train_result": lambda trainer: trainer.iteration == 2 and trouble()}
+    with pytest.raises(raised):
+        train(tmp_path, 9, callbacks=callbacks)
+    assert kept(tmp_path)[-1] == "000002"
+    assert signal.getsignal(signal.SIGTERM) is handler

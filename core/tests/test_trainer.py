@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rlcore
+from rlcore.api import trainer_class
+from rlcore.testing import REFERENCE, ConstantEnv, MatchEnv, RandomEnv
+
+CONFIG = {"env": RandomEnv, "seed": 0, "framework": "numpy"}
+
+
+def outcome(config, between=lambda trainer: None):
+    with rlcore.build(REFERENCE, CONFIG | config) as trainer:
+        for _ in range(3):
+            result = trainer.train()
+            between(trainer)
+        kept = {key: x for key, x in result.items() if "time_" not in key}
+        return trainer.get_policy().get_weights(), kept | {"timers": None, "evaluation": None}
+
+
+def test_one_seed_gives_identical_weights_and_results(backend):
+    first, again, other = (outcome({"framework": backend, "seed": seed}) for seed in (1, 1, 2))
+    np.testing.assert_equal(again, first)
+    assert other[1] != first[1]
+
+
+def test_evaluation_and_single_actions_change_nothing_in_training():
+    def meddle(trainer):
+        trainer.evaluate(3, explore=True)
+        trainer.compute_single_action([9, 9, 9])
+
+    filtered = {"observation_filter": "MeanStdFilter"}
+    np.testing.assert_equal(
+        outcome(filtered | {"evaluation_interval": 1}, meddle), outcome(filtered)
+    )
+
+
+def test_observation_statistics_match_the_observations():
+    shifted = {"observation_space": spaces.Box(10, 16, (3,))}
+    weights, result = outcome({"observation_filter": "MeanStdFilter", "env_config": shifted})
+    assert weights["filter/obs/samples"] == result["timesteps_total"]
+    np.testing.assert_allclose(weights["filter/obs/mean"], 13, atol=0.2)
+    np.testing.assert_allclose(weights["filter/obs/var"], 3, atol=0.3)
+
+
+def test_broadcast_interval_makes_the_actor_lag():
+    assert outcome({})[1]["info"]["policy_lag"]["max"] == 0
+    assert outcome({"broadcast_interval": 3})[1]["info"]["policy_lag"]["max"] == 2
+
+
+def test_num_sgd_iter_reuses_each_batch():
+    info = outcome({"num_sgd_iter": 3})[1]["info"]
+    assert info["num_steps_trained"] == 3 * info["num_steps_sampled"]
+
+
+def test_an_iteration_lasts_for_both_its_steps_and_its_time():
+    with rlcore.build(REFERENCE, CONFIG | {"min_iter_time_s": 0.3}) as trainer:
+        result = trainer.train()
+    assert result["time_this_iter_s"] >= 0.3
+    assert result["timesteps_this_iter"] >= 500
+    assert set(result["timers"]) == {"env", "act", "wait", "learn", "sync"}
+
+
+def test_weights_that_are_set_reach_the_worker():
+    with rlcore.build(REFERENCE, CONFIG | {"lr": 0}, MatchEnv) as trainer:
+        policy = trainer.get_policy()
+        policy.set_weights(policy.get_weights() | {"policy/head/policy/b": np.array([-50, 50])})
+        trainer.train()
+        assert trainer.workers.sample()[0]["actions"].all()
+        ids = trainer.workers.foreach_worker(lambda w: w.foreach_trainable_policy(lambda p, i: i))
+    assert ids == [["default_policy"]]
+
+
+def test_a_stop_on_the_return_waits_for_a_full_window():
+    config = CONFIG | {"metrics_num_episodes_for_smoothing": 1500}
+    results = rlcore.run(REFERENCE, config, {"episode_reward_mean": 1}, env=ConstantEnv)
+    assert results[-2]["episodes_total"] < 1500 <= results[-1]["episodes_total"]
+
+
+@pytest.mark.parametrize(
+    ("key", "hint"),
+    [
+        ("timestep_total", "timesteps_total"),
+        ("info/num_step_trained", "info/num_steps_trained"),
+        ("evaluation/episode_reward_mean", "evaluation_interval"),
+    ],
+)
+def test_a_stop_on_a_key_that_no_result_has_is_an_error(key, hint):
+    with pytest.raises(rlcore.ConfigError, match=hint):
+        rlcore.run(REFERENCE, CONFIG, {key: 1})
+
+
+def test_a_stopped_trainer_says_so():
+    trainer = rlcore.build(REFERENCE, CONFIG)
+    trainer.stop()
+    trainer.stop()
+    with pytest.raises(rlcore.RunError, match="stopped"):
+        trainer.train()
+
+
+def test_the_resource_request_has_a_bundle_for_every_actor():
+    trainer = trainer_class(REFERENCE)
+    config = {
+        "num_workers": 2,
+        "num_cpus_per_worker": 3,
+        "num_aggregation_workers": 1,
+        "num_gpus": 1,
+    }
+    assert trainer.default_resource_request(config).bundles == [
+        {"CPU": 1, "GPU": 1},
+        {"CPU": 1},
+        {"CPU": 3},
+        {"CPU": 3},
+    ]
