@@ -1,16 +1,11 @@
 """Sample a batch with the current weights, learn from it, and publish the new ones."""
 
 from collections.abc import Iterator, Mapping
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from pydantic import (
-    Field,
-    PositiveInt,
-    PrivateAttr,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, PositiveInt, PrivateAttr, field_validator, model_validator
 
 from rlcore._errors import ConfigError
 from rlcore._sampling.fragments import join
@@ -41,9 +36,9 @@ class SyncSamplesSettings(Settings):
     def _check_length(cls, value: Any) -> Any:
         if value == "auto":
             return value
-        if isinstance(value, bool | str) or not np.isscalar(value) or value % 1 or value < 1:  # type: ignore[operator]
+        if isinstance(value, bool) or not isinstance(value, Real) or value < 1 or value % 1 != 0:
             raise ValueError("it must be a positive whole number, or auto")
-        return int(value)  # type: ignore[arg-type]
+        return int(float(value))
 
     @model_validator(mode="after")
     def _share_out(self) -> Self:
@@ -104,7 +99,7 @@ class SyncSamplesOptimizer(Optimizer):
         super().__init__(context)
         if not isinstance(self.settings, SyncSamplesSettings):
             raise ConfigError(
-                f"SyncSamplesOptimizer needs settings that derive from SyncSamplesSettings, and "
+                "SyncSamplesOptimizer needs settings that derive from SyncSamplesSettings, and "
                 f"{type(self.settings).__name__} does not."
             )
         self._fragments: list[Columns] = []
