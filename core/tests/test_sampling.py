@@ -15,7 +15,8 @@ class Counter(gymnasium.Env):
     observation_space = spaces.Box(0, 1e6, (2,), np.float32)
     action_space = spaces.Discrete(2)
 
-    def __init__(self, length):
+    def __init__(self, length, copies_last=False):
+        self.copies_last = copies_last
         self.length, self.shown = length, np.array([-1, 0], np.float32)
 
     def reset(self, *, seed=None, options=None):
@@ -25,7 +26,8 @@ class Counter(gymnasium.Env):
     def step(self, action):
         self.shown[1] += 1
         ended, odd = self.shown[1] == self.length, self.shown[0] % 2 == 1
-        return self.shown, 3 * self.shown[1], ended and not odd, ended and odd, {"n": self.length}
+        shown = self.shown.copy() if ended and self.copies_last else self.shown
+        return shown, 3 * self.shown[1], ended and not odd, ended and odd, {"n": self.length}
 
 
 LENGTHS = [1, 3, 7]
@@ -33,7 +35,8 @@ LENGTHS = [1, 3, 7]
 
 def vector(mode):
     def make():
-        creators = [lambda n=n: Counter(n) for n in LENGTHS]
+        # Gymnasium's same-step mode resets before it has copied the last observation.
+        creators = [lambda n=n: Counter(n, mode is AutoresetMode.SAME_STEP) for n in LENGTHS]
         return SyncVectorEnv(creators, autoreset_mode=mode, copy=False)
 
     return make

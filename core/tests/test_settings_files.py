@@ -8,7 +8,8 @@ TEXTS = {
     "yaml": "run: IMPALA\nstop:\n  timesteps_total: 1e5\nconfig:\n  env: Café\n  lr: 5e-4\n",
     "json": '{"run": "IMPALA",\n"stop": {"timesteps_total": 1e5},\n'
     '"config": {"env": "Café", "lr": 5e-4}}\n',
-    "toml": 'run = "IMPALA"\n[stop]\ntimesteps_total = 100_000\n[config]\nenv = "Café"\nlr = 5e-4\n',
+    "toml": 'run = "IMPALA"\n[stop]\ntimesteps_total = 100_000\n[config]\n'
+    'env = "Café"\nlr = 5e-4\n',
 }
 EXPECTED = Experiment("IMPALA", {"env": "Café", "lr": 0.0005}, {"timesteps_total": 100_000})
 
@@ -25,7 +26,8 @@ def test_files_read_the_same_however_they_were_saved(kind, encoding, tmp_path, m
 def test_an_experiment_may_stand_under_its_name(tmp_path):
     file = tmp_path / "a.yaml"
     file.write_text(
-        "mine:\n  run: IMPALA\n  env: Café\n  stop: {timesteps_total: 100_000}\n  config: {lr: 5e-4}\n",
+        "mine:\n  run: IMPALA\n  env: Café\n"
+        "  stop: {timesteps_total: 100_000}\n  config: {lr: 5e-4}\n",
         encoding="utf-8",
     )
     assert read_experiment(file) == EXPECTED

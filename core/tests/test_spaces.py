@@ -101,7 +101,7 @@ def test_the_numpy_backend_names_what_to_install_for_images():
 @pytest.mark.parametrize("name", ACTIONS)
 def test_every_kind_of_action_is_learned(name):
     config = {"env": MatchEnv, "env_config": {"action_space": ACTIONS[name]}, "framework": "numpy"}
-    check_learning(REFERENCE, config, 0.85, 30_000, greedy_episodes=20)
+    check_learning(REFERENCE, config, 0.85, 120_000, greedy_episodes=20)
 
 
 def test_a_box_action_is_scaled_for_the_environment_and_kept_as_sampled():

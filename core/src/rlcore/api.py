@@ -4,6 +4,7 @@ from rlcore._envs.batches import EnvBatch
 from rlcore._envs.factory import EnvFactory
 from rlcore._errors import suggest
 from rlcore._exploration.stochastic import GaussianNoise, StochasticSampling
+from rlcore._exploration.value_based import EpsilonGreedy, PerWorkerEpsilonGreedy, SoftQ
 from rlcore._maths.distributions import (
     MASKED,
     Bernoulli,
@@ -12,11 +13,14 @@ from rlcore._maths.distributions import (
     Gaussian,
     Joint,
 )
+from rlcore._maths.n_step import n_step_returns
 from rlcore._maths.returns import gae, vtrace
 from rlcore._networks.architecture import Outputs
 from rlcore._numpy.ops import numpy_ops
 from rlcore._optimizers.async_gradients import AsyncGradientsOptimizer, AsyncGradientsSettings
+from rlcore._optimizers.async_replay import AsyncReplayOptimizer, AsyncReplaySettings
 from rlcore._optimizers.async_samples import AsyncSamplesOptimizer, AsyncSamplesSettings
+from rlcore._optimizers.sync_replay import SyncReplayOptimizer, SyncReplaySettings
 from rlcore._optimizers.sync_samples import SyncSamplesOptimizer, SyncSamplesSettings
 from rlcore._policy.loss_inputs import Batch, Networks
 from rlcore._sampling.fragments import as_floats, join, unpack
@@ -69,6 +73,8 @@ __all__ = [
     "Array",
     "AsyncGradientsOptimizer",
     "AsyncGradientsSettings",
+    "AsyncReplayOptimizer",
+    "AsyncReplaySettings",
     "AsyncSamplesOptimizer",
     "AsyncSamplesSettings",
     "Backend",
@@ -81,6 +87,7 @@ __all__ = [
     "Distribution",
     "EnvBatch",
     "EnvFactory",
+    "EpsilonGreedy",
     "Exploration",
     "ExplorationContext",
     "Gaussian",
@@ -98,16 +105,20 @@ __all__ = [
     "Optimizer",
     "OptimizerContext",
     "Outputs",
+    "PerWorkerEpsilonGreedy",
     "Policy",
     "RolloutWorker",
     "Schedule",
     "Section",
     "Settings",
+    "SoftQ",
     "Source",
     "SourceContext",
     "Spaces",
     "StagedBatch",
     "StochasticSampling",
+    "SyncReplayOptimizer",
+    "SyncReplaySettings",
     "SyncSamplesOptimizer",
     "SyncSamplesSettings",
     "Target",
@@ -122,6 +133,7 @@ __all__ = [
     "gae",
     "is_observation",
     "join",
+    "n_step_returns",
     "numpy_ops",
     "parse_assignments",
     "policy_head",

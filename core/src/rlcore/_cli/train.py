@@ -92,6 +92,8 @@ def resume(
 
 
 def _has_grid(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_has_grid, value))
     return isinstance(value, Mapping) and (
         "grid_search" in value or any(map(_has_grid, value.values()))
     )

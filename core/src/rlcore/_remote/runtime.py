@@ -36,6 +36,12 @@ def is_private() -> bool:
     return is_running() and sys.modules["ray"].get_runtime_context().get_node_id() == _private_node
 
 
+def inherit_private() -> None:
+    """In a process of a private Ray, such as a Tune trial: treat that Ray as its driver does."""
+    global _private_node
+    _private_node = sys.modules["ray"].get_runtime_context().get_node_id()
+
+
 def init(
     num_cpus: int | None = None,
     *,

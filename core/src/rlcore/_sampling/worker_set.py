@@ -20,6 +20,9 @@ from rlcore._types import Columns
 from rlcore.interfaces.actors import Actor, ActorSpec
 from rlcore.interfaces.worker_set import Delivery, Result, WorkerSet
 
+_FIRST_WAVE = 4
+"""Workers that tell the spaces, so that a run is refused before all the others start."""
+
 
 def worker_spec(settings: Settings, role: str, index: int, build: Any) -> ActorSpec:
     cpus, gpus = settings.num_cpus_per_worker, settings.worker_gpus
@@ -35,7 +38,7 @@ class _Member:
 
 
 class RolloutWorkerSet(WorkerSet):
-    """Building it starts the workers, which tell the spaces. `attach` then gives it the policy."""
+    """Building it starts the first workers, which tell the spaces. `attach` starts the rest."""
 
     def __init__(
         self, blueprint: Blueprint, supervisor: Supervisor, timers: Timers, epoch: int
@@ -53,13 +56,14 @@ class RolloutWorkerSet(WorkerSet):
         spec = ActorSpec("worker", 0, lambda _: self._local, remote=False)
         (local,) = supervisor.start([spec])
         if settings.num_workers:
-            described = self._start(settings.num_workers)
+            described = self._start(min(settings.num_workers, _FIRST_WAVE))
         else:
             self._members[0], described = _Member(local), self._local.describe()
         self.observation_space, self.action_space, self.envs_per_worker = described
 
     def _start(self, count: int) -> tuple[Any, Any, int]:
-        total = len(self.remote_workers()) + count
+        before = self.remote_workers()
+        total = max(len(before) + count, self._blueprint.settings.num_workers)
         specs = [
             worker_spec(
                 self._blueprint.settings,
@@ -67,9 +71,9 @@ class RolloutWorkerSet(WorkerSet):
                 index,
                 partial(RolloutWorker.remote, self._blueprint, index, total, self._epoch),
             )
-            for index in range(total - count + 1, total + 1)
+            for index in range(len(before) + 1, len(before) + count + 1)
         ]
-        actors = self._supervisor.start(specs)
+        actors = before[:1] + self._supervisor.start(specs)
         first, *others = self._supervisor.call_all([(actor, "describe", ()) for actor in actors])
         for actor, other in zip(actors[1:], others, strict=True):
             if other[:2] != first[:2]:
@@ -78,10 +82,12 @@ class RolloutWorkerSet(WorkerSet):
                     f"{actor.spec.name}. Every worker's environment needs the same."
                 )
         self._members.pop(0, None)
-        self._members |= {actor.spec.index: _Member(actor) for actor in actors}
+        self._members |= {actor.spec.index: _Member(actor) for actor in actors[-count:]}
         return first[0], first[1], first[2]
 
     def attach(self, policy: LearningPolicy) -> None:
+        if missing := self._blueprint.settings.num_workers - len(self.remote_workers()):
+            self._start(missing)
         self._policy = policy
         self._local.attach(policy)
         self.sync_weights()

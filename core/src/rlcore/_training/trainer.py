@@ -93,6 +93,7 @@ class Trainer:
             found = workers.observation_space, workers.action_space
             spaces = Spaces(*(saved_spaces(checkpoint) if checkpoint else found), settings)
             check_spaces(spaces, *found, "The environment")
+            optimizer.check(settings, spaces, helpers)
             heavy = blueprint.model is not None or spaces.observations.convolved
             threads = learner_threads(settings, heavy)
             architecture = Architecture(blueprint, spaces, threads)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
+    from rlcore._spaces.spaces import Spaces
     from rlcore._training.timers import Timers
     from rlcore._types import Array
     from rlcore.interfaces.actors import Actor, Actors, ActorSpec
@@ -46,6 +47,10 @@ class Optimizer(ABC):
     def helpers(cls, settings: Any) -> Sequence[ActorSpec]:
         """The actors that it needs beside the workers. They are placed first."""
         return ()
+
+    @classmethod  # noqa: B027
+    def check(cls, settings: Any, spaces: Spaces, helpers: Sequence[Actor]) -> None:
+        """Raise `ConfigError` if the run cannot work. Only the first few workers have started."""
 
     @abstractmethod
     def step(self) -> bool:
