@@ -1,0 +1,116 @@
+"""What replay costs: time against the buffer's size, memory for Pong, memory for a worker.
+
+python benchmarks/replay.py [scaling] [pong] [workers]
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import statistics
+import sys
+import time
+
+import numpy as np
+import psutil
+
+from rlcore._replay.buffer import ReplayBuffer
+from rlcore._replay.priorities import Priorities
+from rlcore._replay.transitions import Transitions
+
+
+def prioritized_buffer(capacity: int, *, compress: bool = False) -> ReplayBuffer:
+    priorities = Priorities(capacity, alpha=0.6, beta=0.4, eps=1e-6)
+    rng = np.random.default_rng(0)
+    return ReplayBuffer(capacity, rng, priorities=priorities, compress=compress)
+
+
+def scaling() -> bool:
+    """Draw 512 steps of CartPole's shape and update their priorities, in two full buffers."""
+    rng = np.random.default_rng(0)
+    buffers = [prioritized_buffer(20_000), prioritized_buffer(2_000_000)]
+    for buffer in buffers:
+        while len(buffer) < buffer.capacity:
+            fragment = {
+                "obs": rng.random((101, 100, 4), np.float32),
+                "episode_start": np.zeros((101, 100), bool),
+                "actions": rng.integers(2, size=(100, 100)),
+                "n_steps": np.ones((100, 100), np.int32),
+                "valid": np.ones((100, 100), bool),
+            }
+            for name in ("action_logp", "rewards", "returns", "discounts", "priorities"):
+                fragment[name] = rng.random((100, 100), np.float32)
+            for name in ("terminated", "truncated"):
+                fragment[name] = np.zeros((100, 100), bool)
+            buffer.add(Transitions.of(fragment))
+
+    rounds: list[list[float]] = [[], []]
+    for _ in range(15):
+        for buffer, times in zip(buffers, rounds, strict=True):
+            errors = rng.random((200, 512))
+            start = time.process_time()
+            for error in errors:
+                buffer.update_priorities(buffer.sample(512)[1], error)
+            times.append((time.process_time() - start) / len(errors))
+    small, large = map(statistics.median, rounds)
+    print(f"sample and update 512 of    20,000: {small * 1e6:.0f} us")
+    print(f"sample and update 512 of 2,000,000: {large * 1e6:.0f} us")
+    print(f"ratio: {large / small:.2f} (at most 3)")
+    return large / small <= 3
+
+
+def pong_bytes(compress: bool, length: int, steps: int = 20_000) -> float:
+    """How much this process grows for each Pong transition that it stores."""
+    from ale_py.vector_env import AtariVectorEnv
+
+    env = AtariVectorEnv("pong", num_envs=4, num_threads=1)
+    rng = np.random.default_rng(0)
+    obs, _ = env.reset(seed=0)
+    ended = np.zeros(4, bool)
+    buffer = prioritized_buffer(steps, compress=compress)
+    before = 0
+    while buffer.num_added < steps:
+        fragment = {
+            "obs": np.empty((length + 1, *obs.shape), np.uint8),
+            "actions": rng.integers(6, size=(length, 4)),
+            "rewards": np.empty((length, 4), np.float32),
+            "terminated": np.empty((length, 4), bool),
+            "valid": np.empty((length, 4), bool),
+        }
+        fragment["obs"][0] = obs
+        for t, actions in enumerate(fragment["actions"]):
+            fragment["valid"][t] = ~ended
+            obs, fragment["rewards"][t], terminated, truncated, _ = env.step(actions)
+            fragment["obs"][t + 1], fragment["terminated"][t] = obs, terminated
+            ended = terminated | truncated
+        transitions = Transitions.of(fragment, compress=compress)
+        before = before or psutil.Process().memory_info().rss
+        buffer.add(transitions)
+    return (psutil.Process().memory_info().rss - before) / steps
+
+
+def pong() -> bool:
+    """Store 20,000 steps of (4, 84, 84) frame stacks, each run in a process of its own."""
+    met = True
+    for compress, length, bar in [(False, 4, 8000), (False, 50, 8000), (True, 50, 2000)]:
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            size = pool.apply(pong_bytes, (compress, length))
+        kind = "compressed" if compress else "uncompressed"
+        print(f"Pong, {kind}, fragments of {length}: {size:,.0f} bytes a step (at most {bar:,})")
+        met &= size <= bar
+    return met
+
+
+def main() -> None:
+    parts = {"scaling": scaling, "pong": pong}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
+    names = parser.parse_args().parts or list(parts)
+    if unknown := set(names) - set(parts):
+        parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
+    met = [parts[name]() for name in names]
+    sys.exit(0 if all(met) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Replay: fragments become transitions, which buffers keep and draw as training batches."""

@@ -1,0 +1,19 @@
+"""DQN and Ape-X for rlcore. The names in `__all__` are public; the modules are not."""
+
+from typing import TYPE_CHECKING
+
+from rlcore import lazy_exports
+
+__all__ = ["APEX", "DEFAULT_CONFIG", "DQN", "DQN_DEFAULT_CONFIG", "ApexTrainer", "DQNTrainer"]
+
+if TYPE_CHECKING:
+    from rlcore_apex.algorithm import (
+        APEX,
+        DEFAULT_CONFIG,
+        DQN,
+        DQN_DEFAULT_CONFIG,
+        ApexTrainer,
+        DQNTrainer,
+    )
+else:
+    __getattr__ = lazy_exports(__name__, dict.fromkeys(__all__, ".algorithm"))

@@ -1,0 +1,58 @@
+"""The n-step Q-learning loss, and the workers' part of it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rlcore.api import (
+    Batch,
+    Columns,
+    Loss,
+    Networks,
+    Ops,
+    Policy,
+    Tensor,
+    is_observation,
+    n_step_returns,
+)
+from rlcore_apex.network import q_of
+
+_NOW, _NEXT = slice(0, 1), slice(1, 2)
+
+
+def q_loss(
+    ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor], *, double_q: bool
+) -> Loss:
+    rater = networks.run("q", batch, _NEXT, target=True)
+    chooser = networks.run("q", batch, _NEXT, frozen=True) if double_q else rater
+    best = networks.distribution(chooser).mode()
+    targets = batch["returns"] + batch["discounts"] * q_of(ops, rater, best)
+
+    q = q_of(ops, networks.run("q", batch, _NOW), batch["actions"])
+    errors = q - targets
+    # The Huber loss, written around its slope, which keeps the backward pass short.
+    slope = ops.clip(ops.stop_gradient(errors), -1.0, 1.0)
+    huber = slope * (errors - 0.5 * slope)
+    return Loss(
+        batch.mean(batch["weights"] * huber),
+        {"mean_q": batch.mean(q), "mean_td_error": batch.mean(errors)},
+        {"td_error": errors},
+    )
+
+
+def n_step_transitions(fragment: Columns, policy: Policy) -> Columns:
+    """Keep what the loss reads, and add n-step returns and perhaps first priorities."""
+    settings, actions, valid = policy.settings, fragment["actions"], fragment["valid"]
+    returns, discounts, n_steps = n_step_returns(
+        fragment["rewards"], fragment["terminated"], valid, gamma=settings.gamma, n=settings.n_step
+    )
+    kept = {key: x for key, x in fragment.items() if is_observation(key)}
+    kept |= {"actions": actions, "valid": valid}
+    kept |= {"returns": returns, "discounts": discounts, "n_steps": n_steps}
+    if settings.prioritized_replay and settings.worker_side_prioritization:
+        # A worker has no target network, so its own stands in.
+        q = (fragment if "q_values" in fragment else policy.evaluate_batch(fragment))["q_values"]
+        rows, lanes = np.indices(valid.shape, sparse=True)
+        targets = returns + discounts * q.max(axis=-1)[rows + n_steps, lanes]
+        kept["priorities"] = np.abs(q[rows, lanes, actions] - targets)
+    return kept

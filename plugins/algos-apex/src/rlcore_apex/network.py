@@ -1,0 +1,46 @@
+"""The Q-network, and how its heads become action values and actions."""
+
+from collections.abc import Mapping
+
+from rlcore import ConfigError
+from rlcore.api import MASKED, Categorical, Head, Network, Ops, Spaces, Tensor
+from rlcore_apex.config import QLearningSettings
+
+
+def q_network(settings: QLearningSettings, spaces: Spaces) -> Mapping[str, Network]:
+    """Without `dueling` there is no value head, and the advantages are the action values."""
+    if not spaces.actions.is_discrete:
+        raise ConfigError(
+            f"DQN and APEX need Discrete actions, not {spaces.action_space}. Use PPO or IMPALA, "
+            "or wrap the environment so that it offers a list of actions."
+        )
+    heads = {"advantages": Head(spaces.actions.num_logits, gain=0.1, hiddens=settings.hiddens)}
+    if settings.dueling:
+        heads["value"] = Head(gain=0.1, hiddens=settings.hiddens, critic=True)
+    return {"q": Network(heads)}
+
+
+def q_of(ops: Ops, outputs: Mapping[str, Tensor], actions: Tensor) -> Tensor:
+    """The value of one action in each state."""
+    chosen = ops.gather(outputs["advantages"], actions)
+    return chosen + _baseline(ops, outputs) if "value" in outputs else chosen
+
+
+def _baseline(ops: Ops, outputs: Mapping[str, Tensor]) -> Tensor:
+    """What turns advantages into action values (Wang et al. 2016, equation 9)."""
+    advantages = outputs["advantages"]
+    return outputs["value"] - ops.sum(advantages, -1) * (1 / advantages.shape[-1])
+
+
+def action_values(ops: Ops, spaces: Spaces, outputs: Mapping[str, Tensor]) -> Categorical:
+    """Only the differences between actions matter to a choice, so the value head is left out."""
+    return Categorical(ops, outputs["advantages"], outputs.get("action_mask"))
+
+
+def q_extras(ops: Ops, spaces: Spaces, outputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    q_values = outputs["advantages"]
+    if "value" in outputs:
+        q_values = q_values + _baseline(ops, outputs)[..., None]
+    if "action_mask" in outputs:
+        q_values = ops.where(outputs["action_mask"] > 0, q_values, MASKED)
+    return {"q_values": q_values}
