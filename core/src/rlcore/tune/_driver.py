@@ -1,0 +1,143 @@
+"""Call Ray's `tune.run` with rlcore's defaults, once Ray is running."""
+
+import copy
+import shutil
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ray import cloudpickle, tune
+from ray.tune.experiment import Experiment, Trial
+from ray.tune.schedulers import PopulationBasedTraining, PopulationBasedTrainingReplay
+
+from rlcore._errors import Error, RunError
+from rlcore._remote import runtime
+from rlcore._remote.shipping import carrying
+from rlcore._settings.base import Settings
+from rlcore._training.run_folder import new_run_path
+from rlcore.tune._folders import RunLogs, folder_name, trial_name
+from rlcore.tune._job import Job
+from rlcore.tune._luggage import Luggage
+from rlcore.tune._run import storage_folder
+from rlcore.tune._space import for_tune, leaves
+from rlcore.tune._trainable import Driving, driving, trainable_class
+
+
+class TrialError(RunError, tune.TuneError):
+    """Some trials failed. The message holds their causes."""
+
+
+class _MarkStart(tune.Callback):
+    """In its first step Tune makes every trial that it can, before it starts any."""
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if sweep := driving.get():
+            sweep.started = True
+
+
+def failure_of(trial: Trial) -> BaseException | None:
+    """What a failed trial raised."""
+    if trial.status != Trial.ERROR:
+        return None
+    try:
+        error = trial.get_pickled_error()
+    except Exception:  # Not every exception can be unpickled.
+        error = None
+    return getattr(error, "cause", None) or error or RunError(trial.get_error())
+
+
+def failure_report(trials: list[Trial]) -> str | None:
+    """Each distinct cause, with the first trial that met it."""
+    failed = {trial: error for trial in trials if (error := failure_of(trial))}
+    causes: dict[str, Trial] = {}
+    for trial, error in failed.items():
+        kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
+        causes.setdefault(f"{kind}{error}", trial)
+    lines = "".join(f"\n  - {cause}\n    See {t.path}/error.txt" for cause, t in causes.items())
+    return f"{len(failed)} of {len(trials)} trials failed:{lines}" if failed else None
+
+
+def _checkpointing(options: dict[str, Any], keep: int | None) -> tune.CheckpointConfig:
+    """What the caller left open follows a plain run: save at the end, and keep the best."""
+    config = copy.copy(options.get("checkpoint_config")) or tune.CheckpointConfig()
+    if isinstance(config, dict):
+        config = tune.CheckpointConfig(**config)
+    config.checkpoint_at_end = options.pop("checkpoint_at_end", config.checkpoint_at_end)
+    if config.checkpoint_at_end is None:
+        config.checkpoint_at_end = True
+    if config.num_to_keep is None and keep is not None:
+        config.num_to_keep = keep
+        if config.checkpoint_score_attribute is None:
+            config.checkpoint_score_attribute = options.get("metric") or "episode_reward_mean"
+            config.checkpoint_score_order = (options.get("metric") and options.get("mode")) or "max"
+    return config
+
+
+def drive_algorithm(
+    job: Job, space: dict[str, Any], foreseen: list[Settings], given: Mapping[str, Any]
+) -> tune.ExperimentAnalysis:
+    options = {key: value for key, value in given.items() if value is not None}
+    defaults = job.algorithm.default_config()
+    population = isinstance(
+        options.get("scheduler"), PopulationBasedTraining | PopulationBasedTrainingReplay
+    )
+    keep = max((s.keep_checkpoints_num for s in foreseen), default=defaults["keep_checkpoints_num"])
+    # A paused member of a population may be waiting to restore any of the others' checkpoints.
+    prunes = not population or "keep_checkpoints_num" in space
+    options["checkpoint_config"] = _checkpointing(options, keep if prunes else None)
+    options["callbacks"] = [_MarkStart(), RunLogs(job), *options.get("callbacks", ())]
+    options.setdefault("reuse_actors", population)
+    options.setdefault("trial_name_creator", trial_name)
+    options.setdefault("trial_dirname_creator", folder_name)
+    raises = options.pop("raise_on_failed_trial", True)
+    options["raise_on_failed_trial"] = False
+
+    trainable = trainable_class(job.algorithm.name, Luggage(job, space, foreseen))
+    token = driving.set(Driving(job))
+    try:
+        with carrying(cloudpickle, leaves(space), runtime.is_private()):
+            analysis = drive(trainable, space, defaults, options)
+    finally:
+        driving.reset(token)
+    if raises and (report := failure_report(analysis.trials)):
+        raise TrialError(report)
+    return analysis
+
+
+def drive(
+    trainable: Any, space: dict[str, Any], defaults: Mapping[str, Any], options: dict[str, Any]
+) -> tune.ExperimentAnalysis:
+    config, made = for_tune(space, defaults), None
+    if not options.get("storage_path") and not options.get("name"):
+        made = new_run_path(Experiment.get_trainable_name(trainable), space.get("env")).absolute()
+        options["name"] = made.name
+    filesystem = options.get("storage_filesystem")
+    options["storage_path"] = storage_folder(options.get("storage_path"), filesystem)
+    try:
+        with _keeping_handlers():
+            analysis: tune.ExperimentAnalysis = tune.run(trainable, config=config, **options)
+    finally:
+        if made:
+            _remove_if_unused(made)
+    return analysis
+
+
+def _remove_if_unused(folder: Path) -> None:
+    if folder.exists() and all(file.name.startswith(".") for file in folder.iterdir()):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _keeping_handlers() -> Iterator[None]:
+    """Tune leaves its handlers in place, where they would swallow the next Ctrl-C."""
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGUSR1") if hasattr(signal, name)]
+    handlers = {number: signal.getsignal(number) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            if handler is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(number, handler)

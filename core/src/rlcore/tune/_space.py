@@ -1,0 +1,159 @@
+"""Search spaces: settings in which some values are left to Tune. Nothing here imports Ray."""
+
+import inspect
+import itertools
+import sys
+from collections import UserDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rlcore._errors import ConfigError
+
+Place = tuple[Any, ...]
+"""The keys and list positions that lead to a value."""
+
+
+def grid_search(values: Iterable[Any]) -> dict[str, list[Any]]:
+    """One trial for each value, and for each combination with the other grids."""
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise ConfigError(f"grid_search takes a list of values, not {values!r}.")
+    return {"grid_search": list(values)}
+
+
+@dataclass(frozen=True)
+class Computed:
+    function: Callable[..., Any]
+
+
+def sample_from(function: Callable[..., Any]) -> Computed:
+    """A value that `function` computes for each trial.
+
+    It takes nothing, or the trial's settings, which read as `spec.config.lr` or `config["lr"]`.
+    """
+    if not callable(function):
+        raise ConfigError(f"sample_from takes a function, not {function!r}.")
+    return Computed(function)
+
+
+class _Spec(dict[Any, Any]):
+    """A trial's settings over the defaults, by key or by attribute."""
+
+    def __init__(self, given: Mapping[Any, Any], defaults: Any) -> None:
+        super().__init__(defaults if isinstance(defaults, dict) else {})
+        for key in [*self, *given]:
+            value = given[key] if key in given else self[key]
+            self[key] = _Spec(value, self.get(key)) if isinstance(value, Mapping) else value
+
+    def __missing__(self, key: Any) -> Any:
+        if key == "config":
+            return self
+        raise KeyError(f"sample_from reads {key!r}, which the settings do not have")
+
+    def __getattr__(self, key: str) -> Any:
+        try:
+            return self[key]
+        except KeyError as error:
+            raise AttributeError(*error.args) from None
+
+
+def _is_grid(value: Any) -> bool:
+    return isinstance(value, dict) and "grid_search" in value
+
+
+def _is_drawn(value: Any) -> bool:
+    loaded = sys.modules.get("ray.tune.search.sample")
+    return isinstance(value, (Computed, loaded.Domain) if loaded else Computed)
+
+
+def _children(value: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(value, dict):
+        return value.items()
+    return enumerate(value) if type(value) in (list, tuple) else ()
+
+
+def _rebuilt(value: Any, change: Callable[[Any, Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: change(key, item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(change(*pair) for pair in enumerate(value))
+    return value
+
+
+def dotted(place: Place) -> str:
+    return ".".join(map(str, place))
+
+
+def grids(space: Any, place: Place = ()) -> dict[Place, list[Any]]:
+    """The values of each outermost grid."""
+    if not _is_grid(space):
+        found = (grids(item, (*place, key)) for key, item in _children(space))
+        return {where: values for each in found for where, values in each.items()}
+    values = space["grid_search"]
+    if not place:
+        raise ConfigError("grid_search goes under a setting, as in lr: {grid_search: [0.1, 0.01]}.")
+    if len(space) > 1:
+        raise ConfigError(f"{dotted(place)} has other keys beside grid_search. Keep it alone.")
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or not list(values):
+        raise ConfigError(
+            f"The grid_search of {dotted(place)} needs a list of one or more values, not {values!r}."
+        )
+    return {place: list(values)}
+
+
+def filled(space: Any, values: Mapping[Place, Any], place: Place = ()) -> Any:
+    """A copy with `values` in their places."""
+    if place in values:
+        return values[place]
+    return _rebuilt(space, lambda key, item: filled(item, values, (*place, key)))
+
+
+def grid_points(space: Any) -> Iterator[Any]:
+    """The space with each combination of its grids' values. Drawn values stay as they are."""
+    if not (found := grids(space)):
+        yield space
+        return
+    for combination in itertools.product(*found.values()):
+        yield from grid_points(filled(space, dict(zip(found, combination, strict=True))))
+
+
+def has_draws(space: Any) -> bool:
+    return _is_drawn(space) or any(has_draws(item) for _, item in _children(space))
+
+
+def leaves(space: Any) -> Iterator[Any]:
+    """Every plain value that the space holds or lists as a choice."""
+    if _is_drawn(space):
+        yield from leaves(getattr(space, "categories", []))
+    elif isinstance(space, dict) or type(space) in (list, tuple):
+        for _, item in _children(space):
+            yield from leaves(item)
+    else:
+        yield space
+
+
+def for_tune(space: Any, defaults: Mapping[str, Any]) -> Any:
+    """The space in Ray's terms."""
+    from ray import tune
+
+    if isinstance(space, Computed):
+        function = space.function
+        try:
+            inspect.signature(function).bind(None)
+        except (TypeError, ValueError):
+            return tune.sample_from(lambda: function())
+        return tune.sample_from(lambda config: function(_Spec(config, defaults)))
+    if isinstance(space, dict) and list(space) == ["eval"]:
+        # Tune would run the value as Python. It leaves alone a mapping that is not a dict.
+        if grids(space) or has_draws(space):
+            raise ConfigError("Tune cannot vary a group's only key if it is `eval`. Rename it.")
+        return UserDict(space)
+    return _rebuilt(space, lambda _, item: for_tune(item, defaults))
+
+
+def from_tune(config: Any) -> Any:
+    """A trial's values as the user gave them."""
+    plain = dict(config) if type(config) in (UserDict, _Spec) else config
+    if isinstance(plain, dict) and type(plain) is not dict:
+        return plain
+    return _rebuilt(plain, lambda _, item: from_tune(item))

@@ -1,0 +1,143 @@
+"""A trainer as a Tune trainable."""
+
+import json
+import logging
+import time
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ray import tune
+from ray.tune.result import RESULT_DUPLICATE, SHOULD_CHECKPOINT
+
+from rlcore._checkpoints.files import Checkpoint, open_checkpoint, write_checkpoint
+from rlcore._errors import CheckpointError, ConfigError
+from rlcore._training.results import to_json
+from rlcore._training.trainer import Trainer, open_trainer
+from rlcore.tune._bundles import check_reserved, trial_bundles
+from rlcore.tune._job import Job
+from rlcore.tune._luggage import Luggage
+
+CUT_SHORT = "checkpoint_cut_short"
+"""Where a trial saves when it is ended from outside, which Tune's own checkpoints leave out."""
+
+
+@dataclass
+class Driving:
+    job: Job
+    started: bool = False
+
+
+driving: ContextVar[Driving | None] = ContextVar("driving", default=None)
+"""The sweep that this thread drives. Tune asks the class for resources, and passes no more."""
+
+
+class AlgorithmTrainable(tune.Trainable):
+    """The trainer is built at the first need, so that a restored trial builds only one."""
+
+    luggage: ClassVar[Luggage]
+    _progress_metrics = ["episode_reward_mean", "episode_len_mean"]
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        sweep = driving.get() or Driving(cls.luggage.job())
+        try:
+            bundles = trial_bundles(sweep.job.algorithm, sweep.job.checked(config))
+        except ConfigError:
+            if not sweep.started:
+                raise
+            # Raising would end the other trials. This one meets the same error when it starts.
+            bundles = [{"CPU": 0.01}]
+        return tune.PlacementGroupFactory(bundles)
+
+    def setup(self, config: dict[str, Any]) -> None:
+        for chatty in ("ray.train._internal.storage", "ray.tune.trainable.trainable"):
+            logging.getLogger(chatty).setLevel(logging.WARNING)
+        self.luggage.settle()
+        self._job, self._given = self.luggage.job(), config
+        self._trainer: Trainer | None = None
+        self._restored_result: dict[str, Any] = {}
+        self._unsaved = False
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._close()
+        self.setup(dict(new_config))
+        return True
+
+    def _open(self, checkpoint: Checkpoint | None) -> Trainer:
+        self._close()
+        algorithm = self._job.algorithm
+        settings = self.luggage.unpack(self._job.settings(self._given))
+        bundles = trial_bundles(algorithm, settings)
+        if reserved := self.trial_resources:
+            check_reserved(bundles, reserved.required_resources)
+        self._stop = self._job.stop(settings)
+        self._trainer = trainer = open_trainer(algorithm, settings, self._newest(checkpoint))
+        self._saved_at = time.monotonic()
+        self.config = self._given | {key: trainer.config[key] for key in ("seed", "framework")}
+        return trainer
+
+    def _newest(self, known: Checkpoint | None) -> Checkpoint | None:
+        """In a resumed sweep, what the trial saved after the last checkpoint that Tune knows."""
+        if folder := self._cut_short_folder():
+            with suppress(CheckpointError):
+                own = Checkpoint.read(folder)
+                since = known.data["saved_at"] if known else 0
+                if since < own.data["saved_at"] < self.luggage.packed_at:
+                    return own
+        return known
+
+    def _cut_short_folder(self) -> Path | None:
+        storage = self._storage
+        is_local = storage and storage.storage_filesystem.type_name == "local"
+        return Path(storage.trial_fs_path, CUT_SHORT) if storage and is_local else None
+
+    def step(self) -> dict[str, Any]:
+        trainer = self._trainer or self._open(None)
+        restored, self._restored_result = self._restored_result, {}
+        if restored and self._stop.reached(restored):
+            return {RESULT_DUPLICATE: True}
+        result = trainer.train()
+        self._unsaved = True
+        self._stop.check_keys(result)
+        # Tune overwrites time_total_s with its own sum, which a run's checkpoint does not restore.
+        self._time_total = result["time_total_s"] - result["time_this_iter_s"]
+        freq, interval = trainer.settings.checkpoint_freq, trainer.settings.checkpoint_interval_s
+        by_count = freq and trainer.iteration % freq == 0
+        by_time = interval and time.monotonic() - self._saved_at >= interval
+        done = bool(result.get("done") or self._stop.reached(result))
+        return result | {"done": done, SHOULD_CHECKPOINT: bool(by_count or by_time)}
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        trainer = self._trainer or self._open(None)
+        data, parts = trainer._contents()
+        data["config"] = self.luggage.with_references(data["config"], trainer.settings.to_dict())
+        data["run"] = json.loads(to_json({"stop": self._stop.limits}))
+        write_checkpoint(Path(checkpoint_dir), data, parts)
+        self._saved_at, self._unsaved = time.monotonic(), False
+
+    def restore(self, checkpoint_path: Any) -> None:
+        super().restore(checkpoint_path)
+        self._last_result = self._restored_result = getattr(checkpoint_path, "metrics", {})
+
+    def load_checkpoint(self, checkpoint: Any) -> None:
+        """Take the weights and the progress. The settings stay this trial's own."""
+        self._open(open_checkpoint(checkpoint))
+
+    def cleanup(self) -> None:
+        try:
+            if self._unsaved and (folder := self._cut_short_folder()):
+                self.save_checkpoint(str(folder))
+        finally:
+            self._close()
+
+    def _close(self) -> None:
+        trainer, self._trainer = self._trainer, None
+        if trainer:
+            trainer.stop()
+
+
+def trainable_class(name: str, luggage: Luggage) -> type[AlgorithmTrainable]:
+    return type(name, (AlgorithmTrainable,), {"luggage": luggage})
