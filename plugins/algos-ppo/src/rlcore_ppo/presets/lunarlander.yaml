@@ -5,10 +5,9 @@ stop:
   timesteps_total: 1_000_000
 config:
   num_envs_per_worker: 16
-  train_batch_size: 8192
+  train_batch_size: 4096
   sgd_minibatch_size: 256
   num_sgd_iter: 8
-  gamma: 0.999
-  lambda: 0.98
-  entropy_coeff: 0.01
+  gamma: 0.995
+  observation_filter: MeanStdFilter
   lr_schedule: [[0, 0.002], [1_000_000, 0.0002]]
