@@ -87,6 +87,8 @@ def _start(num_cpus: int, num_gpus: int | None, store: int | None) -> None:
     with ExitStack() as undo:
         undo.enter_context(_variable("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"))
         undo.enter_context(_variable("RAY_USAGE_STATS_ENABLED", "0"))
+        # Ray would lower its workers' priority, and any other busy program would then starve them.
+        undo.enter_context(_variable("RAY_worker_niceness", "0"))
         # Ray reads the token once for the life of the process, so it stays.
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
         import ray

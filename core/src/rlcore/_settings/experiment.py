@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcore._errors import ConfigError, suggest
+from rlcore._plugins.registration import find_algorithm
 from rlcore._settings.files import parse_yaml, read_mapping
 from rlcore._settings.layers import get_dotted, set_dotted
 from rlcore.interfaces.algorithm import Algorithm
@@ -55,8 +56,9 @@ def preset_files(algorithm: Algorithm) -> dict[str, Path]:
     return {file.stem: file for file in sorted(files)}
 
 
-def read_preset(algorithm: Algorithm, name: str) -> Experiment:
+def read_preset(algorithm: Algorithm | str, name: str) -> Experiment:
     """One of an algorithm's presets, by name."""
+    algorithm = find_algorithm(algorithm)
     files = preset_files(algorithm)
     if name.lower() not in files:
         raise ConfigError(

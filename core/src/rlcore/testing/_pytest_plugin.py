@@ -35,6 +35,24 @@ def framework(request: Any) -> str:
     return str(request.param)
 
 
+def pytest_addoption(parser: Any) -> None:
+    parser.addoption(
+        "--rlcore-backend", help="leave out the rlcore tests that are for another backend"
+    )
+
+
+def _backend_of(item: Any) -> Any:
+    params = getattr(getattr(item, "callspec", None), "params", {})
+    return params.get("backend") or params.get("framework")
+
+
+def pytest_collection_modifyitems(config: Any, items: list[Any]) -> None:
+    if chosen := config.getoption("--rlcore-backend"):
+        others = [item for item in items if _backend_of(item) not in (None, chosen)]
+        config.hook.pytest_deselected(items=others)
+        items[:] = [item for item in items if item not in others]
+
+
 def pytest_configure(config: Any) -> None:
     for marker, meaning in _MARKERS.items():
         config.addinivalue_line("markers", f"{marker}: {meaning}")
@@ -42,8 +60,7 @@ def pytest_configure(config: Any) -> None:
 
 def pytest_runtest_setup(item: Any) -> None:
     mark = item.get_closest_marker("gpu")
-    params = getattr(getattr(item, "callspec", None), "params", {})
-    name = params.get("backend") or params.get("framework")
+    name = _backend_of(item)
     if mark and isinstance(name, str) and host.find("backend", name):
         count = mark.kwargs.get("count", mark.args[0] if mark.args else 1)
         found = len(host.resolve("backend", name)().devices(count, False))

@@ -1,0 +1,172 @@
+"""The project's checks. `nox` runs the default sessions; `nox -l` lists the others."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+import tomllib
+import zipfile
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+BACKENDS = {
+    "numpy": [],
+    "torch": ["./plugins/rl-torch"],
+    "tf": ["./plugins/rl-tf", "tensorflow-cpu"],
+}
+ALGORITHMS = sorted(path.name.removeprefix("algos-") for path in ROOT.glob("plugins/algos-*"))
+PACKAGES = ["core", *sorted(f"plugins/{path.name}" for path in ROOT.glob("plugins/*-*"))]
+EXAMPLE_PLUGINS = sorted(f"examples/plugins/{p.name}" for p in ROOT.glob("examples/plugins/*-*"))
+MAIN_JOB = "train IMPALA --env CartPole-v1 --seed 0 --stop episode_reward_mean=450".split()
+PYTEST = ["pytest", "pytest-timeout", "hypothesis"]
+
+nox.options.sessions = ["lint", "types", "tests", "bare"]
+nox.options.default_venv_backend = "venv"  # Its pip follows the user's own pip settings.
+
+
+def install(session: nox.Session, *requirements: str) -> None:
+    session.install("--quiet", "--constraint", "constraints.txt", *requirements)
+
+
+def use_full_environment(session: nox.Session) -> None:
+    """Every package, editable, with both frameworks: one environment that the sessions share."""
+    folder, stamp = ROOT / ".nox" / "full", ROOT / ".nox" / "full" / "installed"
+    files = ["constraints.txt", "requirements-dev.txt", *(f"{p}/pyproject.toml" for p in PACKAGES)]
+    wanted = "".join((ROOT / file).read_text() for file in files)
+    scripts = folder / ("Scripts" if os.name == "nt" else "bin")
+    if not stamp.exists() or stamp.read_text() != wanted:
+        session.run(sys.executable, "-m", "venv", "--clear", str(folder))
+        pip = [str(scripts / "python"), "-m", "pip", "install", "--quiet"]
+        session.run(*pip, "--constraint", "constraints.txt", "-r", "requirements-dev.txt")
+        stamp.write_text(wanted)
+    os.environ["PATH"] = f"{scripts}{os.pathsep}{os.environ['PATH']}"
+
+
+@nox.session(python=False)
+def lint(session: nox.Session) -> None:
+    """Style, formatting, and the direction of imports."""
+    use_full_environment(session)
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports")
+
+
+@nox.session(python=False)
+def types(session: nox.Session) -> None:
+    """mypy, strict, on the source."""
+    use_full_environment(session)
+    session.run("mypy", *(f"{package}/src" for package in PACKAGES + EXAMPLE_PLUGINS))
+
+
+@nox.session(python=False)
+def tests(session: nox.Session) -> None:
+    """Every package's tests, in one environment. Arguments after -- go to pytest."""
+    use_full_environment(session)
+    session.run("pytest", *(session.posargs or ["-n", "2", "--dist", "loadfile", "--durations=15"]))
+
+
+@nox.session(python=False)
+def learning(session: nox.Session) -> None:
+    """The long learning runs, on five seeds."""
+    use_full_environment(session)
+    session.run("pytest", "-m", "learning", "-rP", "--timeout=7200", *session.posargs)
+
+
+@nox.session(python=False)
+def faults(session: nox.Session) -> None:
+    """Killed processes, full disks and lost hosts. Some need root."""
+    use_full_environment(session)
+    session.run("pytest", "-m", "faults", "-rs", "--timeout=1800", *session.posargs)
+
+
+@nox.session(python=False)
+def slow(session: nox.Session) -> None:
+    """Other long checks, such as memory at full size."""
+    use_full_environment(session)
+    session.run("pytest", "-m", "slow", "-rP", "--timeout=3600", *session.posargs)
+
+
+def run_main_job(session: nox.Session) -> None:
+    """Train outside the checkout, so that only what is installed can be imported."""
+    with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
+        session.run("rlcore", *MAIN_JOB, "--stop", "timesteps_total=1e6", "--out", "run")
+        printed = session.run("rlcore", "evaluate", "run", "--json", silent=True)
+        if json.loads(str(printed).splitlines()[-1])["episode_reward_mean"] < 400:
+            session.error(f"The policy did not learn: {printed}")
+
+
+@nox.session
+def bare(session: nox.Session) -> None:
+    """The core and IMPALA train with no framework installed."""
+    install(session, "./core", "./plugins/algos-impala")
+    absent = "import importlib.util as u; assert not any(map(u.find_spec, ['torch', 'tensorflow']))"
+    session.run("python", "-c", absent)
+    run_main_job(session)
+
+
+@nox.session
+@nox.parametrize("backend", list(BACKENDS), ids=list(BACKENDS))
+def matrix(session: nox.Session, backend: str) -> None:
+    """Every algorithm plugin on one backend, with no other algorithm or framework installed."""
+    install(session, "./core", *BACKENDS[backend], *PYTEST)
+    pytest = ["pytest", "-q", f"--rlcore-backend={backend}", *session.posargs]
+    session.run(*pytest, BACKENDS[backend][0] if BACKENDS[backend] else "core")
+    for name in ALGORITHMS:
+        install(session, f"./plugins/algos-{name}")
+        session.run(*pytest, f"plugins/algos-{name}")
+        session.run("pip", "uninstall", "--quiet", "--yes", f"rlcore-{name}")
+
+
+@nox.session
+def examples(session: nox.Session) -> None:
+    """The example plugins, installed as a stranger would install them."""
+    everything = [f"./{package}" for package in PACKAGES + EXAMPLE_PLUGINS]
+    install(session, *everything, "tensorflow-cpu", *PYTEST)
+    session.run("pytest", *EXAMPLE_PLUGINS, *session.posargs)
+
+
+@nox.session
+@nox.parametrize("source", ["wheels", "git"], ids=["wheels", "git"])
+def packaging(session: nox.Session, source: str) -> None:
+    """Install from built wheels, or from the last commit by URL, and run the main job."""
+    if source == "git":
+        url = f"git+{ROOT.as_uri()}#subdirectory="
+        install(session, f"{url}core", f"{url}plugins/algos-impala")
+    else:
+        install(session, "build")
+        shutil.rmtree(ROOT / "dist", ignore_errors=True)
+        for package in PACKAGES:
+            session.run("python", "-m", "build", "--outdir", "dist", package, silent=True)
+            check_wheel(session, package)
+        wheels = [str(wheel) for wheel in ROOT.glob("dist/*.whl")]
+        install(session, *(w for w in wheels if not re.search("rlcore_(torch|tf)-", w)))
+    run_main_job(session)
+
+
+def check_wheel(session: nox.Session, package: str) -> None:
+    """A wheel, which is built from the sdist, holds every source file, preset and `py.typed`."""
+    (source,) = (ROOT / package / "src").glob("rlcore*")
+    (wheel,) = ROOT.glob(f"dist/{source.name}-*.whl")
+    files = [f for f in source.rglob("*") if f.is_file() and "__pycache__" not in f.parts]
+    wanted = {file.relative_to(source.parent).as_posix() for file in [*files, source / "py.typed"]}
+    with zipfile.ZipFile(wheel) as archive:
+        if missing := wanted - set(archive.namelist()):
+            session.error(f"{wheel.name} lacks {sorted(missing)}")
+
+
+@nox.session
+def lowest(session: nox.Session) -> None:
+    """The core and the algorithms at the lowest versions that they declare, on NumPy."""
+    packages = ["core", *(f"plugins/algos-{name}" for name in ALGORITHMS)]
+    projects = [
+        tomllib.loads((ROOT / p / "pyproject.toml").read_text())["project"] for p in packages
+    ]
+    declared = [need for project in projects for need in project["dependencies"]]
+    pins = {need.split(",")[0].replace(">=", "==") for need in declared if "rlcore" not in need}
+    session.install("--quiet", *pins, *(f"./{package}" for package in packages), *PYTEST)
+    run_main_job(session)
+    session.run("pytest", "-q", *packages, *session.posargs)

@@ -1,0 +1,157 @@
+"""A Ray cluster of three hosts: network namespaces on one bridge, with no route out."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+pytestmark = [pytest.mark.faults, pytest.mark.ray]
+HEAD = "192.0.2.1:6379"
+# `ray start`, without the dashboard process and its requests to cloud metadata services.
+RAY = (
+    "from ray._private.node import Node; Node.start_api_server = lambda *a, **k: None; "
+    "from ray.scripts.scripts import main; main()"
+)
+
+
+def ip(*words):
+    subprocess.run(["ip", *" ".join(words).split()], check=True)
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.names = [f"rlcore{os.getpid()}-{i}" for i in range(3)]
+        self.folder, self.made, self.nodes = folder, [], []
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")} | {
+            "HOME": str(folder),
+            "RAY_AUTH_MODE": "disabled",
+            "RAY_USAGE_STATS_ENABLED": "0",
+        }
+
+    def on(self, host):
+        return ["ip", "netns", "exec", self.names[host]]
+
+    def start(self, third_hosts_env):
+        for name in self.names:
+            ip("netns add", name)
+            self.made.append(name)
+            ip("-n", name, "link set lo up")
+        head = self.names[0]
+        ip("-n", head, "link add lan type bridge")
+        for host, name in enumerate(self.names):
+            if host:
+                ip("-n", head, f"link add port{host} type veth peer name lan netns", name)
+                ip("-n", head, f"link set port{host} master lan up")
+            ip("-n", name, f"address add 192.0.2.{host + 1}/24 dev lan")
+            ip("-n", name, "link set lan up")
+            role = f"--address {HEAD} --num-cpus 2" if host else "--head --port 6379 --num-cpus 1"
+            options = f"{role} --node-ip-address 192.0.2.{host + 1} --object-store-memory 200000000"
+            command = [sys.executable, "-c", RAY, "start", *options.split(), "--block"]
+            log = self.folder / f"host{host}.log"
+            env = self.env | {"PYTHONUNBUFFERED": "1"} | (third_hosts_env if host == 2 else {})
+            with log.open("w") as out:
+                self.nodes.append(
+                    subprocess.Popen(
+                        [*self.on(host), *command, "--resources", '{"TPU": 0}'],
+                        env=env,
+                        stdout=out,
+                        stderr=out,
+                    )
+                )
+            deadline = time.monotonic() + 120
+            while "--block" not in log.read_text():
+                assert self.nodes[-1].poll() is None and time.monotonic() < deadline, (
+                    log.read_text()
+                )
+                time.sleep(0.2)
+
+    def cut_off(self, host):
+        ip("-n", self.names[0], f"link set port{host} down")
+
+    def stop(self):
+        for name in self.made:
+            for pid in subprocess.check_output(["ip", "netns", "pids", name]).split():
+                with suppress(psutil.NoSuchProcess):
+                    psutil.Process(int(pid)).kill()
+            ip("netns delete", name)
+        for node in self.nodes:
+            node.wait()
+
+
+@pytest.fixture
+def cluster(namespaces, tmp_path):
+    cluster = Cluster(tmp_path)
+    yield cluster
+    cluster.stop()
+
+
+WHERE = """
+import ray
+
+class Where:
+    def on_episode_end(self, episode):
+        episode.custom_metrics["host" + ray.util.get_node_ip_address()[-1]] = 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "bar"),
+    [
+        ("IMPALA --set num_workers=4", 400),
+        (
+            "APEX --preset small --set num_workers=3 --set optimizer.num_replay_buffer_shards=1 "
+            "--set optimizer.replay_shard_nodes=[192.0.2.1]",
+            100,
+        ),
+    ],
+    ids=["IMPALA", "APEX"],
+)
+def test_training_spreads_over_the_hosts_and_goes_on_when_one_is_cut_off(
+    cluster, cli, algorithm, bar
+):
+    cluster.start({})
+    (cli.folder / "where.py").write_text(WHERE)  # Only the driver can import this.
+    process = cli.start(
+        f"train {algorithm} --env CartPole-v1 --framework numpy --seed 0 --address {HEAD} --json "
+        "--set callbacks=where:Where --set sample_timeout_s=15 --stop time_total_s=400 --out r",
+        prefix=cluster.on(0),
+        env=cluster.env,
+        stderr=(cli.folder / "errors").open("w"),
+    )
+
+    def until(condition):
+        for line in process.stdout:
+            if condition(result := json.loads(line)):
+                return result
+        pytest.fail((cli.folder / "errors").read_text())
+
+    seen = set()
+    until(lambda r: seen.update(r["custom_metrics"]) or {"host2_mean", "host3_mean"} <= seen)
+    cluster.cut_off(2)
+    lost = until(lambda result: result["num_worker_restarts"])
+    until(
+        lambda result: (
+            result["timesteps_total"] > lost["timesteps_total"] + 20_000
+            and result["episode_reward_mean"] >= bar
+        )
+    )
+    process.terminate()
+    assert process.wait(60) == 143
+
+
+def test_a_cluster_that_cannot_serve_the_run_says_why(cluster, cli, tmp_path):
+    (other := Path(tmp_path, "other", "rlcore_impala-9.9.dist-info")).mkdir(parents=True)
+    (other / "METADATA").write_text("Metadata-Version: 2.1\nName: rlcore-impala\nVersion: 9.9\n")
+    cluster.start({"PYTHONPATH": str(other.parent)})
+    line = "train IMPALA --env CartPole-v1 --framework numpy --stop training_iteration=1"
+    options = {"prefix": cluster.on(0), "env": cluster.env | {"RAY_ADDRESS": HEAD}}
+    message = cli(f"{line} --set num_workers=6", status=2, **options).stderr
+    assert "ask for 6 CPUs" in message or "no room for worker 6" in message
+    message = cli(f"{line} --set num_workers=5", status=2, **options).stderr
+    assert "(192.0.2.3) has rlcore-impala 9.9" in message
