@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -16,9 +18,32 @@ pytest.importorskip("rlcore_bc")
 MIXED = spaces.Tuple([spaces.Discrete(3), spaces.Box(-2, 2, (2,))])
 
 
+class Catch(gymnasium.Env):
+    """A red ball falls down an 8 x 8 field, and a green paddle earns 1 for it. Chance earns 1/8."""
+
+    observation_space = spaces.Box(0, 255, (24, 24, 3), np.uint8)
+    action_space = spaces.Discrete(3, start=-1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.row, (self.ball, self.paddle) = 0, self.np_random.integers(8, size=2)
+        return self.picture(), {}
+
+    def step(self, action):
+        self.row, self.paddle = self.row + 1, min(max(self.paddle + action, 0), 7)
+        landed = self.row == 7
+        return self.picture(), float(landed and self.paddle == self.ball), landed, False, {}
+
+    def picture(self):
+        field = np.zeros((8, 8, 3), np.uint8)
+        field[self.row, self.ball, 0] = field[7, self.paddle, 1] = 255
+        return field.repeat(3, axis=0).repeat(3, axis=1)
+
+
 def command(*arguments):
     line = [sys.executable, "-m", "rlcore", *map(str, arguments)]
-    return subprocess.run(line, stdout=subprocess.PIPE, timeout=550, check=True).stdout
+    here = Path(__file__).parent  # So that `test_cloning:Catch` is found.
+    return subprocess.run(line, stdout=subprocess.PIPE, cwd=here, timeout=550, check=True).stdout
 
 
 def round_trip(folder, env, framework, teaching, recording, cloning):
@@ -27,12 +52,14 @@ def round_trip(folder, env, framework, teaching, recording, cloning):
     teacher, clone = folder / "teacher", folder / "clone"
     common = "--env", env, "--framework", framework, "--seed", 0
     command("train", "IMPALA", *common, *teaching, "--out", teacher)
-    command("record", teacher, "--seed", 0, "--out", folder / recording[0], *recording[1:])
+    command(
+        "record", teacher, "--env", env, "--seed", 0, "--out", folder / recording[0], *recording[1:]
+    )
     command(
         "train", "BC", *common, "--set", f"input={folder / recording[0]}", *cloning, "--out", clone
     )
     played = (
-        command("evaluate", run, "--episodes", 100, "--seed", 10_000, "--json")
+        command("evaluate", run, "--env", env, "--episodes", 100, "--seed", 10_000, "--json")
         for run in (teacher, clone)
     )
     return [json.loads(result)["episode_reward_mean"] for result in played]
@@ -51,13 +78,13 @@ def test_the_round_trip_on_a_vector_task(tmp_path, record_property):
 
 @pytest.mark.learning
 def test_the_round_trip_on_a_pixel_task(framework, tmp_path, record_property):
-    teaching = "--stop", "episode_reward_mean=0.97"
-    recording = "squares.npz", "--episodes", 500
-    cloning = "--stop", "training_iteration=1"
-    env = "rlcore.testing:PixelEnv"
+    teaching = "--set", "lr=0.001", "--stop", "episode_reward_mean=0.95"
+    recording = "catches.npz", "--episodes", 300
+    cloning = "--set", "model.dim=16", "--set", "lr=0.001", "--stop", "training_iteration=10"
+    env = "test_cloning:Catch"
     teacher, clone = round_trip(tmp_path, env, framework, teaching, recording, cloning)
     record_property("returns", (teacher, clone))
-    assert teacher >= 0.95
+    assert teacher >= 0.9
     assert clone >= 0.9 * teacher
 
 

@@ -59,6 +59,11 @@ def test_inferred_spaces_follow_the_values(make_sample):
     assert 0 <= hand["grip"].low[0] < hand["grip"].high[0] <= 2
 
 
+def test_an_action_mask_tells_how_many_choices_there_are():
+    arrays = {"obs": {"action_mask": np.ones((2, 5))}, "actions": [0, 1]}
+    assert open_dataset(arrays).action_space == spaces.Discrete(5)
+
+
 def test_an_action_that_never_changes_still_gets_a_range():
     space = open_dataset({"obs": np.ones((2, 2)), "act": [[0.5, 0.25], [0.5, 0.75]]}).action_space
     assert space == spaces.Box(np.float32([-0.5, 0.25]), np.float32([1.5, 0.75]))

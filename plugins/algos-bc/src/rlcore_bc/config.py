@@ -24,7 +24,7 @@ class BCSettings(AsyncGradientsSettings):
     lr: float = with_default(Settings, "lr", 1e-4)
     grad_clip: float | None = with_default(Settings, "grad_clip", 40)
     model: ModelSettings = Field(
-        default_factory=lambda: ModelSettings(
+        default_factory=lambda: ModelSettings.model_construct(
             fcnet_hiddens=[256, 256], fcnet_activation="relu", grayscale=True, dim=80
         )
     )

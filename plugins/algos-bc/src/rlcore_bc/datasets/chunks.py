@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -53,6 +54,17 @@ class Sliceable(Protocol):
     @property
     def dtype(self) -> np.dtype[Any]: ...
     def __getitem__(self, rows: slice, /) -> Array: ...
+
+
+@contextmanager
+def damage_reported(where: str) -> Iterator[None]:
+    """zipfile, NumPy, h5py, Arrow and Pillow each raise many kinds of error for a damaged file."""
+    try:
+        yield
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"{where}: is damaged or cut off ({error}).") from None
 
 
 def common_length(columns: Mapping[str, Sliceable], where: str) -> int:

@@ -127,6 +127,7 @@ class Placer:
             raise UnplacedError(
                 f"{header.where}: no column for the {' or the '.join(missing)} ({usual}). "
                 f"Columns that could not be placed: {listing(header.free()) or 'none'}. "
+                f"Those that could: {listing(sorted(header.taken), 10) or 'none'}. "
                 "Name yours in input_columns, as in "
                 "{observation: [x, speed], action: push, episode: run}."
             )
@@ -149,13 +150,13 @@ class _Header:
         self.names = tuple(names)
         self.where = where
         self._table = table
-        self._taken: set[str] = set()
+        self.taken: set[str] = set()
         self._folded: dict[str, list[str]] = defaultdict(list)
         for name in names:
             self._folded[fold(name)].append(name)
 
     def free(self) -> list[str]:
-        return [name for name in self.names if name and name not in self._taken]
+        return [name for name in self.names if name and name not in self.taken]
 
     def take_given(self, spec: Any, role: str) -> Leaves:
         if spec is None:
@@ -196,12 +197,12 @@ class _Header:
         return [
             leaves
             for leaves in map(self._find, usual)
-            if leaves and all(self._taken.isdisjoint(names) for names in leaves.values())
+            if leaves and all(self.taken.isdisjoint(names) for names in leaves.values())
         ]
 
     def _take(self, leaves: Leaves) -> Leaves:
         for names in leaves.values():
-            self._taken.update(names)
+            self.taken.update(names)
         return leaves
 
     def _find(self, name: str) -> Leaves:

@@ -74,8 +74,8 @@ class Conformance:
                 continue
             self._check_whole(field, leaf, "action")
             values[path] = field.values.astype(leaf.dtype, copy=False)
-            if mask is not None and mask.ndim == 2 and mask.shape[1] == _choices(self.action_space):
-                offset += _check_allowed(field, leaf, mask[:, offset:])
+            if mask is not None and mask[0].size == _choices(self.action_space):
+                offset += _check_allowed(field, leaf, mask.reshape(len(mask), -1)[:, offset:])
         return values
 
     def _continuous(self, field: Field, leaf: Space[Any]) -> Array:

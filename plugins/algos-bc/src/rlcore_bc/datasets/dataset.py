@@ -124,7 +124,7 @@ def open_dataset(
         done += part.size
     conformance = scan.conformance or conform_to(
         scan.observations.observation_space(),
-        scan.actions.action_space(actions_normalized),
+        scan.actions.action_space(actions_normalized, scan.observations),
         "the recorded values",
     )
     lengths = scan.index.lengths

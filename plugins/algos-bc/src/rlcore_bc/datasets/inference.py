@@ -93,5 +93,10 @@ class Inference:
     def observation_space(self) -> Space[Any]:
         return space_of({path: seen.observation_space() for path, seen in self._extents.items()})
 
-    def action_space(self, normalized: bool) -> Space[Any]:
-        return space_of({path: e.action_space(normalized) for path, e in self._extents.items()})
+    def action_space(self, normalized: bool, observations: "Inference") -> Space[Any]:
+        space = space_of({path: e.action_space(normalized) for path, e in self._extents.items()})
+        mask = observations._extents.get("action_mask")
+        # A mask also counts the choices that were never made.
+        if mask and isinstance(space, spaces.Discrete) and math.prod(mask.shape) > space.n:
+            return spaces.Discrete(math.prod(mask.shape), start=int(space.start))
+        return space

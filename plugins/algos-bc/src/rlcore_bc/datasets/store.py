@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from io import FileIO
 from itertools import pairwise
-from typing import cast
 
 import numpy as np
 
@@ -50,7 +49,7 @@ class StepStore:
 
     def _write(self, positions: Array, rows: Array) -> None:
         if self._file is None:
-            self._file = cast(FileIO, tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         for position, span in _spans(positions):
             self._file.seek(position * rows.itemsize)
             data = rows[span].view(np.uint8).data

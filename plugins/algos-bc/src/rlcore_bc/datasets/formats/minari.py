@@ -19,7 +19,7 @@ import numpy as np
 from gymnasium import Space
 
 from rlcore import ConfigError
-from rlcore_bc.datasets.chunks import Array, Chunk, Chunks, Rows, Sliceable, slices
+from rlcore_bc.datasets.chunks import Array, Chunk, Chunks, Rows, Sliceable, damage_reported, slices
 from rlcore_bc.datasets.columns import Placer
 from rlcore_bc.datasets.formats.jsonl import parse_json
 from rlcore_bc.datasets.limits import check_depth, check_expansion, check_piece
@@ -61,7 +61,7 @@ def data_folder(path: Path) -> Path | None:
 
 def read_metadata(folder: Path) -> dict[str, Any]:
     file = folder / "metadata.json"
-    with _readable(str(file)):
+    with damage_reported(str(file)):
         if file.is_file():
             check_piece(file.stat().st_size, str(file))
             return dict(parse_json(file.read_text(encoding="utf-8-sig"), str(file)))
@@ -79,7 +79,7 @@ def stated_spaces(folder: Path) -> Spaces | None:
     spaces = []
     for key in keys:
         where = f"{folder / 'metadata.json'}, {key!r}"
-        with _readable(where):
+        with damage_reported(where):
             spaces.append(deserialize(parse_json(metadata[key], where)))
     return spaces[0], spaces[1]
 
@@ -100,7 +100,7 @@ def read_minari(
         numbers = range(count) if episodes is None else episodes
         for position, number in enumerate(numbers):
             scope = f"{folder}, episode {number}"
-            with _readable(scope):
+            with damage_reported(scope):
                 columns = {
                     name: _decoded(column, shapes.get(name), f"{scope}, column {name!r}")
                     for name, column in open_episode(number, scope).items()
@@ -113,18 +113,8 @@ def read_minari(
 
 
 def _read_chunk(read: Callable[[], Chunk], where: str) -> Chunk:
-    with _readable(where):
+    with damage_reported(where):
         return read()
-
-
-@contextmanager
-def _readable(where: str) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError:
-        raise
-    except Exception as error:  # h5py, Arrow, Pillow and Gymnasium each have their own kinds.
-        raise ConfigError(f"{where}: is damaged or cut off ({error}).") from None
 
 
 def _steps(columns: dict[str, Any], scope: str, *, padded: bool) -> dict[str, Sliceable]:
@@ -155,10 +145,10 @@ def _open_storage(
     if data_format != "hdf5":
         raise ConfigError(f"{folder}: its data_format {data_format!r} is not known.")
     path = folder / _HDF5_FILE
-    with _readable(str(path)):
+    with damage_reported(str(path)):
         file = require("h5py").File(path, "r")
     with file:
-        with _readable(str(path)):
+        with damage_reported(str(path)):
             count = len(file)
             # HDF5 would otherwise cache what it knows of every episode, up to several 100 MB.
             cache = file.id.get_mdc_config()
@@ -259,7 +249,10 @@ class _Jpegs:
         frames = np.empty((rows.stop - rows.start, *self.shape[1:]), self.dtype)
         for index, data in enumerate(self._column[rows]):
             where = f"{self._where}, step {rows.start + index}"
-            with _readable(where), pillow.open(io.BytesIO(bytes(data)), formats=["JPEG"]) as image:
+            with (
+                damage_reported(where),
+                pillow.open(io.BytesIO(bytes(data)), formats=["JPEG"]) as image,
+            ):
                 if (image.height, image.width) != self.shape[1:3]:
                     raise ConfigError(f"{where}: the image is not of shape {self.shape[1:]}.")
                 frames[index] = np.asarray(image).reshape(self.shape[1:])

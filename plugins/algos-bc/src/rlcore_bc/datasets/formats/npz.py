@@ -1,19 +1,26 @@
 """NumPy's `.npz`, read a slice at a time. Pickled arrays are never opened."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO
 
 import numpy as np
 
 from rlcore import ConfigError
-from rlcore_bc.datasets.chunks import CHUNK_BYTES, Array, Chunks, Rows, Sliceable, slices
+from rlcore_bc.datasets.chunks import (
+    CHUNK_BYTES,
+    Array,
+    Chunks,
+    Rows,
+    Sliceable,
+    damage_reported,
+    slices,
+)
 from rlcore_bc.datasets.columns import Layout, Placer
-from rlcore_bc.datasets.formats.text import ARCHIVE_ERRORS, open_zip
+from rlcore_bc.datasets.formats.text import open_zip
 from rlcore_bc.datasets.limits import check_piece
 
 
@@ -24,7 +31,7 @@ def read_npz(path: Path, placer: Placer) -> Chunks:
 
         def column(name: str) -> _Column:
             where = f"{path}, column {name!r}"
-            with _readable(where):
+            with damage_reported(where):
                 stream = stack.enter_context(archive.open(members[name]))
                 return _Column(stream, members[name].file_size, where)
 
@@ -63,16 +70,6 @@ def _trajectories(
         yield from slices(scope, layout, own, unit="step", episode=(number, episodes))
 
 
-@contextmanager
-def _readable(where: str) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError:
-        raise
-    except (*ARCHIVE_ERRORS, ValueError, SyntaxError, TokenError) as error:
-        raise ConfigError(f"{where}: is damaged or cut off ({error}).") from None
-
-
 class _Column:
     """One `.npy` member of the archive."""
 
@@ -102,7 +99,7 @@ class _Column:
         if self._whole is not None:
             return self._whole[rows]
         count = rows.stop - rows.start
-        with _readable(f"{self._where}, from row {rows.start}"):
+        with damage_reported(f"{self._where}, from row {rows.start}"):
             # Rows are asked for in order. zipfile's own seek would read far larger blocks.
             while (gap := self._start + rows.start * self._row_bytes - self._stream.tell()) > 0:
                 if not self._stream.read(min(gap, CHUNK_BYTES)):

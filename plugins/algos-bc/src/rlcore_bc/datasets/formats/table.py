@@ -61,7 +61,8 @@ def read_table(text: Text, placer: Placer) -> Chunks:
     for number, row in _rows(chain(top[index + 1 :], text.lines), delimiter, text.label):
         batch.append((number, row))
         size += sum(map(len, row)) + len(row)
-        if size >= _CHUNK_CHARACTERS:
+        # Work is done a column at a time, so very wide rows come in larger chunks.
+        if size >= _CHUNK_CHARACTERS * (1 if len(row) < 1000 else 8):
             yield partial(parse, batch)
             batch, size = [], 0
     if batch:
