@@ -49,7 +49,8 @@ def test_json_output_is_strict_and_later_settings_win(cli):
     )
     results = lines(
         cli(
-            "train --config a.toml --preset continuous --framework numpy --set lr=5e-4 --json --out r"
+            "train --config a.toml --preset continuous --framework numpy --set lr=5e-4 --json",
+            "--out=r",
         )
     )
     assert [result["training_iteration"] for result in results] == [1, 2]

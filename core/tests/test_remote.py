@@ -69,6 +69,7 @@ def test_workers_share_weights_statistics_and_metrics_but_not_random_streams():
         "observation_filter": "MeanStdFilter",
         "callbacks": {"on_episode_end": on_episode_end},
         "evaluation_num_workers": 1,
+        "metrics_num_episodes_for_smoothing": 1000,
     }
     rlcore.register_env("shifted", shifted)
     with rlcore.build(REFERENCE, CONFIG | config, "shifted") as trainer:

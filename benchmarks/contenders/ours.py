@@ -1,0 +1,110 @@
+"""rlcore on each workload. Rates leave out the first iteration, in which things warm up."""
+
+import runpy
+import time
+from pathlib import Path
+
+import rlcore
+from rlcore.api import read_preset
+
+ONE_THREAD = {"num_learner_threads": 1}
+
+
+def measure(algorithm, config, steps):
+    with rlcore.build(algorithm, config) as trainer:
+        result = first = trainer.train()
+        began, timers = time.perf_counter(), dict.fromkeys(first["timers"], 0.0)
+        while result["timesteps_total"] < steps:
+            result = trainer.train()
+            timers = {stage: spent + result["timers"][stage] for stage, spent in timers.items()}
+        rate = (result["timesteps_total"] - first["timesteps_total"]) / (
+            time.perf_counter() - began
+        )
+    return {"rate": rate, "return": result["episode_reward_mean"], "timers": timers}
+
+
+def ppo(seed, envs, length, minibatch, steps, native=True, framework="torch"):
+    config = {
+        "env": "CartPole-v1",
+        "seed": seed,
+        "framework": framework,
+        "native_vector_env": native,
+        "num_envs_per_worker": envs,
+        "rollout_fragment_length": length,
+        "train_batch_size": envs * length,
+        "sgd_minibatch_size": minibatch,
+        "num_sgd_iter": 4,
+        "lr": 1e-3,
+    }
+    return measure("PPO", config | ONE_THREAD, steps)
+
+
+def dqn(seed, steps):
+    config = {
+        "env": "CartPole-v1",
+        "seed": seed,
+        "framework": "torch",
+        "model": {"fcnet_hiddens": [256, 256]},
+        "double_q": False,
+        "dueling": False,
+        "prioritized_replay": False,
+        "n_step": 1,
+        "num_envs_per_worker": 1,
+        "rollout_fragment_length": 256,
+        "train_batch_size": 64,
+        "training_intensity": 32,
+        "target_network_update_freq": 10,
+        "buffer_size": 100_000,
+        "learning_starts": 1000,
+        "timesteps_per_iteration": 1200,
+        "lr": 2.3e-3,
+        "exploration_config": {"final_epsilon": 0.04, "epsilon_timesteps": 8000},
+    }
+    return measure("DQN", config | ONE_THREAD, steps)
+
+
+def pong(seed, steps):
+    config = {
+        "env": "ALE/Pong-v5",
+        "seed": seed,
+        "framework": "torch",
+        "timesteps_per_iteration": 640,
+    }
+    return measure("IMPALA", read_preset("IMPALA", "atari").config | config, steps)
+
+
+def impala(seed, steps, native, **more):
+    config = {
+        "env": "CartPole-v1",
+        "seed": seed,
+        "framework": "torch",
+        "native_vector_env": native,
+        "num_envs_per_worker": 64,
+        "train_batch_size": 64 * 32,
+    }
+    return measure("IMPALA", config | ONE_THREAD | more, steps)
+
+
+def pipeline_config():
+    """The settings of examples/fast_image.py."""
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "fast_image.py"))
+    return {
+        "env": example["FastImageEnv"],
+        "framework": "torch",
+        "model": {"custom_model": example["torch_model"]()},
+        "compress_observations": True,
+        "num_workers": 2,
+        "num_envs_per_worker": 10,
+        "num_aggregation_workers": 1,
+        "broadcast_interval": 50,
+        "rollout_fragment_length": 100,
+        "train_batch_size": 1000,
+        "fake_sampler": True,
+    }
+
+
+def pipeline(seed, steps):
+    # The first iteration also covers the one real fragment of each worker.
+    return measure(
+        "IMPALA", pipeline_config() | {"seed": seed, "timesteps_per_iteration": 20_000}, steps
+    )

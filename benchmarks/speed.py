@@ -1,0 +1,161 @@
+"""Run rlcore, Stable-Baselines3 and the machine's limits in turn, and print their ratios.
+
+    python benchmarks/speed.py [WORKLOAD ...] [--seeds N]
+
+Every run has a process of its own. A ratio is the median over seeds of runs made back to back, with
+its lowest and highest; beside each rate stands the return that the run reached.
+"""
+
+import argparse
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+CALL = (
+    "import importlib, json, sys; module, name, options = sys.argv[1:]; "
+    "print(json.dumps(getattr(importlib.import_module(module), name)(**json.loads(options))))"
+)
+
+
+def timed(arguments, one_thread=True):
+    """A process's last line of JSON, with its seconds and its peak megabytes."""
+    env = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"}
+    env["PYTHONPATH"] = str(Path(__file__).with_name("contenders"))
+    env |= {"OMP_NUM_THREADS": "1"} if one_thread else {}
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
+        began = time.perf_counter()
+        command = [sys.executable, *arguments]
+        child = subprocess.Popen(
+            command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=errors
+        )
+        printed = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - began
+        if status:
+            errors.seek(0)
+            sys.exit(f"{' '.join(command)} failed:\n{errors.read()}")
+    found = json.loads(printed.splitlines()[-1])
+    return found | {"seconds": seconds, "megabytes": usage.ru_maxrss / 1024}
+
+
+def run(module, name, one_thread=True, **options):
+    return timed(["-c", CALL, module, name, json.dumps(options)], one_thread)
+
+
+def report(title, ours, theirs, key="rate", unit="steps/s", lower_is_better=False):
+    ratios = [a[key] / b[key] for a, b in zip(ours, theirs, strict=True)]
+    ratios = [1 / ratio for ratio in ratios] if lower_is_better else ratios
+
+    def side(runs):
+        returns = [r["return"] for r in runs if not math.isnan(r.get("return", math.nan))]
+        reached = f", return {statistics.median(returns):.0f}" if returns else ""
+        return f"{statistics.median(r[key] for r in runs):,.{int(unit == 's')}f} {unit}{reached}"
+
+    spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+    print(f"{title:58} {spread:24} {side(ours)} | {side(theirs)}", flush=True)
+
+
+def in_turn(seeds, *contenders):
+    """Each contender's runs, taken a seed at a time so that a busy moment hits all alike."""
+    return list(zip(*([each(seed) for each in contenders] for seed in seeds), strict=True))
+
+
+def solve(seeds):
+    def ours(framework):
+        line = "-m rlcore train IMPALA --env CartPole-v1 --stop episode_reward_mean=450 --json"
+
+        def once(seed):
+            result = timed([*line.split(), f"--framework={framework}", f"--seed={seed}"], False)
+            return result | {"return": result["episode_reward_mean"]}
+
+        return once
+
+    *both, peer = in_turn(
+        seeds, ours("numpy"), ours("torch"), lambda s: run("peer", "solve", seed=s)
+    )
+    for name, runs in zip(("NumPy", "torch"), both, strict=True):
+        report(
+            f"IMPALA on {name} to 450: times faster than SB3 PPO", runs, peer, "seconds", "s", True
+        )
+        report("  times less memory", runs, peer, "megabytes", "MB", True)
+
+
+def ppo(seeds):
+    for envs, length, minibatch, steps in ((8, 128, 256, 60_000), (64, 64, 1024, 150_000)):
+        work = {"envs": envs, "length": length, "minibatch": minibatch, "steps": steps}
+        native, separate, tf, peer = in_turn(
+            seeds,
+            lambda s, w=work: run("ours", "ppo", seed=s, **w),
+            lambda s, w=work: run("ours", "ppo", seed=s, native=False, **w),
+            lambda s, w=work: run("ours", "ppo", seed=s, framework="tf", **w),
+            lambda s, w=work: run("peer", "ppo", seed=s, **w),
+        )
+        report(f"PPO {envs} x {length} against SB3", native, peer)
+        report("  as separate Python environments", separate, peer)
+        report("  on TensorFlow, against torch", tf, native)
+
+
+def compare(title, seeds, name, against, **options):
+    runs = in_turn(
+        seeds, *(lambda s, m=m: run(m, name, seed=s, **options) for m in ("ours", against))
+    )
+    report(title, *runs)
+
+
+def dqn(seeds):
+    compare("DQN against SB3", seeds, "dqn", "peer", steps=12_000)
+
+
+def pong(seeds):
+    compare(
+        "IMPALA on Pong against SB3 A2C, all cores",
+        seeds,
+        "pong",
+        "peer",
+        steps=6400,
+        one_thread=False,
+    )
+
+
+def limit(seeds):
+    compare("IMPALA against the limit", seeds, "impala", "limits", steps=400_000, native=True)
+    compare(
+        "  as separate Python environments", seeds, "impala", "limits", steps=200_000, native=False
+    )
+
+
+def overlap(seeds):
+    work = {"steps": 250_000, "native": False}
+    timers = run("ours", "impala", seed=0, **work | {"steps": 50_000})["timers"]
+    # Repeat each update until learning takes as long as sampling.
+    work["num_sgd_iter"] = max(round((timers["env"] + timers["act"]) / timers["learn"]), 1)
+    remote, local = in_turn(
+        seeds,
+        *(lambda s, n=n: run("ours", "impala", seed=s, num_workers=n, **work) for n in (1, 0)),
+    )
+    share = local[0]["timers"]["learn"] / sum(local[0]["timers"].values())
+    report(f"IMPALA, one Ray worker against none ({share:.0%} learning)", remote, local)
+
+
+def pipeline(seeds):
+    title = "fast_image against unpacking and joining alone"
+    compare(title, seeds, "pipeline", "limits", steps=60_000, one_thread=False)
+
+
+WORKLOADS = {each.__name__: each for each in (solve, ppo, dqn, pong, limit, overlap, pipeline)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("--seeds", type=int, help="by default 5 for solve, and 3 for the others")
+    args = parser.parse_args()
+    if unknown := set(args.workloads) - set(WORKLOADS):
+        parser.error(f"no workload {', '.join(unknown)}")
+    for name in args.workloads or WORKLOADS:
+        WORKLOADS[name](range(args.seeds or (5 if name == "solve" else 3)))
