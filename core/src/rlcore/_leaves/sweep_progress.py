@@ -36,12 +36,13 @@ class SweepProgress(Callback):
     ) -> None:
         self._title, self._folder, self._keys, self._emit = title, folder, keys, emit
         self._printed_at: dict[str, float] = {}
-        self._terminated = False
+        self._terminated = self._unfinished = False
 
     def __enter__(self) -> Self:
         print(self._title, flush=True)
         self._undo = undo = ExitStack()
-        undo.enter_context(patch.dict(os.environ, TUNE_PRINT_ALL_TRIAL_ERRORS="0"))
+        quiet = {"TUNE_PRINT_ALL_TRIAL_ERRORS": "0", "RAY_AIR_NEW_OUTPUT": "0"}
+        undo.enter_context(patch.dict(os.environ, quiet))
         for name in ("ray.tune.tune", "ray.tune.analysis.experiment_analysis"):
             undo.enter_context(patch.object(logging.getLogger(name), "disabled", True))
         if threading.current_thread() is threading.main_thread():
@@ -81,6 +82,10 @@ class SweepProgress(Callback):
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
         print(f"{self._label(trial)}  |  failed", flush=True)
 
+    def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
+        # After Ctrl-C Tune marks every trial as finished, and returns as usual.
+        self._unfinished = not all(trial.is_finished() for trial in trials)
+
     def conclude(self, trials: list[Trial]) -> None:
         """Rank the trials and say what to do next. Raise what the exit status should tell."""
         ranked = sorted((t for t in trials if "timers" in t.last_result), key=_rank)
@@ -92,8 +97,7 @@ class SweepProgress(Callback):
                 f"{self._label(trial):<{width}}  {label} {number(value):>7}  steps "
                 f"{result['timesteps_total']:,}  {self._path(trial)}"
             )
-        cut_short = any(t.status != Trial.ERROR and not t.last_result.get("done") for t in trials)
-        if cut_short:
+        if self._unfinished:
             folder = shlex.quote(str(self._folder))
             print(f"Interrupted. To go on, run the same command with --out {folder} --resume")
             raise Terminated() if self._terminated else KeyboardInterrupt()

@@ -51,8 +51,8 @@ def _refusal(request: ResourceRequest, nodes: list[Counter[str]]) -> str:
     for kind in kinds:
         if (amount := asked.get(kind, 0)) > offered[kind] + _ROUNDING:
             return (
-                f"A trial can never be placed: it needs {amount:g} {kind}{'s' * (amount != 1)}, and "
-                f"Ray has {offered[kind]:g}. Lower {levers[kind]}."
+                f"A trial can never be placed: it needs {amount:g} {kind}{'s' * (amount != 1)}, "
+                f"and Ray has {offered[kind]:g}. Lower {levers[kind]}."
             )
     sizes = [{kind: node[kind] for kind in ("CPU", "GPU")} for node in nodes]
     return (

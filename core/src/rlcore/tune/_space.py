@@ -96,7 +96,7 @@ def grids(space: Any, place: Place = ()) -> dict[Place, list[Any]]:
         raise ConfigError(f"{dotted(place)} has other keys beside grid_search. Keep it alone.")
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or not list(values):
         raise ConfigError(
-            f"The grid_search of {dotted(place)} needs a list of one or more values, not {values!r}."
+            f"The grid_search of {dotted(place)} needs a list with values in it, not {values!r}."
         )
     return {place: list(values)}
 
