@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,20 @@ class ReplayShard:
     def __init__(self, settings: ShardSettings, capacity: int, rng: np.random.Generator) -> None:
         self._settings, self._capacity, self._rng = settings, capacity, rng
         self._timers = Timers()
-        self.restore([])
+
+    @cached_property
+    def _buffer(self) -> ReplayBuffer:
+        """Built on first use, which is after its size has been checked."""
+        settings, priorities = self._settings, None
+        if settings.prioritized_replay:
+            priorities = Priorities(
+                self._capacity,
+                alpha=settings.prioritized_replay_alpha,
+                beta=settings.prioritized_replay_beta,
+                eps=settings.prioritized_replay_eps,
+            )
+        compress = settings.compress_observations
+        return ReplayBuffer(self._capacity, self._rng, priorities=priorities, compress=compress)
 
     def add(self, transitions: Transitions) -> None:
         with self._timers.stage("add"):
@@ -57,6 +71,8 @@ class ReplayShard:
             return self._buffer.sample(self._settings.train_batch_size) if self._buffer else None
 
     def footprint(self) -> Footprint:
+        if "_buffer" not in vars(self):
+            return footprint(self._capacity)
         return footprint(self._capacity, len(self._buffer), self._buffer.bytes_per_transition)
 
     def statistics(self) -> dict[str, Any]:
@@ -77,18 +93,7 @@ class ReplayShard:
 
     def restore(self, parts: Sequence[Transitions]) -> int:
         """Hold these transitions and no others. Return how many fit."""
-        settings, priorities = self._settings, None
-        if settings.prioritized_replay:
-            priorities = Priorities(
-                self._capacity,
-                alpha=settings.prioritized_replay_alpha,
-                beta=settings.prioritized_replay_beta,
-                eps=settings.prioritized_replay_eps,
-            )
-        compress = settings.compress_observations
-        self._buffer = ReplayBuffer(
-            self._capacity, self._rng, priorities=priorities, compress=compress
-        )
+        vars(self).pop("_buffer", None)
         for transitions in parts:
             self._buffer.add(transitions)
         return len(self._buffer)
