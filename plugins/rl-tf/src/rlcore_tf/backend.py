@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from rlcore import ConfigError
 from rlcore.api import Array, Backend, CustomModel, Tensor
+from rlcore_tf.loading import tf
 from rlcore_tf.ops import TfOps
-from rlcore_tf.runtime import find_gpus, limit_threads, tf
+from rlcore_tf.runtime import runtime
+from rlcore_tf.tracing import Traced
 
 _CPU = "/device:CPU:0"
 
@@ -17,10 +20,18 @@ class TfBackend(Backend):
     name = "tf"
     ops = TfOps()
 
+    def __init__(self) -> None:
+        if not tf.compat.v1.executing_eagerly_outside_functions():
+            raise ConfigError(
+                "The tf backend needs TensorFlow 2's behaviour. Remove the call to "
+                "disable_eager_execution() or disable_v2_behavior()."
+            )
+
     def devices(self, num_gpus: int, fake: bool) -> Sequence[Any]:
         if fake or not num_gpus:
+            runtime.avoid_gpus()
             return [_CPU] * max(num_gpus, 1)
-        return find_gpus()[:num_gpus]
+        return runtime.find_gpus()[:num_gpus]
 
     def tensor(self, array: Array, device: Any) -> Tensor:
         with tf.device(device):
@@ -49,17 +60,16 @@ class TfBackend(Backend):
         return [tf.convert_to_tensor(x) for x in found], aux
 
     def compile(self, fn: Callable[..., Any], *, small: bool) -> Callable[..., Any]:
-        traced: Callable[..., Any] = tf.function(fn, autograph=False)
-        return traced
+        return Traced(fn, xla=small)
 
     def set_threads(self, count: int) -> None:
-        limit_threads(count)
+        runtime.limit_threads(count)
 
     def wrap_model(self, build: Callable[[], Any], seed: int, obs: Any) -> CustomModel:
-        from rlcore_tf.models import KerasModel, seeded
+        from rlcore_tf.models import build_model
 
-        with seeded(seed), tf.device(_CPU):
-            return KerasModel(build(), obs)
+        with tf.device(_CPU):
+            return build_model(build, seed, obs)
 
 
 class EagerTfBackend(TfBackend):

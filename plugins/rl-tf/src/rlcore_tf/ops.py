@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rlcore.api import Array, Ops, Tensor
-from rlcore_tf.runtime import tf
+from rlcore_tf.loading import tf
 
 
 class TfOps(Ops):

@@ -1,0 +1,113 @@
+"""Trace a function once for each shape of its arguments, and call the graph cheaply."""
+
+import logging
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rlcore.api import Tensor
+from rlcore_tf.loading import tf
+
+XLA_AFTER_CALLS = 256
+"""XLA takes seconds and saves a millisecond or two a call, so it waits for a shape to recur.
+
+Calls are counted, not seconds, so that one seed always gives the same rounding.
+"""
+_XLA_MAX_SIZE = 1000
+"""Graphs of more operations are unrolled LSTMs, which XLA compiles for long and runs no faster."""
+
+
+def _flatten(nest: Any, leaves: list[Tensor]) -> Hashable:
+    """Append a nest's tensors to `leaves`, and return its structure, shapes and dtypes."""
+    if isinstance(nest, tf.Tensor):
+        leaves.append(nest)
+        return nest.shape, nest.dtype.as_datatype_enum
+    if isinstance(nest, Mapping):
+        return dict, *[(key, _flatten(item, leaves)) for key, item in nest.items()]
+    if isinstance(nest, list | tuple):
+        return type(nest), *[_flatten(item, leaves) for item in nest]
+    return type(nest), nest
+
+
+def _refill(nest: Any, leaves: Iterator[Any]) -> Any:
+    """The nest with other leaves. Unlike `tf.nest`, it keeps the order of a dict's keys."""
+    if isinstance(nest, tf.Tensor):
+        return next(leaves)
+    if isinstance(nest, Mapping):
+        return {key: _refill(item, leaves) for key, item in nest.items()}
+    if isinstance(nest, list | tuple):
+        items = [_refill(item, leaves) for item in nest]
+        return items if isinstance(nest, list) else tuple(items)
+    return nest
+
+
+class _Graph:
+    """A function of a flat list of tensors, traced for their shapes."""
+
+    def __init__(self, fn: Callable[..., list[Tensor]], leaves: list[Tensor]) -> None:
+        specs = [tf.TensorSpec(x.shape, x.dtype) for x in leaves]
+        self._function = tf.function(fn, autograph=False).get_concrete_function(*specs)
+        self._dtypes = [x.dtype for x in self._function.outputs]
+        self._devices = {x.device for x in leaves}
+        self._on_cpu = all(device.endswith("CPU:0") for device in self._devices)
+
+    def with_xla(self, leaves: list[Tensor]) -> "_Graph":
+        """The same function compiled by XLA, where that works and pays. Otherwise itself."""
+        if len(self._devices) > 1 or len(self._function.graph.get_operations()) > _XLA_MAX_SIZE:
+            return self
+        jitted = tf.function(lambda *xs: self._function(*xs), autograph=False, jit_compile=True)
+        # The order to compile sits on the call, so the graph that runs must hold that call.
+        compiled = _Graph(lambda *xs: jitted(*xs), leaves)
+        try:
+            compiled(leaves)
+        except tf.errors.OpError as error:
+            logging.getLogger("rlcore").info("Going on without XLA: %s", error.message)
+            return self
+        return compiled
+
+    def __call__(self, leaves: list[Tensor]) -> Any:
+        if not self._on_cpu:
+            return self._function(*leaves)
+        # The function object would spend up to a millisecond on checks that `Traced` has made.
+        return tf.raw_ops.StatefulPartitionedCall(
+            args=leaves + self._function.captured_inputs, Tout=self._dtypes, f=self._function
+        )
+
+
+@dataclass
+class _Trace:
+    graph: _Graph
+    result: Any
+    """What the function returned while it was traced: the form of every later result."""
+    calls: int = 0
+
+
+class Traced:
+    """A pure function of nests of tensors."""
+
+    def __init__(self, fn: Callable[..., Any], *, xla: bool) -> None:
+        self._fn, self._xla = fn, xla
+        self._traces: dict[Hashable, _Trace] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        leaves: list[Tensor] = []
+        key = _flatten(arguments, leaves)
+        trace = self._traces.get(key)
+        if trace is None:
+            trace = self._traces[key] = self._trace(arguments, leaves)
+        trace.calls += 1
+        if self._xla and trace.calls == XLA_AFTER_CALLS:
+            trace.graph = trace.graph.with_xla(leaves)
+        return _refill(trace.result, iter(trace.graph(leaves)))
+
+    def _trace(self, arguments: Any, leaves: list[Tensor]) -> _Trace:
+        # Handed over in a list, so that the graph's closure keeps no batch alive.
+        handed = [arguments]
+
+        def flat(*inputs: Tensor) -> list[Tensor]:
+            outputs: list[Tensor] = []
+            handed[0] = self._fn(*_refill(handed[0], iter(inputs)))
+            _flatten(handed[0], outputs)
+            return outputs
+
+        return _Trace(_Graph(flat, leaves), handed[0])
