@@ -62,15 +62,12 @@ def workers():
     for algorithm, config in configs.items():
         rates = {n: steps_per_second(algorithm, config | {"num_workers": n}) for n in (1, 2, 4, 8)}
         for count, rate in rates.items():
-            print(
-                f"{algorithm}, {count} workers: {rate:,.0f} steps/s, {rate / count / rates[1]:.0%} of linear"
-            )
+            linear = rate / count / rates[1]
+            print(f"{algorithm}, {count} workers: {rate:,.0f} steps/s, {linear:.0%} of linear")
     one = BASE | {"num_workers": 1}
     plain, publishing = (driver_milliseconds(one, publish) for publish in (False, True))
     by_reference = driver_milliseconds(one | {"num_aggregation_workers": 1}, False)
-    print(
-        f"Driver, a fragment of 32 x 32: {plain:.2f} ms; left for an aggregator: {by_reference:.2f} ms"
-    )
+    print(f"Driver, a 32 x 32 fragment: {plain:.2f} ms; by reference: {by_reference:.2f} ms")
     print(f"Driver, a publication of 64 x 64 weights: {publishing - plain:.2f} ms")
 
 
@@ -100,9 +97,7 @@ def sizes():
         ("run's length", {"batches": 300}),
     ):
         seconds, memory = (cost(**larger, traced=t) / cost(traced=t) for t in (False, True))
-        print(
-            f"Ten times the {title}: {seconds:.1f} times the time, {memory:.1f} times the peak memory"
-        )
+        print(f"Ten times the {title}: {seconds:.1f} x the time, {memory:.1f} x the peak memory")
 
 
 if __name__ == "__main__":

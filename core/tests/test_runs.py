@@ -103,3 +103,24 @@ def test_a_run_saves_however_it_ends(tmp_path, trouble, raised):
         train(tmp_path, 9, callbacks=callbacks)
     assert kept(tmp_path)[-1] == "000002"
     assert signal.getsignal(signal.SIGTERM) is handler
+
+
+def test_a_run_goes_on_from_an_older_checkpoint_whatever_the_clock_says(tmp_path, monkeypatch):
+    train(tmp_path, 3, checkpoint_freq=1)
+    monkeypatch.setattr("time.time", lambda: 5.0)
+    assert len(train(tmp_path / "checkpoints" / "000001", 2, resume=True)) == 1
+    assert len(logged(tmp_path)) == 2
+    with rlcore.restore(tmp_path) as trainer:
+        assert trainer.iteration == 2
+
+
+def test_a_checkpoint_on_its_own_resumes_in_place_and_spares_its_neighbours(tmp_path):
+    (tmp_path / "settings.json").write_text("mine")
+    with rlcore.build(REFERENCE, CONFIG) as trainer:
+        trainer.save(tmp_path / "saved")
+    assert [len(train(tmp_path / "saved", n, resume=True)) for n in (2, 3)] == [2, 1]
+    assert rlcore.load_policy(tmp_path / "saved" / "checkpoint.json").timestep == 0
+    (tmp_path / "saved").rename(tmp_path.with_name(f"{tmp_path.name}-moved"))
+    with pytest.raises(rlcore.ConfigError, match="settings.json"):
+        train(tmp_path, 1)
+    assert (tmp_path / "settings.json").read_text() == "mine"

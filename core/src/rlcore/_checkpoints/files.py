@@ -9,7 +9,7 @@ import os
 import re
 import secrets
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -130,18 +130,21 @@ class Checkpoint:
             raise CheckpointError(f"Cannot read {file}: {error}.") from None
 
 
-def checkpoint_folders(run: Path) -> list[Path]:
-    """Every whole checkpoint in a run folder, or in its `checkpoints` folder."""
-    found: Iterable[Path] = (*run.glob(f"*/{MANIFEST}"), *run.glob(f"checkpoints/*/{MANIFEST}"))
-    return sorted(file.parent for file in found)
+def checkpoint_folders(path: Path) -> list[Path]:
+    """Every whole checkpoint in a run folder, or in its `checkpoints` folder.
+
+    A checkpoint that was saved on its own becomes a run folder when it is resumed.
+    """
+    patterns = [MANIFEST] if (path / MANIFEST).exists() else [f"*/{MANIFEST}"]
+    patterns.append(f"checkpoints/*/{MANIFEST}")
+    return sorted(file.parent for pattern in patterns for file in path.glob(pattern))
 
 
 def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     """The checkpoint at `path`, or a run folder's latest."""
     folder = Path(path).expanduser()
-    folder = folder.parent if folder.name == MANIFEST else folder
-    if (folder / MANIFEST).exists():
-        return Checkpoint.read(folder)
+    if folder.name == MANIFEST:
+        return Checkpoint.read(folder.parent)
     if not folder.exists():
         raise CheckpointError(f"{folder} does not exist. Give a run folder or a checkpoint in it.")
     checkpoints = [Checkpoint.read(each) for each in checkpoint_folders(folder)]

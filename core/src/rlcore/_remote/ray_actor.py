@@ -3,9 +3,9 @@
 import logging
 import pickle
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 import ray
@@ -22,6 +22,7 @@ _PROBATION = 10
 """Answers that end a row of exceptions. One answer would let a bug that strikes a little way into
 every episode restart the actor for ever."""
 _CLOSE_TIMEOUT_S = 10
+_VERDICT_S = 90
 
 
 @dataclass(slots=True)
@@ -49,12 +50,12 @@ class RayActor(Actor):
         self,
         spec: ActorSpec,
         shipped: bytes,
-        packages: Mapping[str, str],
+        packages: tuple[Mapping[str, str], Collection[str]],
         max_restarts: int,
         call_all: Callable[..., list[Any]],
     ) -> None:
         self.spec = spec
-        self._shipped, self._packages = shipped, packages
+        self._shipped, (self._packages, self._optional) = shipped, packages
         self._max_restarts, self._call_all = max_restarts, call_all
         self.failures: list[str] = []
         """The failures in a row so far."""
@@ -71,12 +72,13 @@ class RayActor(Actor):
         self._open(_Call(hello, self._placed, timed=False))
 
     def _placed(self, found: tuple[str, int, str, dict[str, str]]) -> None:
-        self.node_id, self.pid, node, versions = found
+        self.node_id, self.pid, self._node, versions = found
         for package, version in self._packages.items():
-            if versions.get(package) != version:
+            # Whether a worker needs the backend shows only when it has seen the spaces.
+            if versions.get(package, version if package in self._optional else None) != version:
                 has = f"has {package} {versions[package]}" if package in versions else None
                 self._fatal = ConfigError(
-                    f"The node {node} {has or f'lacks {package}'}, and the driver has {package} "
+                    f"The node {self._node} {has or f'lacks {package}'}, and the driver has {package} "
                     f"{version}. Install the same version on every node."
                 )
                 raise self._fatal
@@ -137,6 +139,8 @@ class RayActor(Actor):
             return
         if not ok:
             problem = _remote_exception(self.spec.name, *result)
+            if isinstance(problem, ConfigError) and not self.ready and not runtime.is_private():
+                problem = ConfigError(f"On the node {self._node}: {problem}")
             if call.raises or isinstance(problem, Error):
                 raise problem
             self.fail(result[0], raised=True)
@@ -154,7 +158,7 @@ class RayActor(Actor):
             ray.wait([self.handle.close.remote()], timeout=_CLOSE_TIMEOUT_S)
         self.kill()
         name = self.spec.name.capitalize()
-        if self.node_id and self.node_id not in (n["NodeID"] for n in placement.live_nodes()):
+        if not raised and self._lost_its_node():
             cause = "Its node was lost."
         else:
             self.failures.append(cause)
@@ -169,6 +173,17 @@ class RayActor(Actor):
         _log.warning("%s failed and is being replaced. %s", name, cause.strip())
         self.generation += 1
         self._launch()
+
+    def _lost_its_node(self) -> bool:
+        """Ray takes a while to give a node up, so wait for its verdict before ending the run."""
+        if self.node_id in (None, ray.get_runtime_context().get_node_id()):
+            return False
+        deadline = monotonic() + _VERDICT_S * (len(self.failures) >= self._max_restarts)
+        while self.node_id in (node["NodeID"] for node in placement.live_nodes()):
+            if monotonic() >= deadline:
+                return False
+            sleep(1)
+        return True
 
     def kill(self) -> None:
         self.ready = False

@@ -21,7 +21,11 @@ _STOP_TIMEOUT_S = 15
 
 class RayActors:
     def __init__(
-        self, packages: dict[str, str], code: Sequence[Any], max_restarts: int, limit: float | None
+        self,
+        packages: tuple[dict[str, str], set[str]],
+        code: Sequence[Any],
+        max_restarts: int,
+        limit: float | None,
     ) -> None:
         """An actor that takes over `limit` seconds to answer has hung."""
         self._packages, self._code = packages, code

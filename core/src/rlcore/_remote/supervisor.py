@@ -45,17 +45,15 @@ class Supervisor(Actors):
             self._ray = RayActors(self._packages(), code, restarts, limit)
         return self._ray
 
-    def _packages(self) -> dict[str, str]:
-        """The plugins that the workers will import, with their versions."""
-        blueprint = self._blueprint
-        used = blueprint.users_code()
-        modules = {"rlcore", *(str(getattr(item, "__module__", "")) for item in used)}
-        # A worker loads the backend only for these.
-        if blueprint.backend and (blueprint.model or blueprint.algorithm.source):
-            modules.add(str(blueprint.backend.target).partition(":")[0])
-        tops = {module.partition(".")[0] for module in modules}
+    def _packages(self) -> tuple[dict[str, str], set[str]]:
+        """The versions of the plugins that workers may import, and those that a node may lack."""
+        modules = [str(getattr(item, "__module__", "")) for item in self._blueprint.users_code()]
+        tops = {"rlcore", *(module.partition(".")[0] for module in modules)}
         plugins = host.installed_plugins()
-        return {p.name: p.version for p in plugins if p.module.partition(".")[0] in tops}
+        needed = {plugin.name for plugin in plugins if plugin.module.partition(".")[0] in tops}
+        backend = self._blueprint.backend
+        optional = {str(backend and backend.plugin)} - needed
+        return {p.name: p.version for p in plugins if p.name in needed | optional}, optional
 
     def start(self, specs: Sequence[ActorSpec]) -> list[Actor]:
         """Build the actors, and wait until all are ready."""

@@ -78,7 +78,10 @@ def normalised(schema: type[Settings], given: Mapping[str, Any]) -> dict[str, An
 
 def _merge(base: dict[str, Any], layer: Mapping[str, Any]) -> None:
     for key, value in layer.items():
-        if isinstance(value, dict) and type(base.get(key)) is dict:
+        clears = (
+            key in ("env_config", "custom_model_config") and isinstance(value, dict) and not value
+        )
+        if isinstance(value, dict) and type(base.get(key)) is dict and not clears:
             _merge(base[key], value)
         else:
             base[key] = value

@@ -1,7 +1,7 @@
 """A whole run: train until a stop condition holds, logging and saving on the way."""
 
-import json
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,8 +17,8 @@ from rlcore._errors import ConfigError, RunError
 from rlcore._plugins import host
 from rlcore._plugins.registration import find_algorithm
 from rlcore._settings.layers import resolve_settings
-from rlcore._training.logs import Logs
-from rlcore._training.results import Stop, to_json
+from rlcore._training.logs import Logs, read_results
+from rlcore._training.results import Stop
 from rlcore._training.run_folder import RunFolder, new_run_path, run_root
 from rlcore._training.signals import Interruption
 from rlcore._training.trainer import open_trainer
@@ -64,15 +64,14 @@ class Run:
         self._stack.close()
 
     def _open(self, stack: ExitStack) -> None:
-        plan, out, checkpoint = self._plan, self._plan.out, None
+        plan, out, stop, checkpoint = self._plan, self._plan.out, self._plan.stop, None
         if out is not None:
-            is_checkpoint = plan.resume and (out / "checkpoint.json").exists()
-            self.folder = stack.enter_context(RunFolder(run_root(out) if is_checkpoint else out))
+            self.folder = stack.enter_context(RunFolder(run_root(out) if plan.resume else out))
             if plan.resume and (self.folder.has_checkpoint or plan.algorithm is None):
                 checkpoint = open_checkpoint(out)
+                stop = self.folder.saved_stop() if stop is None else stop
             else:
                 self.folder.refuse_if_used()
-        stop = plan.stop
         if checkpoint is None:
             algorithm = find_algorithm(plan.algorithm)
             settings = resolve_settings(algorithm.settings, *plan.layers)
@@ -83,14 +82,18 @@ class Run:
                     f"{out} holds a run of {checkpoint.data['algorithm']}, not {algorithm.name}."
                 )
             settings = restored_settings(checkpoint, algorithm, *plan.layers, trust=plan.trust)
-            stop = checkpoint.data.get("run", {}).get("stop") if stop is None else stop
         self.stop = Stop(stop, settings, host.resolve("optimizer", algorithm.optimizer))
         self.trainer = trainer = stack.enter_context(open_trainer(algorithm, settings, checkpoint))
-        if out is None and plan.make_folder:
+        if out is None and (plan.make_folder or settings.checkpoint_freq):
             self.folder = stack.enter_context(RunFolder(new_run_path(algorithm.name, settings.env)))
         if self.folder:
-            if checkpoint is None:
-                self._save()  # So that the run can be resumed from its first moment on.
+            # The latest checkpoint must be where the logs go on from, should the run die now.
+            if checkpoint is None or self.folder.path != out:
+                earlier = read_results(self.folder.path)
+                self.last = next(
+                    (r for r in earlier if r["training_iteration"] == trainer.iteration), None
+                )
+                self._save()
             self.folder.write_settings(algorithm.name, trainer.config, self.stop.limits)
             self._logs = Logs(self.folder.path, trainer.iteration, trainer.get_policy().timestep)
             self.earlier = self._logs.earlier
@@ -104,9 +107,9 @@ class Run:
         score = result.get("episode_reward_mean")
         if not result.get("episodes_in_window"):
             score = result.get("evaluation", {}).get("episode_reward_mean")
-        run = json.loads(to_json({"stop": self.stop.limits, "score": score}))
+        score = score if score is not None and math.isfinite(score) else None
         keep = self.trainer.settings.keep_checkpoints_num
-        self.checkpoint = self.folder.save(data, parts, run, keep)
+        self.checkpoint = self.folder.save(data, parts, score, keep)
         self.needs_trust = needs_trust(data["config"])
 
     def train(self, on_result: Callable[[dict[str, Any]], None]) -> str | None:
@@ -165,6 +168,7 @@ def run(
     """Train until any key of `stop` is at or over its value, and return every iteration's result.
 
     With `out`, logs and checkpoints go to that run folder; `resume` continues one that is there.
+    Without it nothing is written, unless `checkpoint_freq` asks: then to a new folder under runs/.
     """
     if out is None and (resume or not stop):
         needs = "resume needs `out`" if resume else "It would never end and never save: give `stop`"

@@ -20,10 +20,12 @@ from rlcore._checkpoints.files import (
     write_checkpoint,
 )
 from rlcore._errors import CheckpointError, ConfigError
+from rlcore._settings.experiment import read_experiment
 from rlcore._training.logs import RESULTS
 from rlcore._training.results import to_json
 
 SETTINGS = "settings.json"
+_AUTOMATIC = re.compile(r"\d{6,}(-auto)?")
 
 
 def new_run_path(algorithm: str, env: Any) -> Path:
@@ -42,10 +44,14 @@ def new_run_path(algorithm: str, env: Any) -> Path:
     return path
 
 
-def run_root(checkpoint: Path) -> Path:
-    """The run folder that holds a checkpoint; for one on its own, its own folder."""
-    parents = [p for p in list(checkpoint.resolve().parents)[:2] if (p / SETTINGS).exists()]
-    return parents[0] if parents else checkpoint
+def run_root(path: Path) -> Path:
+    """The run folder that holds the checkpoint at `path`. Any other path is its own."""
+    folder = path.parent if path.name == MANIFEST else path
+    if (folder / MANIFEST).exists() and not (folder / SETTINGS).exists():
+        for parent in list(folder.resolve().parents)[:2]:
+            if (parent / SETTINGS).exists() and (parent / "checkpoints").is_dir():
+                return parent
+    return folder
 
 
 class RunFolder:
@@ -56,6 +62,7 @@ class RunFolder:
         self._lock = FileLock(path / ".lock", timeout=0, thread_local=False)
 
     def __enter__(self) -> Self:
+        self._made = not self.path.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
@@ -70,11 +77,13 @@ class RunFolder:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
         if {file.name for file in self.path.iterdir()} <= {".lock"}:
-            shutil.rmtree(self.path, ignore_errors=True)
+            (self.path / ".lock").unlink(missing_ok=True)
+            if self._made:
+                self.path.rmdir()
 
     @property
     def has_checkpoint(self) -> bool:
-        return (self.path / MANIFEST).exists() or bool(checkpoint_folders(self.path))
+        return bool(checkpoint_folders(self.path))
 
     def refuse_if_used(self) -> None:
         if self.has_checkpoint or (self.path / RESULTS).exists():
@@ -83,31 +92,42 @@ class RunFolder:
                 "or give another folder."
             )
 
+        if (self.path / SETTINGS).exists():
+            raise ConfigError(f"{self.path} has a {SETTINGS} of its own. Give another folder.")
+
+    def saved_stop(self) -> Any:
+        file = self.path / SETTINGS
+        return read_experiment(file).stop if file.exists() else None
+
     def write_settings(self, run: str, config: Mapping[str, Any], stop: Mapping[str, Any]) -> None:
         """In the form of a settings file, so that `rlcore train --config` repeats the run."""
         content = {"run": run, "stop": stop, "config": config}
         replace_text(self.path / SETTINGS, to_json(content, indent=2) + "\n")
 
-    def save(self, data: dict[str, Any], parts: Any, run: Mapping[str, Any], keep: int) -> Path:
+    def save(self, data: dict[str, Any], parts: Any, score: float | None, keep: int) -> Path:
         """Write an automatic checkpoint. Keep the latest `keep` of those, and the best."""
-        folder = self.path / "checkpoints" / f"{data['trainer']['iteration']:06d}"
-        with suppress(CheckpointError):
-            if "run" not in Checkpoint.read(folder).data:  # The user saved one by that name.
-                folder = folder.with_name(f"{folder.name}-auto")
-        write_checkpoint(folder, data | {"run": run}, parts)
-        automatic = []
-        for each in folder.parent.iterdir():
-            if re.fullmatch(r"\d{6,}(-auto)?", each.name) and not (each / MANIFEST).exists():
-                shutil.rmtree(each, ignore_errors=True)  # A crash left it unfinished.
+        existing = []
+        for each in checkpoint_folders(self.path):
             with suppress(CheckpointError):
-                if "run" in (checkpoint := Checkpoint.read(each)).data:
-                    automatic.append(checkpoint)
-        automatic.sort(key=lambda checkpoint: checkpoint.data["saved_at"], reverse=True)
-        best = max(automatic, key=_score)
-        for checkpoint in automatic[keep:]:
-            if checkpoint is not best and checkpoint.folder != folder:
-                (checkpoint.folder / MANIFEST).unlink()
-                shutil.rmtree(checkpoint.folder, ignore_errors=True)
+                existing.append(Checkpoint.read(each))
+        folder = self.path / "checkpoints" / f"{data['trainer']['iteration']:06d}"
+        if any(each.folder == folder and "run" not in each.data for each in existing):
+            folder = folder.with_name(f"{folder.name}-auto")  # The user saved one by that name.
+        # It must count as the latest even where the clock is behind the last machine's.
+        saved_at = max([data["saved_at"], *(each.data["saved_at"] + 1e-3 for each in existing)])
+        data = data | {"saved_at": saved_at, "run": {"score": score}}
+        write_checkpoint(folder, data, parts)
+
+        older = [each for each in existing if "run" in each.data and each.folder != folder]
+        older.sort(key=lambda each: each.data["saved_at"], reverse=True)
+        best = max([Checkpoint(folder, data), *older], key=_score)
+        for each in older[keep - 1 :]:
+            if each is not best and _AUTOMATIC.fullmatch(each.folder.name):
+                (each.folder / MANIFEST).unlink()
+        # These include what a crash left unfinished.
+        for path in folder.parent.iterdir():
+            if _AUTOMATIC.fullmatch(path.name) and not (path / MANIFEST).exists():
+                shutil.rmtree(path, ignore_errors=True)
         return folder
 
 

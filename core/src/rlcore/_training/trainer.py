@@ -45,6 +45,8 @@ from rlcore.interfaces.optimizer import Optimizer, OptimizerContext
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID
 
 _LEARNER_STREAM = 0
+_classes: "weakref.WeakValueDictionary[int, type[Trainer]]" = weakref.WeakValueDictionary()
+"""Each algorithm's first trainer class, so that `build` gives an instance of the exported one."""
 
 
 class Trainer:
@@ -278,8 +280,12 @@ class Trainer:
 
 def trainer_class(algorithm: Algorithm, name: str | None = None) -> type[Trainer]:
     """The class that takes `(config=None, env=None)` and trains `algorithm`."""
-    namespace = {"algorithm": algorithm, "__doc__": f"Trains {algorithm.name}."}
-    return type(name or f"{algorithm.name}Trainer", (Trainer,), namespace)
+    made = _classes.get(id(algorithm))
+    if made is None or name not in (None, made.__name__):
+        namespace = {"algorithm": algorithm, "__doc__": f"Trains {algorithm.name}."}
+        made = type(name or f"{algorithm.name}Trainer", (Trainer,), namespace)
+        _classes.setdefault(id(algorithm), made)
+    return made
 
 
 def open_trainer(

@@ -7,16 +7,23 @@ from torch.nn import functional
 
 from rlcore.api import Array, Ops, Tensor, numpy_ops
 
+_LARGE = 2**15
+"""Elements from which a faster CPU kernel pays for the extra calls that it takes."""
+
 
 class TorchOps(Ops):
     exp = staticmethod(torch.exp)
     log = staticmethod(torch.log)
     sqrt = staticmethod(torch.sqrt)
     abs = staticmethod(torch.abs)
-    tanh = staticmethod(torch.tanh)
     sigmoid = staticmethod(torch.sigmoid)
     softplus = staticmethod(functional.softplus)
     relu = staticmethod(torch.relu)
+
+    def tanh(self, x: Tensor) -> Tensor:
+        if x.is_cpu and x.numel() >= _LARGE:  # The sigmoid kernel is twice as fast.
+            return torch.add(x.new_full((), -1), (x * 2).sigmoid_(), alpha=2)
+        return torch.tanh(x)
 
     def where(self, condition: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
         return torch.where(condition, a, b)
@@ -77,6 +84,8 @@ class TorchOps(Ops):
         return functional.conv2d(x, w.permute(0, 3, 1, 2), b, stride).permute(0, 2, 3, 1)
 
     def dense(self, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+        if x.is_cpu and 1 < w.shape[1] <= 8 and x.numel() >= _LARGE:  # Narrow rows are slow.
+            return functional.linear(x, w.T.contiguous(), b)
         return torch.addmm(b, x, w)
 
     def adam(
