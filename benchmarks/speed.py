@@ -87,7 +87,7 @@ def solve(seeds):
 
 
 def ppo(seeds):
-    for envs, length, minibatch, steps in ((8, 128, 256, 60_000), (64, 64, 1024, 150_000)):
+    for envs, length, minibatch, steps in ((8, 128, 256, 60_000), (64, 64, 1024, 200_000)):
         work = {"envs": envs, "length": length, "minibatch": minibatch, "steps": steps}
         native, separate, tf, peer = in_turn(
             seeds,

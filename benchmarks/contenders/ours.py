@@ -1,4 +1,4 @@
-"""rlcore on each workload. Rates leave out the first iteration, in which things warm up."""
+"""rlcore on each workload. Rates leave out the first iterations, in which things warm up."""
 
 import runpy
 import time
@@ -10,9 +10,11 @@ from rlcore.api import read_preset
 ONE_THREAD = {"num_learner_threads": 1}
 
 
-def measure(algorithm, config, steps):
+def measure(algorithm, config, steps, warm_updates=1):
     with rlcore.build(algorithm, config) as trainer:
-        result = first = trainer.train()
+        while (result := trainer.train())["info"]["num_updates"] < warm_updates:
+            continue
+        first = result
         began, timers = time.perf_counter(), dict.fromkeys(first["timers"], 0.0)
         while result["timesteps_total"] < steps:
             result = trainer.train()
@@ -36,7 +38,8 @@ def ppo(seed, envs, length, minibatch, steps, native=True, framework="torch"):
         "num_sgd_iter": 4,
         "lr": 1e-3,
     }
-    return measure("PPO", config | ONE_THREAD, steps)
+    # TensorFlow compiles once more, with XLA, after 256 updates.
+    return measure("PPO", config | ONE_THREAD, steps, warm_updates=260)
 
 
 def dqn(seed, steps):

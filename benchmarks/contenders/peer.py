@@ -1,4 +1,4 @@
-"""Stable-Baselines3 on each workload. Rates leave out the first update, as ours do."""
+"""Stable-Baselines3 on each workload. Rates leave out as much warming up as ours do."""
 
 import time
 
@@ -55,7 +55,9 @@ def ppo(seed, envs, length, minibatch, steps):
     torch.set_num_threads(1)
     env = make_vec_env("CartPole-v1", envs, seed)
     options = {"n_steps": length, "batch_size": minibatch, "n_epochs": 4, "learning_rate": 1e-3}
-    return measure(PPO("MlpPolicy", env, seed=seed, device="cpu", **options), envs * length, steps)
+    return measure(
+        PPO("MlpPolicy", env, seed=seed, device="cpu", **options), 17 * envs * length, steps
+    )
 
 
 def dqn(seed, steps):

@@ -15,6 +15,7 @@ from rlcore._errors import ConfigError, suggest
 from rlcore._plugins import host
 from rlcore._plugins.references import load_reference
 from rlcore._settings.base import Settings
+from rlcore._spaces.spaces import Spaces
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.interfaces.backend import Backend
 from rlcore.interfaces.exploration import Exploration, ExplorationContext
@@ -55,6 +56,10 @@ class Blueprint:
         code += [self.settings.env_config, self.settings.model.custom_model_config]
         declared = [value for value in vars(self.algorithm).values() if callable(value)]
         return [item for item in code + declared if item is not None]
+
+    def needs_framework(self, spaces: Spaces) -> bool:
+        """Whether the networks are more than plain NumPy can run."""
+        return self.model is not None or spaces.observations.convolved
 
     def load_backend(self) -> Backend:
         offer = self.backend or choose_backend(self.settings.framework, fall_back=True)

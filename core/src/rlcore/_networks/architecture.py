@@ -36,7 +36,7 @@ class Architecture:
     def __init__(self, blueprint: Blueprint, spaces: Spaces, threads: int | None) -> None:
         self.blueprint, self.spaces, self._threads = blueprint, spaces, threads
         algorithm, settings = blueprint.algorithm, blueprint.settings
-        self.needs_framework = blueprint.model is not None or spaces.observations.convolved
+        self.needs_framework = blueprint.needs_framework(spaces)
         specs = algorithm.networks(settings, spaces)
         self.filtered = statistics.filtered_leaves(spaces.observations, settings.observation_filter)
         self.buffers: Weights = statistics.initial_statistics(self.filtered)
@@ -66,7 +66,7 @@ class Architecture:
             raise ConfigError(
                 f"The observations {self.spaces.observation_space} need a convolutional network, "
                 f"which the {backend.name} backend cannot run. Use framework torch (pip install "
-                "./plugins/rl-torch) or tf (pip install ./plugins/rl-tf)."
+                "./plugins/rl-torch) or tf (pip install './plugins/rl-tf[cpu]')."
             )
         if self._threads:
             backend.set_threads(self._threads)

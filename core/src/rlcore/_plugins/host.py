@@ -1,6 +1,7 @@
 """Find the installed plugins, and resolve the names that they offer."""
 
 import inspect
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -21,7 +22,7 @@ _OUR_FOLDERS = {
     "algorithm bc": "algos-bc",
     "command record": "algos-bc",
     "backend torch": "rl-torch",
-    "backend tf tf2 tfe": "rl-tf",
+    "backend tf tf2 tfe": "rl-tf[tensorflow]",
 }
 """Only for the message that says how to add a missing one."""
 
@@ -148,7 +149,9 @@ def require(kind: str, name: str) -> Offer:
     hint = suggest(name, known)
     for words, folder in _OUR_FOLDERS.items():
         if words.split()[0] == kind and name.lower() in words.split()[1:]:
-            hint = f" Add it from rlcore's checkout: pip install ./plugins/{folder}"
+            hint = (
+                f" Add it from rlcore's checkout: pip install {shlex.quote(f'./plugins/{folder}')}"
+            )
     message = f"Unknown {kind} {name!r}. Installed: {', '.join(sorted(known)) or 'none'}.{hint}"
     for plugin in installed_plugins():
         if plugin.error:

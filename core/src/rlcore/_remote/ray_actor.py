@@ -76,10 +76,10 @@ class RayActor(Actor):
         for package, version in self._packages.items():
             # Whether a worker needs the backend shows only when it has seen the spaces.
             if versions.get(package, version if package in self._optional else None) != version:
-                has = f"has {package} {versions[package]}" if package in versions else None
+                has = f"has {package} {versions[package]}" if package in versions else "lacks it"
                 self._fatal = ConfigError(
-                    f"The node {self._node} {has or f'lacks {package}'}, and the driver has {package} "
-                    f"{version}. Install the same version on every node."
+                    f"The driver has {package} {version}, but the node {self._node} {has}. "
+                    "Install the same version on every node."
                 )
                 raise self._fatal
         built = self.handle.build.remote(self._shipped, self.generation)

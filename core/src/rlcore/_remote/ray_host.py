@@ -67,4 +67,5 @@ def host_class() -> Any:
                     pickled = b""
                 return False, (traceback.format_exc(), pickled)
 
-    return ray.remote(Host)
+    # Ray would keep a record of every call, which costs time and memory for nothing.
+    return ray.remote(enable_task_events=False)(Host)

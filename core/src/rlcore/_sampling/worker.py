@@ -78,11 +78,11 @@ class RolloutWorker:
         """A worker with a policy of its own, which waits for weights."""
         worker = cls(*arguments)
         try:
-            spaces = Spaces(*worker.describe()[:2], worker._blueprint.settings)
-            architecture, device = Architecture(worker._blueprint, spaces, threads=1), None
-            if worker._blueprint.settings.worker_gpus and architecture.needs_framework:
-                device = find_devices(architecture.backend, 1, False)[0]
-            worker._equip(architecture, device)
+            blueprint, device = worker._blueprint, None
+            spaces = Spaces(*worker.describe()[:2], blueprint.settings)
+            if blueprint.settings.worker_gpus and blueprint.needs_framework(spaces):
+                device = find_devices(blueprint.load_backend(), 1, False)[0]
+            worker._equip(Architecture(blueprint, spaces, threads=1), device)
         except BaseException:
             worker.close()
             raise

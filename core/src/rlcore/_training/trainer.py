@@ -96,8 +96,7 @@ class Trainer:
             spaces = Spaces(*(saved_spaces(checkpoint) if checkpoint else found), settings)
             check_spaces(spaces, *found, "The environment")
             optimizer.check(settings, spaces, helpers)
-            heavy = blueprint.model is not None or spaces.observations.convolved
-            threads = learner_threads(settings, heavy)
+            threads = learner_threads(settings, blueprint.needs_framework(spaces))
             architecture = Architecture(blueprint, spaces, threads)
             # Two thread pools that spin for the same cores slow each other down.
             self._numpy_threads = threads if architecture.backend.name == "numpy" else 1

@@ -51,7 +51,8 @@ class Backend(ABC):
     def devices(self, num_gpus: int, fake: bool) -> Sequence[Any]:
         """One device a replica: the CPU for 0, and the CPU `num_gpus` times when `fake`.
 
-        It may return fewer when GPUs are missing, which the core reports.
+        It may return fewer when GPUs are missing, which the core reports. A run that needs GPUs
+        asks for them before it makes any tensor.
         """
 
     @abstractmethod
@@ -102,5 +103,5 @@ class Backend(ABC):
         raise ConfigError(
             f"The {self.name} backend cannot run a custom model. Set framework to the one that "
             "the model is written in: torch (pip install ./plugins/rl-torch) or tf "
-            "(pip install ./plugins/rl-tf)."
+            "(pip install './plugins/rl-tf[cpu]')."
         )
