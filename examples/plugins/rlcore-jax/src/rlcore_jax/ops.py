@@ -1,0 +1,80 @@
+"""`Ops` on JAX arrays."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from rlcore.api import Array, Ops, Tensor
+
+
+def _same(function: Callable[..., Any]) -> Any:
+    """An op that JAX has as it is, but for the names of its parameters."""
+    return staticmethod(function)
+
+
+class JaxOps(Ops):
+    exp = _same(jnp.exp)
+    log = _same(jnp.log)
+    sqrt = _same(jnp.sqrt)
+    abs = _same(jnp.abs)
+    tanh = _same(jnp.tanh)
+    sigmoid = _same(jax.nn.sigmoid)
+    softplus = _same(jax.nn.softplus)
+    relu = _same(jax.nn.relu)
+    log_softmax = _same(jax.nn.log_softmax)
+    where = _same(jnp.where)
+    sum = _same(jnp.sum)
+    reshape = _same(jnp.reshape)
+    transpose = _same(jnp.transpose)
+    stack = _same(jnp.stack)
+    unstack = _same(jnp.unstack)
+    stop_gradient = _same(lax.stop_gradient)
+
+    def argmax(self, x: Tensor) -> Tensor:
+        return jnp.argmax(x, -1)
+
+    def gather(self, x: Tensor, index: Tensor) -> Tensor:
+        return jnp.take_along_axis(x, index.astype(jnp.int32)[..., None], -1)[..., 0]
+
+    def concat(self, xs: Sequence[Tensor], axis: int = -1) -> Tensor:
+        return jnp.concatenate(xs, axis)
+
+    def split(self, x: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
+        return jnp.split(x, list(accumulate(sizes[:-1])), -1)
+
+    def to_float(self, x: Tensor) -> Tensor:
+        return x.astype(jnp.float32)
+
+    def constant(self, value: Array, like: Tensor) -> Tensor:
+        return jnp.asarray(value)  # It is bound to no device, so it follows what it meets.
+
+    def discounted_sum(self, x: Tensor, discount: Tensor) -> Tensor:
+        def step(later: Tensor, now: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+            total = now[0] + now[1] * later
+            return total, total
+
+        rows = lax.stop_gradient((x, discount))
+        return lax.scan(step, jnp.zeros(x.shape[1:], x.dtype), rows, reverse=True)[1]
+
+    def conv2d(
+        self, x: Tensor, w: Tensor, b: Tensor, stride: int, padding: tuple[int, int, int, int]
+    ) -> Tensor:
+        sides, layouts = [padding[:2], padding[2:]], ("NHWC", "OHWI", "NHWC")
+        return lax.conv_general_dilated(x, w, (stride, stride), sides, None, None, layouts) + b
+
+    def lstm(
+        self, x: Tensor, w: Tensor, h: Tensor, c: Tensor, keep: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The inherited cell in a scan, which compiles once instead of once a step."""
+
+        def step(state: tuple[Tensor, Tensor], now: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
+            x_t, keep_t = jax.tree.map(lambda row: row[None], now)
+            _, h, c = Ops.lstm(self, x_t, w, *state, keep_t)
+            return (h, c), h
+
+        (h, c), outputs = lax.scan(step, (h, c), (x, keep))
+        return outputs, h, c

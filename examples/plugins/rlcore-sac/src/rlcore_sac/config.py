@@ -1,0 +1,40 @@
+"""SAC's settings. The defaults are the paper's."""
+
+from typing import Literal
+
+from pydantic import Field, FiniteFloat, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from rlcore.api import ModelSettings, SyncReplaySettings, with_default
+
+_Parent = SyncReplaySettings
+
+
+class SACModelSettings(ModelSettings):
+    fcnet_hiddens: list[PositiveInt] = with_default(ModelSettings, "fcnet_hiddens", [256, 256])
+    fcnet_activation: Literal["tanh", "relu", "elu", "swish", "silu", "linear"] = with_default(
+        ModelSettings, "fcnet_activation", "relu"
+    )
+    free_log_std: bool = with_default(ModelSettings, "free_log_std", False)
+
+
+class SACSettings(SyncReplaySettings):
+    refused = {
+        **SyncReplaySettings.refused,
+        "normalize_actions": "SAC always squashes its actions into their bounds; remove it.",
+        "model.vf_share_layers": "the actor and each critic have their own layers; remove it.",
+    }
+
+    timesteps_per_iteration: int = with_default(_Parent, "timesteps_per_iteration", 1000)
+    rollout_fragment_length: int = with_default(_Parent, "rollout_fragment_length", 8)
+    buffer_size: int = with_default(_Parent, "buffer_size", 1_000_000)
+    train_batch_size: int = with_default(_Parent, "train_batch_size", 256)
+    training_intensity: float | None = with_default(_Parent, "training_intensity", 256)
+    lr: float = with_default(_Parent, "lr", 3e-4)
+    model: SACModelSettings = Field(default_factory=SACModelSettings.model_construct)
+
+    tau: float = Field(0.005, gt=0, le=1, description="How fast the target critics follow.")
+    initial_alpha: PositiveFloat = Field(1.0, description="The first temperature.")
+    alpha_lr: NonNegativeFloat = Field(3e-4, description="The temperature's learning rate.")
+    target_entropy: FiniteFloat | None = Field(
+        None, description="What the temperature steers toward. By default -1 for each action value."
+    )

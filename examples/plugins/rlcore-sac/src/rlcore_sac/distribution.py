@@ -1,0 +1,35 @@
+"""A Gaussian squashed into (-1, 1) by tanh (Haarnoja et al. 2018, appendix C)."""
+
+import math
+
+import numpy as np
+
+from rlcore.api import Array, Distribution, Gaussian, Ops, Tensor
+
+_EDGE = 1 - 1e-6
+
+
+class SquashedGaussian(Distribution):
+    def __init__(self, ops: Ops, mean: Tensor, log_std: Tensor) -> None:
+        super().__init__(ops)
+        self._inner = Gaussian(ops, mean, ops.minimum(log_std, 2.0))
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        return np.tanh(self._inner.sample(rng))
+
+    def mode(self) -> Tensor:
+        return self.ops.tanh(self._inner.mean)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        inside = self.ops.clip(actions, -_EDGE, _EDGE)
+        return self._log_prob(0.5 * self.ops.log((1.0 + inside) / (1.0 - inside)))
+
+    def draw(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions and their log-probabilities, as differentiable functions of normal `noise`."""
+        raw = self._inner.mean + self._inner.std * noise
+        return self.ops.tanh(raw), self._log_prob(raw)
+
+    def _log_prob(self, raw: Tensor) -> Tensor:
+        # log(1 - tanh(raw)^2), in a form that stays finite where tanh rounds to 1.
+        log_slope = 2.0 * (math.log(2) - raw - self.ops.softplus(-2.0 * raw))
+        return self._inner.log_prob(raw) - self.ops.sum(log_slope, -1)

@@ -1,0 +1,125 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rlcore
+import rlcore_sac
+from rlcore import testing
+from rlcore.api import numpy_ops, read_preset
+from rlcore_sac.distribution import SquashedGaussian
+
+ACTIONS = spaces.Box(-2, 4, (2,))
+SMALL = {
+    "env": testing.RandomEnv,
+    "env_config": {"action_space": ACTIONS},
+    "framework": "numpy",
+    "seed": 0,
+    "model": {"fcnet_hiddens": [16, 16]},
+    "buffer_size": 2000,
+    "learning_starts": 64,
+    "train_batch_size": 32,
+    "training_intensity": 16,
+    "timesteps_per_iteration": 200,
+    "lr": 0.005,
+}
+
+
+def learned(result):
+    return result["info"]["learner"]["default_policy"]
+
+
+@pytest.mark.learning
+def test_it_learns_pendulum(backend):
+    config = read_preset(rlcore_sac.SAC, "pendulum").config | {"framework": backend}
+    testing.check_learning("SAC", config, -200, 30_000)
+
+
+def test_it_learns_to_match_a_sign(backend):
+    config = SMALL | {"env": testing.MatchEnv, "framework": backend, "initial_alpha": 0.02}
+    testing.check_learning("SAC", config, 0.85, 4000, greedy_episodes=20)
+
+
+@pytest.mark.parametrize(("truncates", "value"), [(True, 10), (False, 1)])
+def test_a_time_limit_is_bootstrapped_and_a_real_end_is_not(truncates, value):
+    env = {
+        "env": testing.ConstantEnv,
+        "env_config": {"truncates": truncates, "action_space": ACTIONS},
+    }
+    cold = {"initial_alpha": 1e-6, "alpha_lr": 0, "tau": 0.5, "gamma": 0.9}
+    with rlcore_sac.SACTrainer(SMALL | env | cold) as trainer:
+        results = [trainer.train() for _ in range(5)]
+    assert learned(results[-1])["mean_q"] == pytest.approx(value, rel=0.03)
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, -2), (0.5, 0.5)])
+def test_the_temperature_steers_the_entropy_to_its_target(given, expected):
+    config = {"env": testing.MatchEnv, "target_entropy": given, "initial_alpha": 0.1}
+    with rlcore_sac.SACTrainer(SMALL | config | {"alpha_lr": 0.01}) as trainer:
+        entropies = [learned(trainer.train())["entropy"] for _ in range(8)]
+    assert np.mean(entropies[-3:]) == pytest.approx(expected, abs=0.3)
+
+
+def test_the_squashed_density_adds_up_to_one_and_stays_finite_at_the_edges():
+    policy = SquashedGaussian(numpy_ops, np.float32([0.4]), np.float32([-0.5]))
+    grid = np.linspace(-1, 1, 2001, dtype=np.float32)
+    assert np.trapezoid(np.exp(policy.log_prob(grid[:, None])), grid) == pytest.approx(1, 1e-3)
+    actions, log_probs = policy.draw(np.float32([[-1], [2], [100]]))
+    np.testing.assert_allclose(policy.log_prob(actions[:2]), log_probs[:2], atol=1e-4)
+    assert np.isfinite(log_probs).all()
+
+
+def test_each_framework_computes_what_numpy_does(framework):
+    testing.check_backend_parity("SAC", SMALL | {"lr": 3e-4}, ["numpy", framework])
+
+
+def test_several_devices_give_the_gradients_of_one(backend):
+    testing.check_shard_equivalence("SAC", SMALL | {"framework": backend}, [3])
+
+
+def test_a_restored_trainer_makes_the_same_next_update(tmp_path):
+    config = SMALL | {"prioritized_replay": True}
+    (batch,) = testing.first_batches("SAC", config)
+    with rlcore.build("SAC", config) as trainer:
+        trainer.train()
+        testing.check_single_actions(trainer)
+        with rlcore.restore(trainer.save(tmp_path), {"env": testing.RandomEnv}) as restored:
+            policies = trainer.get_policy(), restored.get_policy()
+            for policy in policies:
+                policy.learn_on_batch(batch)
+            np.testing.assert_equal(*(policy.get_weights() for policy in policies))
+
+
+def test_its_squashed_actions_export(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    with rlcore.build("SAC", SMALL) as trainer:
+        trainer.train()
+        path, policy = trainer.save(tmp_path / "saved"), trainer.get_policy()
+    file = tmp_path / "policy.onnx"
+    subprocess.run([sys.executable, "-m", "rlcore", "export", path, "--out", file], check=True)
+    obs = np.random.default_rng(0).standard_normal((100, 3), np.float32)
+    (actions,) = onnxruntime.InferenceSession(file).run(None, {"obs": obs})
+    np.testing.assert_allclose(actions, policy.compute_actions(obs, explore=False), atol=1e-4)
+
+
+@pytest.mark.parametrize("actions", [spaces.Discrete(2), spaces.Box(0, np.inf, (1,))], ids=str)
+def test_actions_that_cannot_be_squashed_are_refused(actions):
+    with pytest.raises(rlcore.ConfigError, match="SAC needs Box actions with finite bounds"):
+        rlcore.build("SAC", SMALL | {"env_config": {"action_space": actions}})
+
+
+def test_it_imports_only_public_names_and_no_framework():
+    public = {"rlcore": rlcore.__all__, "rlcore.api": rlcore.api.__all__}
+    allowed = {"numpy", "pydantic", "rlcore_sac", *sys.stdlib_module_names}
+    for file in Path(rlcore_sac.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module in public:
+                assert {alias.name for alias in node.names} <= set(public[node.module])
+            elif isinstance(node, ast.ImportFrom):
+                assert node.module.split(".")[0] in allowed
+            elif isinstance(node, ast.Import):
+                assert {alias.name for alias in node.names} <= allowed
