@@ -13,15 +13,16 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from rlcore._errors import ConfigError
+from rlcore._errors import ConfigError, RunError
 from rlcore._threads import usable_cores
 
 _log = logging.getLogger("rlcore")
 _LEAST_STORE = 2 * 2**30
 _CONNECT_TIMEOUT_S = 10
+_START_ATTEMPTS = 3
 _private: ExitStack | None = None
 """What undoes the private Ray's changes to this process, while it runs."""
 _private_node: str | None = None
@@ -98,7 +99,7 @@ def _start(num_cpus: int, num_gpus: int | None, store: int | None) -> None:
         undo.enter_context(_attribute(ray_constants, "ENABLE_RAY_CLUSTER", False))
         # The dashboard process makes the metadata requests, even with the dashboard off.
         with _attribute(node.Node, "start_api_server", lambda *_, **__: None):
-            ray.init(
+            _init_patiently(
                 address="local",
                 num_cpus=num_cpus,
                 num_gpus=num_gpus,
@@ -110,6 +111,28 @@ def _start(num_cpus: int, num_gpus: int | None, store: int | None) -> None:
         _private_node = ray.get_runtime_context().get_node_id()
         _private = undo.pop_all()
     atexit.register(shutdown)
+
+
+def _init_patiently(**options: Any) -> None:
+    """On a very busy machine Ray's daemons give up waiting for each other. A new start mends it."""
+    import psutil
+    import ray
+
+    for attempt in range(1, _START_ATTEMPTS + 1):
+        before = set(psutil.Process().children())
+        try:
+            ray.init(**options)
+        except Exception as error:
+            for daemon in set(psutil.Process().children()) - before:
+                with suppress(psutil.Error):
+                    daemon.kill()
+            if attempt == _START_ATTEMPTS or "timed out" not in str(error):
+                raise RunError(
+                    f"Ray did not start: {error} With num_workers 0 a run needs no Ray."
+                ) from error
+            _log.warning("Ray timed out while starting. Trying again.")
+        else:
+            return
 
 
 def _store_size(num_cpus: int) -> int:
