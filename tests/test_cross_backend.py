@@ -35,7 +35,8 @@ LSTM = {
 @pytest.mark.parametrize("model", [{}, LSTM], ids=["mlp", "lstm"])
 def test_loss_gradients_and_ten_updates_agree(model, rule):
     config = {"env": "CartPole-v1", "model": model, **SMALL, **RULES[rule]}
-    check_backend_parity("IMPALA", config, ["numpy", "torch", "tf"], updates=10, tolerance=1e-4)
+    # Each is held against NumPy, so any two lie within 1e-4.
+    check_backend_parity("IMPALA", config, ["numpy", "torch", "tf"], updates=10, tolerance=5e-5)
 
 
 def image(*shape):

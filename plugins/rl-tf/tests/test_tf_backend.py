@@ -106,6 +106,15 @@ def test_what_xla_cannot_compile_runs_without_it(monkeypatch, caplog):
     assert "without XLA" in caplog.text
 
 
+def test_the_shape_that_went_unused_for_longest_is_forgotten(monkeypatch):
+    monkeypatch.setattr(tracing, "MAX_TRACES", 2)
+    sizes = []
+    traced = tracing.Traced(lambda x: sizes.append(len(x)) or -x, xla=False)
+    for size in (1, 2, 1, 3, 1, 2):
+        assert traced(tf.ones(size)).shape == [size]
+    assert sizes == [1, 2, 3, 2]
+
+
 def test_a_traced_function_keeps_the_order_of_keys():
     traced = tracing.Traced(lambda xs: {key: x + 1 for key, x in xs.items()}, xla=False)
     for keys in ("ba", "ab"):

@@ -13,6 +13,8 @@ XLA_AFTER_CALLS = 256
 
 Calls are counted, not seconds, so that one seed always gives the same rounding.
 """
+MAX_TRACES = 64
+"""A served policy may be given batches of any size, and each trace holds memory."""
 _XLA_MAX_SIZE = 1000
 """Graphs of more operations are unrolled LSTMs, which XLA compiles for long and runs no faster."""
 
@@ -92,9 +94,10 @@ class Traced:
     def __call__(self, *arguments: Any) -> Any:
         leaves: list[Tensor] = []
         key = _flatten(arguments, leaves)
-        trace = self._traces.get(key)
-        if trace is None:
-            trace = self._traces[key] = self._trace(arguments, leaves)
+        # Put back last, so that the first is the one that has gone unused for longest.
+        trace = self._traces[key] = self._traces.pop(key, None) or self._trace(arguments, leaves)
+        if len(self._traces) > MAX_TRACES:
+            del self._traces[next(iter(self._traces))]
         trace.calls += 1
         if self._xla and trace.calls == XLA_AFTER_CALLS:
             trace.graph = trace.graph.with_xla(leaves)
