@@ -82,9 +82,10 @@ def _exploration_options(settings: Settings) -> dict[str, Any]:
 
 def _check_call(target: Any, setting: str, arguments: Any, options: dict[str, Any]) -> None:
     """Refuse options that `target` does not take, by the name of their setting."""
-    signature = inspect.signature(target.__init__ if isinstance(target, type) else target)
+    is_class = bool(inspect.isclass(target))
+    signature = inspect.signature(target.__init__ if is_class else target)
     try:
-        signature.bind(*[None] * isinstance(target, type), *arguments, **options)
+        signature.bind(*[None] * is_class, *arguments, **options)
     except TypeError as error:
         unknown = [key for key in options if key not in signature.parameters]
         hint = suggest(unknown[0], signature.parameters) if unknown else ""

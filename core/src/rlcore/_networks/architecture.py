@@ -52,11 +52,9 @@ class Architecture:
         """The trainable weights of each network and scalar."""
         for name, value in algorithm.scalars(settings, spaces).items():
             self.groups[name] = {name: np.array(value, np.float32)}
-        self.shapes = {
-            name: first.shape
-            for table in (*self.groups.values(), self.buffers)
-            for name, first in table.items()
-        }
+        self._first: Table = {k: x for table in self.groups.values() for k, x in table.items()}
+        self._first |= self.buffers
+        self.shapes = {name: first.shape for name, first in self._first.items()}
 
     @cached_property
     def backend(self) -> Backend:
@@ -105,8 +103,7 @@ class Architecture:
             name: first.draw(np.random.default_rng(self._seed(name)))
             if isinstance(first, Orthogonal)
             else first.copy()
-            for table in (*self.groups.values(), self.buffers)
-            for name, first in table.items()
+            for name, first in self._first.items()
         }
 
     def checked(self, weights: Mapping[str, Array]) -> Weights:

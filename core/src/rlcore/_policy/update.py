@@ -214,7 +214,8 @@ class Update:
         metrics: dict[str, Tensor],
     ) -> dict[str, Tensor]:
         """Clip the gradients by their global norm, and apply the update rule."""
-        ops, changed = self._ops, {}
+        ops = self._ops
+        changed: dict[str, Tensor] = {}
         norm = ops.sqrt(sum(ops.sum(flat * flat) for flat in gradients.values()))
         prefix = f"{objective.name}_" if len(self.objectives) > 1 else ""
         metrics[f"{prefix}grad_gnorm"] = norm

@@ -65,7 +65,8 @@ class RayActor(Actor):
         self._launch()
 
     def _launch(self) -> None:
-        self.ready, self.node_id = False, None
+        self.ready = False
+        self.node_id: str | None = None
         self.handle = host_class().options(**placement.options(self.spec)).remote()
         path = import_path() if runtime.is_private() else []
         hello = self.handle.hello.remote(list(self._packages), path, self.spec.num_gpus > 0)

@@ -68,4 +68,5 @@ def host_class() -> Any:
                 return False, (traceback.format_exc(), pickled)
 
     # Ray would keep a record of every call, which costs time and memory for nothing.
-    return ray.remote(enable_task_events=False)(Host)
+    options: dict[str, Any] = {"enable_task_events": False}
+    return ray.remote(**options)(Host)

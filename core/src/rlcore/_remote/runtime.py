@@ -173,10 +173,11 @@ def _on_lasting_thread(start: Callable[[], None]) -> None:
 
     def start_and_stay() -> None:
         try:
-            outcome.set_result(start())
+            start()
         except BaseException as error:
             outcome.set_exception(error)
         else:
+            outcome.set_result(None)
             threading.Event().wait()
 
     threading.Thread(target=start_and_stay, name="rlcore-ray", daemon=True).start()

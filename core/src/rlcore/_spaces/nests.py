@@ -101,8 +101,10 @@ class Nest:
     def from_each(self, values: Sequence[Any]) -> list[Array]:
         """One array [N, ...] a leaf, from N nests."""
         return [
-            self._array([self._pick(v, path) for v in values] if path else values, path, *form)
-            for path, *form in self._forms
+            self._array(
+                [self._pick(v, path) for v in values] if path else values, path, shape, dtype
+            )
+            for path, shape, dtype in self._forms
         ]
 
     def from_any(self, batch: Any) -> list[Array]:

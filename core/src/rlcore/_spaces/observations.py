@@ -31,7 +31,7 @@ class Leaf:
         chosen = isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and self.key != MASK_KEY
         self.choices = choices(space) if chosen else None
         self.shape: tuple[int, ...] = space.shape
-        self.dtype = np.dtype(np.float32)
+        self.dtype: np.dtype[Any] = np.dtype(np.float32)
         if self.image:
             self.shape, self.dtype = self.image.shape, self.image.dtype
         elif self.choices:

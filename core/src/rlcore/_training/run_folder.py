@@ -107,9 +107,9 @@ class RunFolder:
     def save(self, data: dict[str, Any], parts: Any, score: float | None, keep: int) -> Path:
         """Write an automatic checkpoint. Keep the latest `keep` of those, and the best."""
         existing = []
-        for each in checkpoint_folders(self.path):
+        for path in checkpoint_folders(self.path):
             with suppress(CheckpointError):
-                existing.append(Checkpoint.read(each))
+                existing.append(Checkpoint.read(path))
         folder = self.path / "checkpoints" / f"{data['trainer']['iteration']:06d}"
         if any(each.folder == folder and "run" not in each.data for each in existing):
             folder = folder.with_name(f"{folder.name}-auto")  # The user saved one by that name.

@@ -45,8 +45,8 @@ _CASES: dict[str, Callable[[Ops, Any, Any], Any]] = {
 
 
 def _convolved(x: Array, w: Array, b: Array, stride: int, padding: Sequence[int]) -> Array:
-    x = np.pad(x, [(0, 0), padding[:2], padding[2:], (0, 0)])  # type: ignore[arg-type]
-    windows = np.lib.stride_tricks.sliding_window_view(x, w.shape[1:3], (1, 2))  # type: ignore[call-overload]
+    x = np.pad(x, [(0, 0), padding[:2], padding[2:], (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(x, w.shape[1:3], (1, 2))
     result: Array = np.einsum("nyxchw,ohwc->nyxo", windows[:, ::stride, ::stride], w) + b
     return result
 

@@ -39,8 +39,8 @@ class TorchModel(CustomModel):
         }
         self.has_statistics = bool(self._norms)
         self.initial_state: list[Array] | None = None
-        if hasattr(module, "initial_state"):
-            state = module.initial_state()
+        if initial_state := getattr(module, "initial_state", None):
+            state = initial_state()
             self._state_type = type(state) if isinstance(state, list | tuple) else None
             parts = state if self._state_type else [state]
             self.initial_state = [_array(part).astype(np.float32) for part in parts]
