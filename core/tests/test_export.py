@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 import rlcore
 from rlcore._leaves.export import export
+from rlcore._plugins import host
 from rlcore.api import Gaussian, numpy_ops
 from rlcore.testing import REFERENCE, MaskedEnv, RandomEnv, first_batches
 from rlcore.testing._conformance import _CASES
@@ -201,6 +202,16 @@ def test_an_algorithms_own_distribution_is_exported(tmp_path):
 
     algorithm = REFERENCE.with_updates(name="SQUASHED", distribution=squashed)
     check_actions(saved(tmp_path, None, spaces.Box(0, 8, (2,)), algorithm), tmp_path)
+
+
+@pytest.mark.parametrize("name", ["IMPALA", "PPO", "DQN"])
+def test_the_installed_algorithms_export(tmp_path, name):
+    if not host.find("algorithm", name):
+        pytest.skip(f"{name} is not installed")
+    config = {"env": RandomEnv, "framework": "numpy", "seed": 0}
+    with rlcore.build(name, config) as trainer:
+        checkpoint = trainer.save(tmp_path / "checkpoint")
+    check_actions(checkpoint, tmp_path)
 
 
 @pytest.mark.parametrize("name", _CASES)

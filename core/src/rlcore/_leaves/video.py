@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -40,6 +41,8 @@ def film(policy: ActingPolicy, path: Path, seed: int | None, explore: bool) -> N
         raise ConfigError(f"--video needs imageio-ffmpeg: {_EXTRA}") from None
     if policy.env is None:
         raise ConfigError("A video needs an environment. Give --env.")
+    if "DISPLAY" not in os.environ:  # pygame would look for a screen, and print errors.
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     seed = policy.architecture.blueprint.seed if seed is None else seed
     with output_file(path, *_FILTERS) as partial, closing(_open(policy.env)) as envs:
         check_spaces(policy.spaces, envs.observation_space, envs.action_space, envs.label)
