@@ -32,7 +32,8 @@ def memory_now():
     if "ray" in sys.modules:
         from ray._private import internal_api
 
-        reply = internal_api.get_memory_info_reply(internal_api.get_state_from_address())
+        address = sys.modules["ray"].get_runtime_context().gcs_address
+        reply = internal_api.get_memory_info_reply(internal_api.get_state_from_address(address))
         found["object store"] = reply.store_stats.object_store_bytes_used / 1e6
     return found
 
@@ -50,7 +51,7 @@ def main():
 
     quarters = defaultdict(lambda: defaultdict(list))
     with rlcore.build(args.algorithm, config, args.env) as trainer:
-        began, measured = time.monotonic(), 0.0
+        began, measured = time.monotonic(), -1.0
         while (done := (time.monotonic() - began) / (60 * args.minutes)) < 1:
             result = trainer.train()
             if done - measured > 0.01:
