@@ -64,7 +64,9 @@ def test_fast_image(framework, tmp_path):
     assert weights["bias"] > 0 and weights["unused"] == 0
 
 
-def check_mobilenet(trial, results):
+def check_mobilenet(trial, results, peak):
+    print(f"{peak / 1e9:.2f} GB at the peak")
+    assert peak < 8e9
     learner = results[-1]["info"]["learner"]["default_policy"]
     assert math.isfinite(learner["total_loss"]) and learner["grad_gnorm"] > 0
     assert results[-1]["info"]["num_updates"] >= 4 * len(results)
@@ -73,7 +75,7 @@ def check_mobilenet(trial, results):
         x for name, x in weights.items() if name.endswith(("running_mean", "moving_mean"))
     ]
     assert len(statistics) == 52 and statistics[0].any()
-    # MobileNetV2 without its classifier, as Keras and torchvision count it.
+    # MobileNetV2 without its classifier.
     trained = [
         x for k, x in weights.items() if "/cnn." in k and "_mean" not in k and "_var" not in k
     ]
@@ -84,19 +86,17 @@ def test_mobilenet_lstm(framework, tmp_path):
     pytest.importorskip("rlcore_ppo")
     flags = ["--framework", framework, "--stop-iters", 1]
     flags += ["--image-size", 32] * (framework == "torch")
-    trial, _, results, _ = run_example(tmp_path, "mobilenet_lstm.py", *flags)
+    trial, _, results, peak = run_example(tmp_path, "mobilenet_lstm.py", *flags)
     assert len(results) == 1
-    check_mobilenet(trial, results)
+    check_mobilenet(trial, results, peak)
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(1900)
-def test_mobilenet_lstm_stays_under_8_gb_at_full_size(framework, tmp_path):
+def test_mobilenet_lstm_stays_under_8_gb_at_224_pixels(tmp_path):
     pytest.importorskip("rlcore_ppo")
-    flags = "--framework", framework, "--stop-iters", 2
+    pytest.importorskip("rlcore_torch")
+    flags = "--framework", "torch", "--stop-iters", 2
     trial, config, results, peak = run_example(tmp_path, "mobilenet_lstm.py", *flags, limit_s=1800)
-    shape = config["model"]["custom_model_config"]["cnn_shape"]
-    assert shape == ([3, 224, 224] if framework == "torch" else [4, 4, 3])
-    check_mobilenet(trial, results)
-    print(f"{framework}: {peak / 1e9:.2f} GB at the peak")
-    assert peak < 8e9
+    assert config["model"]["custom_model_config"]["cnn_shape"] == [3, 224, 224]
+    check_mobilenet(trial, results, peak)

@@ -93,6 +93,12 @@ def test_a_mistake_is_refused_before_ray_starts(name, options, message, monkeypa
     [
         ({"gamma": {"grid_search": [0.9, 2]}}, ["--stop", "training_iteration=1"], "cannot be 2"),
         ({"lr": {"grid_search": [0.1, 0.2]}}, [], "A sweep needs a stop"),
+        pytest.param(
+            {"num_gpus": {"grid_search": [0, 64]}},
+            ["--stop", "training_iteration=1", "--out", "out"],
+            "can never be placed",
+            marks=pytest.mark.ray,
+        ),
         ({"lr": {"grid_search": [0.1], "other": 1}}, [], "other keys beside grid_search"),
     ],
 )

@@ -19,6 +19,7 @@ from rlcore.tune._run import start_ray
 from rlcore.tune._space import Place, dotted, filled, grids
 
 _DESCRIPTION = "sweep.json"
+_TUNES_RECORD = "experiment_state-*.json"
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def _take_grids(
 def _earlier(folder: RunFolder, description: dict[str, Any], resume: bool) -> Any:
     """The description of the sweep that is to be continued, if there is one."""
     path = folder.path
-    if not any(path.glob("experiment_state-*.json")):
+    if not any(path.glob(_TUNES_RECORD)):
         folder.refuse_if_used()
         return None
     if not resume or not (path / _DESCRIPTION).exists():
@@ -120,5 +121,10 @@ def run_sweep(
                 "resume_config": earlier and ResumeConfig(finished=finished, errored=again),
             }
             replace_text(where / _DESCRIPTION, to_json(description, indent=2) + "\n")
-            trials = drive_algorithm(job, space, foreseen, options).trials
+            try:
+                trials = drive_algorithm(job, space, foreseen, options).trials
+            finally:
+                if not any(where.glob(_TUNES_RECORD)):  # It was refused, so leave no folder.
+                    for name in (_DESCRIPTION, ".validate_storage_marker"):
+                        (where / name).unlink(missing_ok=True)
         progress.conclude(trials)

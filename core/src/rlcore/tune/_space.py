@@ -43,7 +43,7 @@ class _Spec(dict[Any, Any]):
         super().__init__(defaults if isinstance(defaults, dict) else {})
         for key in [*self, *given]:
             value = given[key] if key in given else self[key]
-            self[key] = _Spec(value, self.get(key)) if isinstance(value, Mapping) else value
+            self[key] = _Spec(value, self.get(key)) if isinstance(value, dict) else value
 
     def __missing__(self, key: Any) -> Any:
         if key == "config":

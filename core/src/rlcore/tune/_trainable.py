@@ -38,7 +38,7 @@ class AlgorithmTrainable(tune.Trainable):
     """The trainer is built at the first need, so that a restored trial builds only one."""
 
     luggage: ClassVar[Luggage]
-    _progress_metrics = ["episode_reward_mean", "episode_len_mean"]
+    _progress_metrics = ["timesteps_total", "time_total_s", "episode_reward_mean", "mean_loss"]
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
