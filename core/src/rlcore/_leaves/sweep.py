@@ -106,7 +106,8 @@ def run_sweep(
         from rlcore._leaves.sweep_progress import SweepProgress
         from rlcore.tune._driver import drive_algorithm
 
-        again, skip = ResumeConfig.ResumeType.RESUME, ResumeConfig.ResumeType.SKIP
+        kinds: Any = ResumeConfig.ResumeType  # Ray declares its fields as text.
+        again, skip = kinds.RESUME, kinds.SKIP
         finished = again if earlier and earlier.get("stop") != description["stop"] else skip
         where = folder.path.resolve()
         count = math.prod(map(len, grid.values()))

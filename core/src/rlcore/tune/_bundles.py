@@ -18,7 +18,7 @@ def trial_bundles(algorithm: Algorithm, settings: Settings) -> list[dict[str, fl
     bundles = [dict(bundle) for bundle in request.bundles]
     if runtime.is_private():
         # Its CPUs only limit how many trials run at once. A larger trial takes them all.
-        left = nodes[0]["CPU"]
+        left: float = nodes[0]["CPU"]
         for bundle in bundles:
             bundle["CPU"] = min(bundle["CPU"], left)
             left = round(left - bundle["CPU"], 4)

@@ -141,7 +141,7 @@ def for_tune(space: Any, defaults: Mapping[str, Any]) -> Any:
         try:
             inspect.signature(function).bind(None)
         except (TypeError, ValueError):
-            return tune.sample_from(lambda: function())
+            return tune.sample_from(lambda _: function())
         return tune.sample_from(lambda config: function(_Spec(config, defaults)))
     if isinstance(space, dict) and list(space) == ["eval"]:
         # Tune would run the value as Python. It leaves alone a mapping that is not a dict.

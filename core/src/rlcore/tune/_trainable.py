@@ -38,6 +38,7 @@ class AlgorithmTrainable(tune.Trainable):
     """The trainer is built at the first need, so that a restored trial builds only one."""
 
     luggage: ClassVar[Luggage]
+    _last_result: Any
     _progress_metrics = ["timesteps_total", "time_total_s", "episode_reward_mean", "mean_loss"]
 
     @classmethod

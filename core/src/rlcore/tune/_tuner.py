@@ -42,7 +42,7 @@ class Tuner:
         tune = import_ray_tune()
         from ray.train.constants import DEFAULT_STORAGE_PATH
 
-        config = copy.copy(run_config) or tune.RunConfig()
+        config: Any = copy.copy(run_config) or tune.RunConfig()
         if algorithm:
             job_for(algorithm, config.stop)[0].foreseen(space)
             config.checkpoint_config = checkpoints = copy.copy(config.checkpoint_config)
