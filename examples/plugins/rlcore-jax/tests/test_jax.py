@@ -38,7 +38,8 @@ def test_an_unchanged_algorithm_learns(algorithm):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_an_unchanged_algorithm_learns_cartpole(algorithm):
     config = {"env": "CartPole-v1", "framework": "jax"}
-    testing.check_learning(algorithm, config, 450, 400_000, greedy_episodes=10)
+    result = testing.check_learning(algorithm, config, 450, 400_000, greedy_episodes=10)
+    print(f"\n{algorithm} on jax: {result['timesteps_total']} steps")
 
 
 def test_its_checkpoint_resumes_on_another_backend(tmp_path):
