@@ -15,9 +15,9 @@ class MobileNetLstm(keras.Model):  # type: ignore[misc]
         self, obs_space: Any, action_space: Any, num_outputs: int, cnn_shape: tuple[int, ...]
     ) -> None:
         super().__init__()
-        # The sides are left open, because Keras refuses fixed ones below 32.
+        # As `input_shape`, Keras would refuse sides below 32.
         self.cnn = keras.applications.MobileNetV2(
-            (None, None, cnn_shape[-1]), include_top=False, weights=None, pooling="avg"
+            input_tensor=keras.Input(cnn_shape), include_top=False, weights=None, pooling="avg"
         )
         self.lstm = keras.layers.LSTMCell(CELL_SIZE)
 
