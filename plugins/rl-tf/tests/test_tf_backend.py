@@ -109,7 +109,7 @@ def test_what_xla_cannot_compile_runs_without_it(monkeypatch, caplog):
 def test_the_shape_that_went_unused_for_longest_is_forgotten(monkeypatch):
     monkeypatch.setattr(tracing, "MAX_TRACES", 2)
     sizes = []
-    traced = tracing.Traced(lambda x: sizes.append(len(x)) or -x, xla=False)
+    traced = tracing.Traced(lambda x: sizes.append(x.shape[0]) or -x, xla=False)
     for size in (1, 2, 1, 3, 1, 2):
         assert traced(tf.ones(size)).shape == [size]
     assert sizes == [1, 2, 3, 2]

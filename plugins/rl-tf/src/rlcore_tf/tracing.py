@@ -28,7 +28,8 @@ def _flatten(nest: Any, leaves: list[Tensor]) -> Hashable:
         return dict, *[(key, _flatten(item, leaves)) for key, item in nest.items()]
     if isinstance(nest, list | tuple):
         return type(nest), *[_flatten(item, leaves) for item in nest]
-    return type(nest), nest
+    constant: Hashable = nest
+    return constant
 
 
 def _refill(nest: Any, leaves: Iterator[Any]) -> Any:
@@ -95,7 +96,8 @@ class Traced:
         leaves: list[Tensor] = []
         key = _flatten(arguments, leaves)
         # Put back last, so that the first is the one that has gone unused for longest.
-        trace = self._traces[key] = self._traces.pop(key, None) or self._trace(arguments, leaves)
+        trace = self._traces.pop(key) if key in self._traces else self._trace(arguments, leaves)
+        self._traces[key] = trace
         if len(self._traces) > MAX_TRACES:
             del self._traces[next(iter(self._traces))]
         trace.calls += 1
