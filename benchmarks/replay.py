@@ -7,16 +7,21 @@ from __future__ import annotations
 
 import argparse
 import multiprocessing
+import os
 import statistics
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import psutil
 
+import rlcore
 from rlcore._replay.buffer import ReplayBuffer
 from rlcore._replay.priorities import Priorities
 from rlcore._replay.transitions import Transitions
+from rlcore.api import read_preset
+from rlcore_apex import APEX, ApexTrainer
 
 
 def prioritized_buffer(capacity: int, *, compress: bool = False) -> ReplayBuffer:
@@ -93,16 +98,51 @@ def pong() -> bool:
     """Store 20,000 steps of (4, 84, 84) frame stacks, each run in a process of its own."""
     met = True
     for compress, length, bar in [(False, 4, 8000), (False, 50, 8000), (True, 50, 2000)]:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            size = pool.apply(pong_bytes, (compress, length))
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            size = pool.submit(pong_bytes, compress, length).result()
         kind = "compressed" if compress else "uncompressed"
         print(f"Pong, {kind}, fragments of {length}: {size:,.0f} bytes a step (at most {bar:,})")
         met &= size <= bar
     return met
 
 
+def run_memory(num_workers: int) -> tuple[float, float, float]:
+    """The bytes of a whole APEX run, and the most of any worker: resident, and its own alone."""
+    config = read_preset(APEX, "small").config | {"num_workers": num_workers, "seed": 0}
+    config |= {"optimizer": {"num_replay_buffer_shards": 4}, "buffer_size": 2_000_000}
+    config |= {"training_intensity": 1, "timesteps_per_iteration": 2000 * num_workers}
+    with ApexTrainer(config, "CartPole-v1") as trainer:
+        trainer.train()
+        driver = psutil.Process()
+        # Proportional sizes count a shared page once over all the processes.
+        total = sum(p.memory_full_info().pss for p in [driver, *driver.children(recursive=True)])
+        pids = trainer.workers.foreach_worker(lambda _: os.getpid())[1:]
+        sizes = [psutil.Process(pid).memory_full_info() for pid in pids]
+    rlcore.shutdown()
+    return total, max(size.rss for size in sizes), max(size.uss for size in sizes)
+
+
+def workers() -> bool:
+    """Run APEX on CartPole with 4 shards, and 4 and then 8 workers, each in a fresh process."""
+    totals, largest = [], 0.0
+    for count in (4, 8):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            total, resident, own = pool.submit(run_memory, count).result()
+        totals.append(total)
+        largest = max(largest, resident)
+        print(
+            f"{count} workers: the run takes {total / 1e6:,.0f} MB; a worker has "
+            f"{resident / 1e6:.0f} MB resident (under 150), {own / 1e6:.0f} MB of it not shared"
+        )
+    # The shards are still almost empty, and a CartPole step takes under 100 bytes.
+    projected = totals[1] + 24 * largest + 2_000_000 * 100
+    print(f"each further worker added {(totals[1] - totals[0]) / 4e6:.0f} MB")
+    print(f"32 workers and full shards: at most {projected / 1e9:.1f} GB (within 8)")
+    return largest < 150e6 and projected <= 8e9
+
+
 def main() -> None:
-    parts = {"scaling": scaling, "pong": pong}
+    parts = {"scaling": scaling, "pong": pong, "workers": workers}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     names = parser.parse_args().parts or list(parts)

@@ -90,7 +90,8 @@ class Images:
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """Plain arrays that hold each distinct plane once."""
         numbers: dict[bytes, int] = {}
-        index = [numbers.setdefault(plane, len(numbers)) for plane in self.planes.flat]
+        planes: list[bytes] = self.planes.ravel().tolist()
+        index = [numbers.setdefault(plane, len(numbers)) for plane in planes]
         return {
             "data": np.frombuffer(b"".join(numbers), np.uint8),
             "edges": np.cumsum([0, *map(len, numbers)]),

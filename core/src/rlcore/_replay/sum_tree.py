@@ -49,7 +49,7 @@ class SumTree:
         edges = np.zeros(len(self._top) + 1)
         np.add.accumulate(self._top, out=edges[1:])
         mass = np.minimum(fractions, _JUST_UNDER_ONE) * edges[-1]
-        nodes = edges.searchsorted(mass, side="right") - 1
+        nodes: NDArray[np.int64] = edges.searchsorted(mass, side="right") - 1
         mass -= edges[nodes]
 
         each = np.arange(len(mass))
