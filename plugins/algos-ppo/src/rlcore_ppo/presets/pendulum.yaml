@@ -8,6 +8,7 @@ config:
   train_batch_size: 2048
   sgd_minibatch_size: 128
   num_sgd_iter: 10
-  gamma: 0.9
+  # At 0.9 the horizon is too short for a swing, and some seeds learn to hang at full torque.
+  gamma: 0.95
   lambda: 0.9
   lr_schedule: [[0, 0.003], [200_000, 0.0003]]
