@@ -106,7 +106,7 @@ class Where:
         ("IMPALA --set num_workers=4", 400),
         (
             "APEX --preset small --set num_workers=3 --set optimizer.num_replay_buffer_shards=1 "
-            "--set optimizer.replay_shard_nodes=[192.0.2.1]",
+            "--set replay_shard_nodes=[192.0.2.1]",
             100,
         ),
     ],
@@ -152,6 +152,6 @@ def test_a_cluster_that_cannot_serve_the_run_says_why(cluster, cli, tmp_path):
     line = "train IMPALA --env CartPole-v1 --framework numpy --stop training_iteration=1"
     options = {"prefix": cluster.on(0), "env": cluster.env | {"RAY_ADDRESS": HEAD}}
     message = cli(f"{line} --set num_workers=6", status=2, **options).stderr
-    assert "ask for 6 CPUs" in message or "no room for worker 6" in message
+    assert "ask for 6 CPUs" in message
     message = cli(f"{line} --set num_workers=5", status=2, **options).stderr
     assert "(192.0.2.3) has rlcore-impala 9.9" in message

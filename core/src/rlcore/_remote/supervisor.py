@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
 
 class Supervisor(Actors):
-    def __init__(self, blueprint: Blueprint, timers: Timers, num_cpus: float) -> None:
-        """`num_cpus` sizes the private Ray, should one have to be started."""
-        self._blueprint, self._timers, self._num_cpus = blueprint, timers, num_cpus
+    def __init__(self, blueprint: Blueprint, timers: Timers, planned: Sequence[ActorSpec]) -> None:
+        """The `planned` remote actors size a private Ray, and must fit into any other."""
+        self._blueprint, self._timers, self._planned = blueprint, timers, planned
         self._timeout = blueprint.settings.sample_timeout_s
         self.budget = min((self._timeout or math.inf) / 4, 2.0)
         """Seconds after which a remote actor breaks off long work to show that it is alive."""
@@ -34,11 +34,14 @@ class Supervisor(Actors):
     def restarts(self) -> int:
         return sum(actor.generation for actor in self.actors)
 
-    def _remote(self, num_cpus: float = 0) -> RayActors:
+    def _remote(self, starting: Sequence[ActorSpec] = ()) -> RayActors:
         if self._ray is None:
-            runtime.init(max(math.ceil(self._num_cpus), math.ceil(num_cpus), 1))
+            specs = self._planned or starting
+            runtime.init(max(math.ceil(sum(spec.num_cpus for spec in specs)), 1))
+            from rlcore._remote.placement import check_capacity
             from rlcore._remote.ray_actors import RayActors
 
+            check_capacity(specs)
             code = self._blueprint.users_code()
             limit = self._timeout and self._timeout + self.budget
             restarts = self._blueprint.settings.max_worker_restarts
@@ -58,8 +61,7 @@ class Supervisor(Actors):
     def start(self, specs: Sequence[ActorSpec]) -> list[Actor]:
         """Build the actors, and wait until all are ready."""
         remote = [spec for spec in specs if spec.remote]
-        cpus = sum(spec.num_cpus for spec in remote)
-        started = iter(self._remote(cpus).start(remote, self.poll) if remote else ())
+        started = iter(self._remote(remote).start(remote, self.poll) if remote else ())
         actors: list[Actor] = []
         for spec in specs:
             if not spec.remote:

@@ -9,6 +9,7 @@ from rlcore._policy.learning import find_devices
 from rlcore._sampling.worker_set import worker_spec
 from rlcore._settings.base import Settings
 from rlcore._training.evaluation import evaluation_specs
+from rlcore.interfaces.actors import ActorSpec
 from rlcore.interfaces.algorithm import Algorithm
 
 
@@ -24,14 +25,19 @@ class ResourceRequest:
         return {kind: sum(bundle.get(kind, 0) for bundle in self.bundles) for kind in kinds}
 
 
-def resource_request(algorithm: Algorithm, settings: Settings) -> ResourceRequest:
+def remote_actors(algorithm: Algorithm, settings: Settings) -> list[ActorSpec]:
     specs = [
         *host.resolve("optimizer", algorithm.optimizer).helpers(settings),
-        *[worker_spec(settings, "worker", 1, None)] * settings.num_workers,
+        *(worker_spec(settings, "worker", i + 1, None) for i in range(settings.num_workers)),
         *evaluation_specs(settings),
     ]
+    return [spec for spec in specs if spec.remote]
+
+
+def resource_request(algorithm: Algorithm, settings: Settings) -> ResourceRequest:
+    specs = remote_actors(algorithm, settings)
     driver = settings.num_learner_threads or 1, 0 if settings.fake_gpus else settings.learner_gpus
-    demands = [driver, *((spec.num_cpus, spec.num_gpus) for spec in specs if spec.remote)]
+    demands = [driver, *((spec.num_cpus, spec.num_gpus) for spec in specs)]
     return ResourceRequest(
         [{"CPU": cpus} | ({"GPU": gpus} if gpus else {}) for cpus, gpus in demands]
     )

@@ -35,7 +35,7 @@ from rlcore._settings.layers import resolve_settings
 from rlcore._spaces.spaces import Spaces
 from rlcore._threads import learner_threads, numpy_threads
 from rlcore._training.evaluation import Evaluator
-from rlcore._training.resources import ResourceRequest, check_gpus, resource_request
+from rlcore._training.resources import ResourceRequest, check_gpus, remote_actors, resource_request
 from rlcore._training.run_folder import new_run_path
 from rlcore._training.setup import set_up
 from rlcore._training.timers import Timers
@@ -83,11 +83,9 @@ class Trainer:
         check_gpus(blueprint)
         blueprint = set_up(blueprint)
         optimizer = host.resolve("optimizer", self.algorithm.optimizer)
-        cpus = sum(
-            bundle["CPU"] for bundle in resource_request(self.algorithm, settings).bundles[1:]
-        )
+        planned = remote_actors(self.algorithm, settings)
         with ExitStack() as stack:
-            self._supervisor = supervisor = Supervisor(blueprint, self._timers, cpus)
+            self._supervisor = supervisor = Supervisor(blueprint, self._timers, planned)
             stack.callback(supervisor.stop)
             helpers = supervisor.start(optimizer.helpers(settings))
             epoch = checkpoint.data["policy"].get("timestep", 0) if checkpoint else 0
