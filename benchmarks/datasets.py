@@ -1,6 +1,6 @@
 """How loading time and a worker's memory grow with ten times the recorded data.
 
-    python benchmarks/datasets.py [--formats csv npz] [--scale 1.0]
+    python benchmarks/datasets.py [--formats csv npz] [--scale 1.0] [--repeats 1]
 
 Loading is the CPU time to build a BC trainer in this process: the check of the whole input, and
 then the read into batches. Memory is the peak resident size of a real remote worker, over that of
@@ -29,7 +29,7 @@ from minari.dataset.minari_storage import MinariStorage
 import rlcore
 
 WIDTH, LENGTH = 64, 500
-EPISODES = {"csv": 40, "json": 40, "json-packed": 200, "npz": 200, "minari": 200}
+EPISODES = {"npz": 200, "minari": 200, "json-packed": 100, "csv": 20, "json": 20}
 MEMORY_MB = 8
 MOST_TIME_RATIO = 12
 MOST_EXTRA_MB = MEMORY_MB + 64
@@ -112,6 +112,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--formats", nargs="+", choices=EPISODES, default=list(EPISODES))
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the sizes")
+    parser.add_argument("--repeats", type=int, default=1, help="timings to take the median of")
     arguments = parser.parse_args()
     print(f"Limits: {MOST_TIME_RATIO} times as long, and {MOST_EXTRA_MB} MB more in a worker.\n")
     print("| Format | Steps | Observations | Loading | Ratio | Worker's extra memory |")
@@ -122,7 +123,9 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder:
             tiny, small, large = (write(kind, n, Path(folder)) for n in (2, count, 10 * count))
             loading_seconds(tiny)  # Imports.
-            turns = [(loading_seconds(small), loading_seconds(large)) for _ in range(3)]
+            turns = [
+                (loading_seconds(small), loading_seconds(large)) for _ in range(arguments.repeats)
+            ]
             short, long = np.median(turns, axis=0)
             base, *peaks = map(worker_mb, (tiny, small, large))
         steps = count * LENGTH

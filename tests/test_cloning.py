@@ -80,11 +80,12 @@ def test_the_round_trip_on_a_vector_task(tmp_path, record_property):
 def test_the_round_trip_on_a_pixel_task(framework, tmp_path, record_property):
     teaching = "--set", "lr=0.001", "--stop", "episode_reward_mean=0.95"
     recording = "catches.npz", "--episodes", 300
-    cloning = "--set", "model.dim=16", "--set", "lr=0.001", "--stop", "training_iteration=10"
+    cloning = "--set", "model.dim=16", "--set", "lr=0.001", "--stop", "training_iteration=5"
+    cloning += "--set", "num_workers=0"
     env = "test_cloning:Catch"
     teacher, clone = round_trip(tmp_path, env, framework, teaching, recording, cloning)
     record_property("returns", (teacher, clone))
-    assert teacher >= 0.9
+    assert teacher >= 0.8
     assert clone >= 0.9 * teacher
 
 

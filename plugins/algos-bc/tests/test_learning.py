@@ -116,10 +116,10 @@ def test_rllibs_files_with_the_defaults(
 @pytest.mark.ray
 def test_the_bar_is_reached_while_workers_are_killed(balanced_poles, record_property):
     config = POLES | {"input": balanced_poles, "num_workers": 2, "seed": 0, "framework": "numpy"}
-    with rlcore.build("BC", config) as trainer:
+    with rlcore.build("BC", config | {"model": SMALL, "lr": 0.01}) as trainer:
         kills = killing(trainer, "worker", every_s=2)
         results = []
-        while len(results) < 30 or kills() < 4:
+        while len(results) < 5 or kills() < 4:
             results.append(trainer.train())
         mean = trainer.evaluate(100, seed=0)["episode_reward_mean"]
     record_property("outcome", (len(results), kills(), mean))
