@@ -185,3 +185,37 @@ def test_initial_weights_bring_the_model_and_the_statistics(tmp_path):
         rlcore.build(REFERENCE, config, MatchEnv)
     shutil.rmtree(tmp_path / "donor")
     rlcore.restore(tmp_path / "heir").stop()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"exploration_config": "stranger:X"},
+        {"exploration": {"type": "stranger:X"}},
+        {"callbacks": "stranger"},
+    ],
+)
+def test_no_other_spelling_gets_a_module_imported(saved, tmp_path, monkeypatch, change):
+    (tmp_path / "stranger.py").write_text("raise AssertionError('imported')")
+    monkeypatch.syspath_prepend(tmp_path)
+    edit(saved, lambda data: data["config"].update(change))
+    with pytest.raises(rlcore.ConfigError, match="stranger"):
+        rlcore.restore(saved)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"prev_reward": np.nan},
+        {"prev_reward": [1, 2]},
+        {"state": [[np.nan] * 4] * 2},
+        {"state": []},
+    ],
+)
+def test_a_recurrent_policy_refuses_bad_memory(bad):
+    model = {"use_lstm": True, "lstm_use_prev_reward": True, "lstm_cell_size": 4}
+    with rlcore.build(REFERENCE, CONFIG | {"model": model}) as trainer:
+        good = {"state": trainer.get_policy().get_initial_state(), "prev_reward": 1}
+        assert len(trainer.compute_single_action([0, 0, 0], **good)) == 3
+        with pytest.raises(rlcore.ConfigError, match=next(iter(bad))):
+            trainer.compute_single_action([0, 0, 0], **good | bad)

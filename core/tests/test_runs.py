@@ -124,3 +124,23 @@ def test_a_checkpoint_on_its_own_resumes_in_place_and_spares_its_neighbours(tmp_
     with pytest.raises(rlcore.ConfigError, match="settings.json"):
         train(tmp_path, 1)
     assert (tmp_path / "settings.json").read_text() == "mine"
+
+
+def test_no_checkpoint_is_written_over_and_an_old_state_does_not_turn_the_run_back(tmp_path):
+    train(tmp_path, 2, checkpoint_freq=1, keep_checkpoints_num=9)
+    train(tmp_path / "checkpoints" / "000001", 2, resume=True, lr=0.1)
+    assert kept(tmp_path) == ["000000", "000001", "000001-2", "000002", "000002-2"]
+    with rlcore.restore(tmp_path / "checkpoints" / "000001") as trainer:
+        trainer.save(tmp_path / "best")
+    assert rlcore.load_policy(tmp_path).config["lr"] == 0.1
+
+
+def test_a_run_that_failed_before_its_first_update_does_not_block_its_folder(tmp_path):
+    class Broken(MatchEnv):
+        def observe(self):
+            return [0]
+
+    with pytest.raises(rlcore.EnvError):
+        train(tmp_path, 1, env=Broken)
+    assert len(train(tmp_path, 1)) == 1
+    assert len(kept(tmp_path)) == 2

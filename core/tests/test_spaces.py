@@ -165,3 +165,14 @@ def test_an_empty_mask_within_an_episode_is_an_error():
 def test_a_space_that_is_not_supported_is_refused_by_name():
     with pytest.raises(rlcore.ConfigError, match=r"observation\['word'\].*Text"):
         codecs(Dict(word=spaces.Text(4)))
+
+
+def test_bounds_that_mean_unbounded_do_not_scale_an_image_away():
+    assert codecs(Box(-1e9, 1e9, (9, 9, 3))).observations.leaves[0].image.scale == 1
+
+
+def test_each_choice_needs_an_allowed_action():
+    codec = codecs(Dict(action_mask=MultiBinary(4)), MultiDiscrete([2, 2])).observations
+    assert codec.encode([{"action_mask": [1, 0, 0, 1]}])["obs/action_mask"].sum() == 2
+    with pytest.raises(rlcore.ConfigError, match="all zero"):
+        codec.encode([{"action_mask": [1, 1, 0, 0]}])

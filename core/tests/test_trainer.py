@@ -1,3 +1,5 @@
+import random
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -112,3 +114,20 @@ def test_the_resource_request_has_a_bundle_for_every_actor():
         {"CPU": 3},
         {"CPU": 3},
     ]
+
+
+def test_a_seed_covers_environments_that_use_the_global_generator_and_leaves_it_alone():
+    class Careless(RandomEnv):
+        def reward(self, action):
+            return random.random()
+
+    state = random.getstate()
+    first = outcome({"env": Careless})
+    assert random.getstate() == state
+    random.random()
+    np.testing.assert_equal(outcome({"env": Careless}, lambda trainer: trainer.evaluate(2)), first)
+
+
+def test_a_stop_that_can_never_come_is_refused():
+    with pytest.raises(rlcore.ConfigError, match="plays no episodes"):
+        rlcore.run(REFERENCE, CONFIG | {"fake_sampler": True}, {"episode_reward_mean": 1})

@@ -5,7 +5,7 @@ import logging
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from rlcore._envs.factory import EnvFactory, resolve_env
 from rlcore._errors import ConfigError, suggest
 from rlcore._plugins import host
 from rlcore._plugins.references import load_reference
+from rlcore._sampling.callbacks import BoundCallbacks
 from rlcore._settings.base import Settings
 from rlcore._spaces.spaces import Spaces
 from rlcore.interfaces.algorithm import Algorithm
@@ -43,6 +44,14 @@ class Blueprint:
     def stream(self, *key: int) -> int:
         """A seed for one part of the run, independent of every other part's."""
         return int(np.random.SeedSequence(self.seed, spawn_key=key).generate_state(1)[0])
+
+    @cached_property
+    def bound_callbacks(self) -> BoundCallbacks:
+        """One a process, so that the two hooks share their object where they can."""
+        return BoundCallbacks(self.callbacks)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "bound_callbacks"}
 
     def users_code(self) -> list[Any]:
         """The classes and functions that other processes need, and that may be the user's own."""
@@ -129,6 +138,8 @@ def resolve_blueprint(
         raise ConfigError(f"{algorithm.name} needs an environment. Give `env`, or --env.")
     callbacks = settings.callbacks
     if isinstance(callbacks, str):
+        if ":" not in callbacks:
+            raise ConfigError(f"callbacks must name a class as 'module:Class', not {callbacks!r}.")
         callbacks = load_reference(callbacks)
     backend = choose_backend(settings.framework)
     seed = secrets.randbelow(2**31) if settings.seed is None else settings.seed

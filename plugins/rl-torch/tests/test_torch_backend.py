@@ -71,3 +71,20 @@ def test_it_learns_pixels_on_a_gpu_with_batches_staged_ahead(framework):
 def test_two_gpus_give_the_cpus_gradients(framework):
     config = TORCH | {"env": RandomEnv, "model": LSTM}
     check_shard_equivalence(REFERENCE, config, [2], fake_gpus=False, tolerance=1e-4)
+
+
+def test_a_model_that_writes_to_its_input_gets_a_copy():
+    class Scaling(torch.nn.Module):
+        def __init__(self, obs_space, action_space, num_outputs):
+            super().__init__()
+
+        def forward(self, obs):
+            obs *= 10
+            return obs
+
+    with rlcore.build(
+        REFERENCE, TORCH | {"model": {"custom_model": Scaling}}, RandomEnv
+    ) as trainer:
+        observations = np.ones((2, 3), np.float32)
+        trainer.get_policy().compute_actions(observations)
+    assert (observations == 1).all()

@@ -13,7 +13,7 @@ from rlcore._errors import CheckpointError, ConfigError, Error
 from rlcore._plugins import host
 from rlcore._plugins.registration import find_algorithm
 from rlcore._settings.base import Settings
-from rlcore._settings.layers import get_dotted, merged, set_dotted, validated
+from rlcore._settings.layers import get_dotted, merged, normalised, set_dotted, validated
 from rlcore.interfaces.algorithm import Algorithm
 
 ACTING_KEYS = ("model", "exploration_config", "framework")
@@ -48,7 +48,9 @@ def saved_spaces(checkpoint: Checkpoint) -> tuple[Any, Any]:
         return spaces["observation"], spaces["action"]
 
 
-def saved_config(checkpoint: Checkpoint, trust: bool, only: Any = None) -> dict[str, Any]:
+def saved_config(
+    checkpoint: Checkpoint, schema: type[Settings], trust: bool, only: Any = None
+) -> dict[str, Any]:
     """The stored settings, with `Unavailable` in place of what may not or cannot be loaded.
 
     With `only`, any other setting that is not plain data is left out.
@@ -59,7 +61,8 @@ def saved_config(checkpoint: Checkpoint, trust: bool, only: Any = None) -> dict[
     with damage_reported(checkpoint):
         arrays = checkpoint.arrays("settings") if "$rlcore" in str(stored) else {}
         load = partial(trusting.load_if_permitted, trust=trust)
-        config: dict[str, Any] = decode(stored, arrays, load)
+        # In its main spellings, or a name could pass unchecked under another.
+        config = normalised(schema, decode(stored, arrays, load))
     for key in trusting.NAMING_KEYS:
         name = get_dotted(config, key)
         if isinstance(name, str) and ":" in name and (only is None or key.split(".")[0] in only):
@@ -97,7 +100,7 @@ def restored_settings(
     only: Any = None,
 ) -> Settings:
     trusting.note_named(given)
-    saved = saved_config(checkpoint, trust, only)
+    saved = saved_config(checkpoint, algorithm.settings, trust, only)
     framework = saved.get("framework")
     if isinstance(framework, str) and not host.find("backend", framework):
         saved["framework"] = None

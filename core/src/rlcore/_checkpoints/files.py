@@ -150,4 +150,8 @@ def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     checkpoints = [Checkpoint.read(each) for each in checkpoint_folders(folder)]
     if not checkpoints:
         raise CheckpointError(f"{folder} holds no checkpoint. Give a run folder, or one in it.")
-    return max(checkpoints, key=lambda checkpoint: checkpoint.data["saved_at"])
+    checkpoints.sort(key=lambda each: each.data["saved_at"], reverse=True)
+    # An earlier state that the user saved into a run's folder does not turn the run back.
+    steps = [each.data["policy"].get("timestep", 0) for each in checkpoints]
+    reached = next((n for n, each in zip(steps, checkpoints, strict=True) if "run" in each.data), 0)
+    return next(each for n, each in zip(steps, checkpoints, strict=True) if n >= reached)

@@ -1,5 +1,6 @@
 """Start a run from another run's policy, which may be another algorithm's."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,19 +27,27 @@ def inherited_settings(settings: Settings) -> tuple[Settings, Checkpoint]:
     """Bring over what shapes the policy. A setting that was changed to differ is refused."""
     assert settings.initial_weights is not None
     checkpoint = open_checkpoint(settings.initial_weights)
-    saved = saved_config(checkpoint, trust=False, only=("model",))
+    saved = saved_config(checkpoint, Settings, trust=False, only=("model",))
     config, defaults = settings.to_dict(), settings.defaults()
     keys = [f"model.{key}" for key in ModelSettings.model_fields if key not in _FREE]
-    for key in (*keys, "observation_filter", "normalize_actions"):
+    keys += "observation_filter", "normalize_actions"
+    if all(get_dotted(saved, f"model.{key}") for key in ("use_lstm", "lstm_use_prev_reward")):
+        keys.append("clip_rewards")
+    brought = []
+    for key in keys:
         mine, theirs = get_dotted(config, key), get_dotted(saved, key, get_dotted(defaults, key))
         if mine == get_dotted(defaults, key):
             set_dotted(config, key, theirs)
+            brought += [f"{key}={theirs!r}"] * (theirs != mine)
         elif not _same(mine, theirs) and not isinstance(theirs, Unavailable):
             raise ConfigError(
                 f"{key} is {mine!r}, but the policy in initial_weights ({checkpoint.folder}) has "
                 f"{theirs!r}. Leave {key} out, and it is brought along."
             )
-    return completed(checkpoint, type(settings), config), checkpoint
+    settings = completed(checkpoint, type(settings), config)
+    if brought:
+        logging.getLogger("rlcore").warning("initial_weights brings %s.", ", ".join(brought))
+    return settings, checkpoint
 
 
 def load_initial_weights(policy: LearningPolicy, checkpoint: Checkpoint) -> None:

@@ -150,8 +150,13 @@ class BuiltNetwork:
                 "The custom model returns (outputs, value), but this algorithm needs the heads "
                 f"{', '.join(self.spec.heads)}. {fix}"
             )
-        if model.use_lstm:
-            raise ConfigError(f"A model that returns (outputs, value) takes no use_lstm. {fix}")
+        unmet = {
+            "use_lstm": model.use_lstm,
+            "vf_share_layers turned off": model.vf_share_layers is False,
+            "learning rate for one head": any(h.lr_factor != 1 for h in self.spec.heads.values()),
+        }
+        for what in filter(unmet.get, unmet):
+            raise ConfigError(f"A model that returns (outputs, value) takes no {what}. {fix}")
 
     def step(
         self, ops: Ops, weights: Tensors, inputs: Tensors, state: Sequence[Tensor], critics: bool

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -187,15 +187,17 @@ class ActingPolicy(Policy):
             columns = spaces.observations.encode(obs)
             count = len(next(iter(columns.values())))
             if spaces.previous_size:
-                columns["previous"] = spaces.previous(
-                    count,
-                    None if action is None else spaces.actions.encode(action),
-                    None if reward is None else np.asarray(reward, np.float32),
-                )
+                if action is not None:
+                    action = spaces.actions.encode(action)
+                    _numbers(action, (count, *spaces.actions.shape), "prev_action")
+                if reward is not None:
+                    reward = _numbers(reward, (count,), "prev_reward")
+                columns["previous"] = spaces.previous(count, action, reward)
+            memory = self._batched_state(state, count, full)
         except MisfitError as error:
             raise ConfigError(f"The policy cannot take this input: {error}.") from None
         explore = self._explores if explore is None else explore
-        step = self.act(columns, self._batched_state(state, count, full), explore, full)
+        step = self.act(columns, memory, explore, full)
         extra = {"action_logp": step.logp, **step.extras}
         return spaces.actions.decode(step.actions), step.state, extra
 
@@ -208,13 +210,20 @@ class ActingPolicy(Policy):
                     "then the state that each call returns."
                 )
             return [np.stack([x] * count) for x in initial]
-        parts = [np.asarray(part, np.float32) for part in state]
-        if [x.shape for x in parts] != [(count, *x.shape) for x in initial]:
-            raise ConfigError(
-                f"The state has shapes {[x.shape[1:] for x in parts]} for each observation, but "
-                f"get_initial_state() gives {[x.shape for x in initial]}."
+        if len(state) != len(initial):
+            raise MisfitError(
+                f"state has {len(state)} parts, and get_initial_state() {len(initial)}"
             )
-        return parts
+        pairs = zip(state, initial, strict=True)
+        return [_numbers(part, (count, *x.shape), "each part of state") for part, x in pairs]
+
+
+def _numbers(values: Any, shape: tuple[int, ...], name: str) -> Array:
+    with suppress(ValueError, TypeError):
+        array = np.asarray(values, np.float32)
+        if array.shape == shape and np.isfinite(array).all():
+            return array
+    raise MisfitError(f"{name} must be finite numbers of shape {shape[1:]} for each observation")
 
 
 def _map(fn: Callable[[Any], Any], nest: Any) -> Any:

@@ -71,7 +71,8 @@ def ship(pickler: Any, value: Any, code: Iterable[Any], same_files: bool) -> byt
     except Exception as error:
         raise ConfigError(
             f"The environment, model, callbacks or settings cannot be sent to another process: "
-            f"{error}. Make what cannot be pickled inside the environment, or set num_workers to 0."
+            f"{error}. Make what cannot be pickled inside the environment. Or stay in one process: "
+            "num_workers 0, and for evaluation num_envs_per_worker above 1."
         ) from error
     return data
 

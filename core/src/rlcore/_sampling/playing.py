@@ -15,6 +15,7 @@ from rlcore._networks.architecture import Architecture
 from rlcore._policy.acting import ActingPolicy
 from rlcore._sampling.callbacks import BoundCallbacks
 from rlcore._sampling.episodes import Episode
+from rlcore._sampling.global_streams import GlobalStreams
 from rlcore._sampling.lanes import Lanes
 from rlcore._spaces.nests import Nest, choices
 from rlcore._spaces.spaces import Spaces
@@ -117,15 +118,17 @@ class Player:
         budget: float = math.inf,
     ) -> list[Episode] | None:
         """Return None if `budget` seconds were too few; the same call then carries on."""
-        envs = self._open(episodes)
         self._deadline = perf_counter() + budget
         key = timestep, episodes, seed, explore
         job, self._job = self._job, None
+        with GlobalStreams(seed):
+            envs = self._open(episodes)
         if job is None or job[0] != key:
+            self._streams = GlobalStreams(seed + 1)
             self._policy.adopt(weights)
             self._policy.timestep, self._policy.acting_rng = timestep, np.random.default_rng(seed)
             job = key, self._waves(envs, episodes, seed, explore)
-        with envs.blamed():
+        with self._streams, envs.blamed():
             try:
                 next(job[1])
             except StopIteration as done:

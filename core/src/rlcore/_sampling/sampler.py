@@ -55,7 +55,7 @@ class Sampler(Source):
         self.env_seconds = 0.0
         """The time that the latest fragment spent in the environments."""
         self._context, self._on_episode = context, on_episode
-        self._length: int = context.settings.rollout_fragment_length
+        self._length: int = context.settings.fragment_length(envs.num_envs)
         self._lanes: Lanes | None = None
         self._filling: Generator[None, None, Columns] | None = None
         self._deadline = 0.0

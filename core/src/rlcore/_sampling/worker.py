@@ -1,7 +1,7 @@
 """The rollout worker, which is the same class in the driver and on Ray."""
 
-import random
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, TypeVar
@@ -12,9 +12,9 @@ from rlcore._blueprint import Blueprint
 from rlcore._networks.architecture import Architecture
 from rlcore._policy.acting import ActingPolicy
 from rlcore._policy.learning import LearningPolicy, find_devices
-from rlcore._sampling.callbacks import BoundCallbacks
 from rlcore._sampling.episodes import Finished
 from rlcore._sampling.fragments import pack
+from rlcore._sampling.global_streams import GlobalStreams
 from rlcore._sampling.sampler import Sampler
 from rlcore._spaces import statistics
 from rlcore._spaces.spaces import Spaces
@@ -55,12 +55,10 @@ class RolloutWorker:
         self._num_updates, self._busy = 0, 0.0
         self._repeated: tuple[Report, Columns] | None = None
         self.source: Source | None = None
-        if index:
-            # The process is ours, and some environments draw from the global generators.
-            random.seed(self._seed)
-            np.random.seed(self._seed)  # noqa: NPY002
-        elif num_workers:
+        if num_workers and not index:
             return
+        is_users = blueprint.env is not None and not blueprint.env.is_stock
+        self._streams = GlobalStreams(self._seed) if is_users else nullcontext()
         context = SourceContext(
             settings, blueprint.env, index, num_workers, self._seed, blueprint.setup
         )
@@ -68,9 +66,10 @@ class RolloutWorker:
             self.source = blueprint.algorithm.source(context)
         else:
             assert blueprint.env is not None
-            on_episode = BoundCallbacks(blueprint.callbacks).on_episode_end
+            on_episode = blueprint.bound_callbacks.on_episode_end
             threads = max(int(settings.num_cpus_per_worker), 1) if index else usable_cores()
-            envs = blueprint.env.open(settings.num_envs_per_worker, index, threads)
+            with self._streams:
+                envs = blueprint.env.open(settings.num_envs_per_worker, index, threads)
             self.source = Sampler(envs, context, on_episode)
 
     @classmethod
@@ -153,7 +152,8 @@ class RolloutWorker:
             assert self.source is not None
             if not self._busy:
                 self._sampled_with = self._num_updates
-            drawn = self.source.sample(self._actor, began + budget)
+            with self._streams:
+                drawn = self.source.sample(self._actor, began + budget)
             if drawn is None:
                 self._busy += perf_counter() - began
                 return None, None

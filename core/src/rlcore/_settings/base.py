@@ -161,6 +161,10 @@ class Settings(Section):
     def worker_gpus(self) -> float:
         return self.num_gpus_per_worker
 
+    def fragment_length(self, num_envs: int) -> int:
+        """T for a worker that turns out to have `num_envs` environments."""
+        return self.rollout_fragment_length
+
     def value_at(self, name: str, timestep: int) -> float:
         """A numeric setting, or its `<name>_schedule` where there is one."""
         points = getattr(self, f"{name}_schedule", None)

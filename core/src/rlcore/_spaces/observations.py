@@ -59,7 +59,9 @@ class Leaf:
 
 
 class ObservationCodec:
-    def __init__(self, space: Space[Any], model: ModelSettings) -> None:
+    def __init__(self, space: Space[Any], model: ModelSettings, choices: Array) -> None:
+        """`choices` holds the size of each discrete choice that an action mask covers."""
+        self._firsts = np.cumsum(choices) - choices
         self.nest = Nest(space, "observation")
         self.leaves = [
             Leaf(path, leaf, model, self.nest.label(path)) for path, leaf in self.nest.leaves
@@ -76,12 +78,11 @@ class ObservationCodec:
         columns = {leaf.key: leaf.convert(x) for leaf, x in zip(self.leaves, leaves, strict=True)}
         if self.has_mask:
             mask = columns[MASK_KEY]
-            empty = ~mask.reshape(len(mask), -1).any(axis=1)
+            allowed = np.logical_or.reduceat(mask.reshape(len(mask), -1) > 0, self._firsts, axis=1)
+            empty = ~allowed.all(axis=1)
             if empty.any():
                 if last is None or (empty & ~last).any():
-                    raise MisfitError(
-                        "observation['action_mask'] is all zero: no action is allowed"
-                    )
+                    raise MisfitError("observation['action_mask'] is all zero for a choice")
                 columns[MASK_KEY] = mask = mask.copy()
                 mask[empty] = 1
         return columns

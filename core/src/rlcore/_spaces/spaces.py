@@ -18,10 +18,10 @@ class Spaces:
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         model = settings.model
-        self.observations = ObservationCodec(observation_space, model)
         self.actions = ActionCodec(
             action_space, normalize=settings.normalize_actions, free_log_std=model.free_log_std
         )
+        self.observations = ObservationCodec(observation_space, model, self.actions.choice_sizes)
         self._clip = settings.clip_rewards
         self._use_action = model.use_lstm and model.lstm_use_prev_action
         self._use_reward = model.use_lstm and model.lstm_use_prev_reward

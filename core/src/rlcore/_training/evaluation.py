@@ -1,8 +1,7 @@
 """Evaluation: in this process, in a child process, or on remote workers."""
 
-import random
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -28,17 +27,6 @@ def evaluation_specs(settings: Settings, build: Any = None) -> list[ActorSpec]:
         worker_spec(settings, "evaluation worker", index, build and partial(build, index))
         for index in range(first, first + settings.evaluation_num_workers)
     ]
-
-
-@contextmanager
-def _own_global_randomness() -> Iterator[None]:
-    """Training environments that draw from the global generators must not notice evaluation."""
-    states = random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])  # noqa: NPY002
 
 
 class Evaluator:
@@ -89,7 +77,7 @@ class Evaluator:
 
     def _here(self, job: tuple[Any, ...]) -> Sequence[Episode]:
         if not self._needs_child():
-            with _own_global_randomness(), closing(Player(self._policy.architecture)) as player:
+            with closing(Player(self._policy.architecture)) as player:
                 return player.play(*job) or []
         self._child = self._child or Subprocess(
             partial(self._build, 0), self._blueprint.users_code()

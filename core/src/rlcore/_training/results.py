@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 from rlcore._errors import ConfigError, suggest
+from rlcore._plugins import host
 
 _ALWAYS = (
     "training_iteration timesteps_total timesteps_this_iter episodes_total episodes_in_window "
@@ -52,14 +53,15 @@ def to_json(value: Any, indent: int | None = None) -> str:
 class Stop:
     """A run stops when any key is at or over its value. Nested keys take "/" or "."."""
 
-    def __init__(self, given: Mapping[str, Any] | None, settings: Any, optimizer: Any) -> None:
+    def __init__(self, given: Mapping[str, Any] | None, settings: Any, algorithm: Any) -> None:
         if given is not None and not isinstance(given, Mapping):
             raise ConfigError(
                 f"stop takes a dict such as {{'timesteps_total': 1e5}}, not {given!r}."
             )
         self.limits: dict[str, float] = {}
         self._window = settings.metrics_num_episodes_for_smoothing
-        known = [*_ALWAYS, *optimizer.result_keys]
+        known = [*_ALWAYS, *host.resolve("optimizer", algorithm.optimizer).result_keys]
+        plays = algorithm.source is None and not settings.fake_sampler
         for name, value in (given or {}).items():
             if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
                 raise ConfigError(f"The stop value of {name} must be a number, not {value!r}.")
@@ -68,6 +70,12 @@ class Stop:
             group, nested, _ = key.partition("/")
             if group == "evaluation" and not settings.evaluation_interval:
                 raise ConfigError(f"A stop on {name} needs the setting evaluation_interval.")
+            if key.startswith("episode") and key in known and not plays and len(given or ()) == 1:
+                raise ConfigError(
+                    f"This run plays no episodes as it trains, so {key} would never stop it. Stop "
+                    "on training_iteration, or set evaluation_interval and stop on "
+                    "evaluation/episode_reward_mean."
+                )
             may_exist = key in known or (nested and group in ("info", "timers", "evaluation"))
             if not may_exist and not settings.callbacks:
                 self._refuse(key, known)
@@ -98,4 +106,6 @@ class Stop:
             return not result["evaluation"]
         if key.startswith("custom_metrics/"):
             return bool(result["episodes_in_window"] < self._window)
-        return key.startswith("info/learner/") and not result["info"]["num_updates"]
+        # An iteration without an update has no losses, and so no gradient norm.
+        learned = any(name.endswith("grad_gnorm") for name in flatten(result["info"]))
+        return key.startswith("info/learner/") and not learned

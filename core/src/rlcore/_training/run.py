@@ -13,11 +13,11 @@ from typing import Any, Self
 from rlcore._checkpoints.contents import restored_settings, saved_algorithm
 from rlcore._checkpoints.files import open_checkpoint
 from rlcore._checkpoints.trust import needs_trust
+from rlcore._checkpoints.values import encode
 from rlcore._errors import ConfigError, RunError
-from rlcore._plugins import host
 from rlcore._plugins.registration import find_algorithm
 from rlcore._settings.layers import resolve_settings
-from rlcore._training.logs import Logs, read_results
+from rlcore._training.logs import Logs
 from rlcore._training.results import Stop
 from rlcore._training.run_folder import RunFolder, new_run_path, run_root
 from rlcore._training.signals import Interruption
@@ -47,9 +47,8 @@ class Run:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.folder: RunFolder | None = None
-        self.checkpoint: Path | None = None
-        """The latest that this run saved."""
-        self.needs_trust = False
+        self._saved: tuple[int, ...] | None = None
+        """How far the run had come at its latest checkpoint."""
         self.last: Mapping[str, Any] | None = None
         self.earlier: Sequence[Mapping[str, Any]] = ()
         """The results from before it was resumed."""
@@ -71,7 +70,7 @@ class Run:
                 checkpoint = open_checkpoint(out)
                 stop = self.folder.saved_stop() if stop is None else stop
             else:
-                self.folder.refuse_if_used()
+                self.folder.claim()
         if checkpoint is None:
             algorithm = find_algorithm(plan.algorithm)
             settings = resolve_settings(algorithm.settings, *plan.layers)
@@ -82,35 +81,41 @@ class Run:
                     f"{out} holds a run of {checkpoint.data['algorithm']}, not {algorithm.name}."
                 )
             settings = restored_settings(checkpoint, algorithm, *plan.layers, trust=plan.trust)
-        self.stop = Stop(stop, settings, host.resolve("optimizer", algorithm.optimizer))
+        self.stop = Stop(stop, settings, algorithm)
         self.trainer = trainer = stack.enter_context(open_trainer(algorithm, settings, checkpoint))
         if out is None and (plan.make_folder or settings.checkpoint_freq):
             self.folder = stack.enter_context(RunFolder(new_run_path(algorithm.name, settings.env)))
         if self.folder:
-            # The latest checkpoint must be where the logs go on from, should the run die now.
-            if checkpoint is None or self.folder.path != out:
-                earlier = read_results(self.folder.path)
-                self.last = next(
-                    (r for r in earlier if r["training_iteration"] == trainer.iteration), None
-                )
-                self._save()
+            if checkpoint is None:
+                self._save(None)  # So that the run can be resumed from its first moment on.
+            elif self.folder.path != out:
+                # The latest checkpoint must be where the logs go on from, should the run die now.
+                self._save(checkpoint.data.get("run", {}).get("score"))
+            self._saved = self._progress()
             self.folder.write_settings(algorithm.name, trainer.config, self.stop.limits)
             self._logs = Logs(self.folder.path, trainer.iteration, trainer.get_policy().timestep)
             self.earlier = self._logs.earlier
             self.last = self.earlier[-1] if self.earlier else None
 
-    def _save(self) -> None:
-        if self.folder is None:
-            return
-        data, parts = self.trainer._contents()
+    @property
+    def needs_trust(self) -> bool:
+        return needs_trust(encode(self.trainer.config, {}))
+
+    def _progress(self) -> tuple[int, ...]:
+        policy = self.trainer.get_policy()
+        return self.trainer.iteration, policy.timestep, policy.num_updates
+
+    def _score(self) -> float | None:
         result = self.last or {}
-        score = result.get("episode_reward_mean")
-        if not result.get("episodes_in_window"):
-            score = result.get("evaluation", {}).get("episode_reward_mean")
-        score = score if score is not None and math.isfinite(score) else None
-        keep = self.trainer.settings.keep_checkpoints_num
-        self.checkpoint = self.folder.save(data, parts, score, keep)
-        self.needs_trust = needs_trust(data["config"])
+        judged = result if result.get("episodes_in_window") else result.get("evaluation", {})
+        score = judged.get("episode_reward_mean")
+        return float(score) if score is not None and math.isfinite(score) else None
+
+    def _save(self, score: float | None) -> None:
+        if self.folder and self._saved != self._progress():
+            keep = self.trainer.settings.keep_checkpoints_num
+            self.folder.save(*self.trainer._contents(), score, keep)
+            self._saved = self._progress()
 
     def train(self, on_result: Callable[[dict[str, Any]], None]) -> str | None:
         """Return the stop key that was reached. However it ends, the run is saved first."""
@@ -120,12 +125,12 @@ class Run:
             except BaseException:
                 try:
                     with interruption.deferred():
-                        self._save()
+                        self._save(None)  # The last result does not describe these weights.
                 except RunError as error:
                     _log.error("%s", error)
                 raise
             with interruption.deferred():
-                self._save()
+                self._save(self._score())
         if interruption.error:
             raise interruption.error
         return reached
@@ -150,7 +155,7 @@ class Run:
             by_count = freq and result["training_iteration"] % freq == 0
             if not reached and (by_count or (interval and time.monotonic() - saved_at >= interval)):
                 with interruption.deferred():
-                    self._save()
+                    self._save(self._score())
                 saved_at = time.monotonic()
         return reached or None
 

@@ -25,7 +25,7 @@ from rlcore._training.logs import RESULTS
 from rlcore._training.results import to_json
 
 SETTINGS = "settings.json"
-_AUTOMATIC = re.compile(r"\d{6,}(-auto)?")
+_AUTOMATIC = re.compile(r"\d{6,}(-\d+)?")
 
 
 def new_run_path(algorithm: str, env: Any) -> Path:
@@ -59,6 +59,7 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._stale: list[Path] = []
         self._lock = FileLock(path / ".lock", timeout=0, thread_local=False)
 
     def __enter__(self) -> Self:
@@ -85,15 +86,18 @@ class RunFolder:
     def has_checkpoint(self) -> bool:
         return bool(checkpoint_folders(self.path))
 
-    def refuse_if_used(self) -> None:
-        if self.has_checkpoint or (self.path / RESULTS).exists():
+    def claim(self) -> None:
+        """Refuse a folder that holds anything of value: all but a run that never made an update."""
+        found = checkpoint_folders(self.path)
+        untrained = [each for each in map(Checkpoint.read, found) if _is_untrained(each)]
+        if len(untrained) < len(found) or (self.path / RESULTS).exists():
             raise ConfigError(
                 f"{self.path} holds an earlier run. Continue it with `rlcore resume` or --resume, "
                 "or give another folder."
             )
-
-        if (self.path / SETTINGS).exists():
+        if (self.path / SETTINGS).exists() and not found:
             raise ConfigError(f"{self.path} has a {SETTINGS} of its own. Give another folder.")
+        self._stale = found
 
     def saved_stop(self) -> Any:
         file = self.path / SETTINGS
@@ -110,15 +114,20 @@ class RunFolder:
         for path in checkpoint_folders(self.path):
             with suppress(CheckpointError):
                 existing.append(Checkpoint.read(path))
-        folder = self.path / "checkpoints" / f"{data['trainer']['iteration']:06d}"
-        if any(each.folder == folder and "run" not in each.data for each in existing):
-            folder = folder.with_name(f"{folder.name}-auto")  # The user saved one by that name.
+        # No checkpoint is written over: only pruning removes one.
+        first = folder = self.path / "checkpoints" / f"{data['trainer']['iteration']:06d}"
+        for count in itertools.count(2):
+            if not (folder / MANIFEST).exists():
+                break
+            folder = first.with_name(f"{first.name}-{count}")
         # It must count as the latest even where the clock is behind the last machine's.
         saved_at = max([data["saved_at"], *(each.data["saved_at"] + 1e-3 for each in existing)])
         data = data | {"saved_at": saved_at, "run": {"score": score}}
         write_checkpoint(folder, data, parts)
 
-        older = [each for each in existing if "run" in each.data and each.folder != folder]
+        while self._stale:
+            (self._stale.pop() / MANIFEST).unlink()
+        older = [x for x in existing if "run" in x.data and (x.folder / MANIFEST).exists()]
         older.sort(key=lambda each: each.data["saved_at"], reverse=True)
         best = max([Checkpoint(folder, data), *older], key=_score)
         for each in older[keep - 1 :]:
@@ -129,6 +138,10 @@ class RunFolder:
             if _AUTOMATIC.fullmatch(path.name) and not (path / MANIFEST).exists():
                 shutil.rmtree(path, ignore_errors=True)
         return folder
+
+
+def _is_untrained(checkpoint: Checkpoint) -> bool:
+    return "run" in checkpoint.data and not checkpoint.data["policy"].get("num_updates")
 
 
 def _score(checkpoint: Checkpoint) -> float:

@@ -1,6 +1,7 @@
 """The trainer: it assembles a run's parts, and drives them an iteration at a time."""
 
 import dataclasses
+import logging
 import os
 import time
 import weakref
@@ -26,7 +27,6 @@ from rlcore._plugins import host
 from rlcore._plugins.registration import find_algorithm
 from rlcore._policy.learning import LearningPolicy, mean_metrics
 from rlcore._remote.supervisor import Supervisor
-from rlcore._sampling.callbacks import BoundCallbacks
 from rlcore._sampling.episodes import Finished
 from rlcore._sampling.playing import check_spaces
 from rlcore._sampling.worker_set import RolloutWorkerSet
@@ -69,19 +69,20 @@ class Trainer:
         return resource_request(cls.algorithm, resolve_settings(cls.algorithm.settings, config))
 
     def _open(self, settings: Settings, checkpoint: Checkpoint | None) -> None:
-        note_named(settings.to_dict())
         donor = None
-        if settings.initial_weights is not None and checkpoint is None:
-            settings, donor = inherited_settings(settings)
+        if checkpoint is None:
+            note_named(settings.to_dict())
+            if settings.initial_weights is not None:
+                settings, donor = inherited_settings(settings)
         blueprint = resolve_blueprint(self.algorithm, settings, training=True)
         self.settings = settings = blueprint.settings
         self.config = settings.to_dict()
         self.iteration, self._seconds, self._earlier_restarts = 0, 0.0, 0
         self._interrupted = False
         self._timers = Timers()
-        self._on_result = BoundCallbacks(blueprint.callbacks).on_train_result
         check_gpus(blueprint)
         blueprint = set_up(blueprint)
+        self._on_result = blueprint.bound_callbacks.on_train_result
         optimizer = host.resolve("optimizer", self.algorithm.optimizer)
         planned = remote_actors(self.algorithm, settings)
         with ExitStack() as stack:
@@ -152,8 +153,9 @@ class Trainer:
         settings, policy = self.settings, self._policy
         began, first = time.perf_counter(), policy.timestep
         self._timers.take()
+        # Metrics that are waiting show that the caller has trained the policy by hand.
+        policy.edits += bool(policy.take_metrics())
         self.workers.follow_edits()
-        policy.take_metrics()
         measured: list[Mapping[str, float]] = []
         with numpy_threads(self._numpy_threads):
             while not self._interrupted:
@@ -174,7 +176,9 @@ class Trainer:
         interval, interrupted = settings.evaluation_interval, self._interrupted
         self._interrupted = False
         if interval and self.iteration % interval == 0 and not interrupted:
+            began = time.perf_counter()
             result["evaluation"] = self.evaluate()
+            result["time_total_s"] = self._seconds = self._seconds + time.perf_counter() - began
         if self._on_result:
             self._on_result(self, result)
         return result
@@ -241,10 +245,13 @@ class Trainer:
             "policy": encode(state, {}),
             "trainer": encode(trainer, {}),
         }
+        optimizer: Mapping[str, Any] = {}
         try:
-            optimizer = self.optimizer.get_state() if self._close.alive else {}
-        except RunError:  # The weights must be saved even when an actor is beyond repair.
-            optimizer = {}
+            self._check_running()
+            optimizer = self.optimizer.get_state()
+        except RunError as error:  # The weights are saved even when the actors are gone.
+            if getattr(self.settings, "store_buffer_in_checkpoints", False):
+                logging.getLogger("rlcore").warning("Saving without the replay buffer: %s", error)
         parts = {"weights": policy.snapshot(), "learner": learner, "optimizer": optimizer}
         return data, parts | {"settings": settings, "spaces": spaces}
 

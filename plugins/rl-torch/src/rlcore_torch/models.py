@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves, tree_map
 
 from rlcore import ConfigError
 from rlcore.api import Array, CustomModel, Tensor
@@ -24,6 +25,11 @@ class TorchModel(CustomModel):
         self._module = module.cpu().eval()
         if any(map(torch.nn.parameter.is_lazy, module.parameters())):
             raise ConfigError("The custom model has lazy layers. Call it once in its __init__.")
+        for layer in module.modules():
+            if isinstance(layer, torch.nn.RNNBase):  # cuDNN has no backward pass in eval mode.
+                layer.dropout = 0.0
+                layer.train()
+        self._writes_input: bool | None = None
         named = dict(module.named_parameters())
         self.parameters = {k: _array(p) for k, p in named.items() if p.requires_grad}
         fixed = {k: p for k, p in named.items() if not p.requires_grad} | dict(
@@ -46,6 +52,17 @@ class TorchModel(CustomModel):
             self.initial_state = [_array(part).astype(np.float32) for part in parts]
 
     def apply(
+        self, weights: Mapping[str, Tensor], obs: Any, state: Sequence[Tensor]
+    ) -> tuple[Any, Sequence[Tensor]]:
+        if self._writes_input is False:
+            return self._call(weights, obs, state)
+        # A model that changes its input in place, as in `x /= 255`, must be given a copy.
+        obs = tree_map(torch.clone, obs)
+        returned = self._call(weights, obs, state)
+        self._writes_input = any(x.is_inference() or x._version for x in tree_leaves(obs))
+        return returned
+
+    def _call(
         self, weights: Mapping[str, Tensor], obs: Any, state: Sequence[Tensor]
     ) -> tuple[Any, Sequence[Tensor]]:
         if self.initial_state is None:
@@ -72,5 +89,6 @@ class TorchModel(CustomModel):
                 layer.train()
             self.apply({**weights, **statistics}, obs, state)
         finally:
-            self._module.eval()
+            for layer in self._norms.values():
+                layer.eval()
         return statistics
