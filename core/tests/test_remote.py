@@ -140,6 +140,22 @@ def test_slow_steps_and_slow_construction_are_not_a_hang():
         assert trainer.workers.remote_workers()[0].generation == 0
 
 
+def test_a_slow_environment_that_always_crashes_is_not_restarted_for_ever():
+    class Doomed(MatchEnv):
+        count = 0
+
+        def step(self, action):
+            time.sleep(0.4)
+            self.count += 1
+            return os._exit(1) if self.count == 6 else super().step(action)
+
+    config = {"num_workers": 1, "num_envs_per_worker": 1, "sample_timeout_s": 4}
+    with pytest.raises(rlcore.WorkerError, match="2 times in a row"):
+        rlcore.run(
+            REFERENCE, CONFIG | config | {"max_worker_restarts": 1}, {"time_total_s": 1}, env=Doomed
+        )
+
+
 def test_an_error_that_repeats_stops_the_run_with_the_users_traceback_after_saving(tmp_path):
     config = CONFIG | {"env_config": {"what": "raise", "at": 30}, "max_worker_restarts": 1}
     with pytest.raises(rlcore.WorkerError, match=r"(?s)2 times in a row.*in step.*flux capacitor"):

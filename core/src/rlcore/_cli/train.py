@@ -132,7 +132,8 @@ def _say_what_next(run: Run, ending: str) -> None:
         run.trainer.settings.env is None
     )
     more = f" --stop timesteps_total={steps}" if "eached" in ending else ""
-    print(f"{ending} The run is saved in {run.folder.path}\nNext:")
+    saved = "The run is saved in" if run.is_saved else "Its last whole checkpoint is in"
+    print(f"{ending} {saved} {run.folder.path}\nNext:")
     print(f"  rlcore {evaluate}\n  rlcore resume {target}{more}")
     if host.find("command", "plot"):
         print(f"  rlcore plot {folder} --out curve.png")

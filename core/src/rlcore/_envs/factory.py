@@ -86,7 +86,8 @@ class EnvFactory:
         except BaseException as error:
             for env in made:
                 getattr(env, "close", lambda: None)()
-            if isinstance(error, gymnasium.error.DependencyNotInstalled):
+            is_moved = self.is_stock and isinstance(error, ImportError)
+            if is_moved or isinstance(error, gymnasium.error.DependencyNotInstalled):
                 raise ConfigError(f"The environment {self.name} needs a package: {error}") from None
             raise
 
@@ -178,4 +179,9 @@ def resolve_env(settings: Settings) -> EnvFactory:
             f"env must be a name, a class or a function that makes an environment, not {target!r}."
         )
     label = env if isinstance(env, str) else getattr(env, "__name__", getattr(env, "id", repr(env)))
-    return EnvFactory(label, target, settings.env_config, settings.native_vector_env)
+    config = settings.env_config
+    if isinstance(target, EnvSpec) and (limit := config.get("max_episode_steps")) is not None:
+        if type(limit) not in (int, float) or not limit >= 1 or limit % 1 != 0:
+            raise ConfigError(f"env_config.max_episode_steps cannot be {limit!r}: give a count.")
+        config = config | {"max_episode_steps": int(limit)}
+    return EnvFactory(label, target, config, settings.native_vector_env)

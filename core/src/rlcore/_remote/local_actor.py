@@ -23,7 +23,7 @@ class LocalActor(Actor):
         self,
         method: str,
         *args: Any,
-        then: Callable[..., None] | None = None,
+        then: Callable[..., object] | None = None,
         by_reference: bool = False,
     ) -> None:
         self._calls.append((method, args, then, by_reference))

@@ -28,7 +28,7 @@ _VERDICT_S = 90
 @dataclass(slots=True)
 class _Call:
     answer: Any
-    then: Callable[..., None] | None
+    then: Callable[..., object] | None
     reference: Any = None
     raises: bool = False
     """An exception is the caller's to handle, and no fault of the actor."""
@@ -103,7 +103,7 @@ class RayActor(Actor):
         self,
         method: str,
         *args: Any,
-        then: Callable[..., None] | None = None,
+        then: Callable[..., object] | None = None,
         by_reference: bool = False,
     ) -> None:
         if not self.ready:
@@ -114,7 +114,7 @@ class RayActor(Actor):
         else:
             self._open(_Call(self.handle.call.remote(method, *args), then))
 
-    def ask(self, method: str, args: Any, then: Callable[[Any], None], timed: bool) -> None:
+    def ask(self, method: str, args: Any, then: Callable[[Any], object], timed: bool) -> None:
         self._open(_Call(self.handle.call.remote(method, *args), then, raises=True, timed=timed))
 
     def call(self, method: str, *args: Any) -> Any:
@@ -146,12 +146,15 @@ class RayActor(Actor):
                 raise problem
             self.fail(result[0], raised=True)
             return
-        if self.ready and self.failures:
+        was_ready, arguments = (
+            self.ready,
+            [result, call.reference] if call.reference is not None else [result],
+        )
+        progressed = call.then is None or call.then(*arguments) is not False
+        if was_ready and progressed and self.failures:
             self._answers_due -= 1
             if self._answers_due <= 0:
                 self.failures.clear()
-        if call.then:
-            call.then(result) if call.reference is None else call.then(result, call.reference)
 
     def fail(self, cause: str, *, raised: bool = False) -> None:
         """Replace the actor, or stop the run if it has failed too often in a row."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from time import monotonic, sleep
 from typing import Any
 
@@ -105,11 +106,16 @@ class RayActors:
         """Wait for one call on each actor. A call that a failure drops goes to the replacement."""
         results: dict[int, Any] = {}
         asked: dict[int, int] = {}  # Each call's position, and the generation that was asked.
+
+        def keep(position: int, value: Any) -> bool:
+            results[position] = value
+            return value is not None  # None is how unfinished work answers.
+
         while len(results) < len(calls):
             for i, (actor, method, args) in enumerate(calls):
                 if i not in results and actor.ready and asked.get(i) != actor.generation:
                     asked[i] = actor.generation
-                    actor.ask(method, args, lambda value, i=i: results.update({i: value}), timed)
+                    actor.ask(method, args, partial(keep, i), timed)
                 elif actor.node_id is None and monotonic() - actor.since > _PLACEMENT_LIMIT_S:
                     raise WorkerError(f"The cluster has no room to replace {actor.spec.name}.")
             self.poll(0.5)

@@ -63,6 +63,8 @@ def _by_keyword(name: str, method: Any) -> Callable[..., None] | None:
         )
     if method is None or getattr(method, "__func__", None) is getattr(Callbacks, name):
         return None
+    if not callable(method):
+        raise ConfigError(f"callbacks.{name} is {method!r}. Give a function, or name a class.")
     offered, signature = _HOOKS[name], inspect.signature(method)
     takes_all = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
     wanted = [key for key in offered if takes_all or key in signature.parameters]

@@ -162,11 +162,12 @@ class RolloutWorkerSet(WorkerSet):
             member.generation, member.version = actor.generation, self._version
             weights = self._shared() if worker_index else self._published
 
-        def arrived(report: Report | None, payload: Any) -> None:
+        def arrived(report: Report | None, payload: Any) -> bool:
             if report is None:
                 self.request(worker_index, task=task, refresh=False, by_reference=by_reference)
             else:
                 self._arrived.append((worker_index, report, payload))
+            return report is not None
 
         budget = self._supervisor.budget if worker_index else math.inf
         actor.send(

@@ -116,15 +116,15 @@ class Settings(Section):
     )
 
     gamma: float = Field(0.99, ge=0, le=1, description="Discount.")
-    lr: float = Field(1e-3, ge=0, allow_inf_nan=False, description="Learning rate.")
+    lr: float = Field(1e-3, ge=0, le=1e6, description="Learning rate.")
     lr_schedule: Schedule | None = Field(None, description="[timesteps, lr] points; overrides lr.")
     grad_clip: PositiveFloat | None = Field(None, description="Largest global gradient norm.")
     train_batch_size: PositiveInt = Field(1024, description="Steps in a training batch.")
     opt_type: Literal["adam", "rmsprop"] = Field("adam", description="The update rule.")
-    adam_epsilon: PositiveFloat = Field(1e-5, description="Added to Adam's denominator.")
+    adam_epsilon: float = Field(1e-5, ge=1e-30, description="Added to Adam's denominator.")
     decay: float = Field(0.99, ge=0, lt=1, description="RMSprop's decay.")
     momentum: float = Field(0.0, ge=0, lt=1, description="RMSprop's momentum.")
-    epsilon: PositiveFloat = Field(1e-5, description="Added to RMSprop's denominator.")
+    epsilon: float = Field(1e-5, ge=1e-30, description="Added to RMSprop's denominator.")
     num_gpus: NonNegativeInt = Field(0, description="GPUs for the learner.")
     fake_gpus: bool = Field(
         False, alias="_fake_gpus", description="Run the num_gpus replicas on the CPU."

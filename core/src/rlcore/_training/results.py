@@ -8,7 +8,6 @@ from numbers import Real
 from typing import Any
 
 from rlcore._errors import ConfigError, suggest
-from rlcore._plugins import host
 
 _ALWAYS = (
     "training_iteration timesteps_total timesteps_this_iter episodes_total episodes_in_window "
@@ -53,15 +52,17 @@ def to_json(value: Any, indent: int | None = None) -> str:
 class Stop:
     """A run stops when any key is at or over its value. Nested keys take "/" or "."."""
 
-    def __init__(self, given: Mapping[str, Any] | None, settings: Any, algorithm: Any) -> None:
+    def __init__(
+        self, given: Mapping[str, Any] | None, settings: Any, optimizer: Any, plays: bool = True
+    ) -> None:
         if given is not None and not isinstance(given, Mapping):
             raise ConfigError(
                 f"stop takes a dict such as {{'timesteps_total': 1e5}}, not {given!r}."
             )
         self.limits: dict[str, float] = {}
         self._window = settings.metrics_num_episodes_for_smoothing
-        known = [*_ALWAYS, *host.resolve("optimizer", algorithm.optimizer).result_keys]
-        plays = algorithm.source is None and not settings.fake_sampler
+        known = [*_ALWAYS, *optimizer.result_keys]
+        plays = plays and not settings.fake_sampler
         for name, value in (given or {}).items():
             if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
                 raise ConfigError(f"The stop value of {name} must be a number, not {value!r}.")

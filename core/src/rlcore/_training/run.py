@@ -15,6 +15,7 @@ from rlcore._checkpoints.files import open_checkpoint
 from rlcore._checkpoints.trust import needs_trust
 from rlcore._checkpoints.values import encode
 from rlcore._errors import ConfigError, RunError
+from rlcore._plugins import host
 from rlcore._plugins.registration import find_algorithm
 from rlcore._settings.layers import resolve_settings
 from rlcore._training.logs import Logs
@@ -70,7 +71,7 @@ class Run:
                 checkpoint = open_checkpoint(out)
                 stop = self.folder.saved_stop() if stop is None else stop
             else:
-                self.folder.claim()
+                self.folder.refuse_if_used()
         if checkpoint is None:
             algorithm = find_algorithm(plan.algorithm)
             settings = resolve_settings(algorithm.settings, *plan.layers)
@@ -81,7 +82,8 @@ class Run:
                     f"{out} holds a run of {checkpoint.data['algorithm']}, not {algorithm.name}."
                 )
             settings = restored_settings(checkpoint, algorithm, *plan.layers, trust=plan.trust)
-        self.stop = Stop(stop, settings, algorithm)
+        optimizer = host.resolve("optimizer", algorithm.optimizer)
+        self.stop = Stop(stop, settings, optimizer, plays=algorithm.source is None)
         self.trainer = trainer = stack.enter_context(open_trainer(algorithm, settings, checkpoint))
         if out is None and (plan.make_folder or settings.checkpoint_freq):
             self.folder = stack.enter_context(RunFolder(new_run_path(algorithm.name, settings.env)))
@@ -101,6 +103,10 @@ class Run:
     def needs_trust(self) -> bool:
         return needs_trust(encode(self.trainer.config, {}))
 
+    @property
+    def is_saved(self) -> bool:
+        return self._saved == self._progress()
+
     def _progress(self) -> tuple[int, ...]:
         policy = self.trainer.get_policy()
         return self.trainer.iteration, policy.timestep, policy.num_updates
@@ -112,7 +118,7 @@ class Run:
         return float(score) if score is not None and math.isfinite(score) else None
 
     def _save(self, score: float | None) -> None:
-        if self.folder and self._saved != self._progress():
+        if self.folder and not self.is_saved:
             keep = self.trainer.settings.keep_checkpoints_num
             self.folder.save(*self.trainer._contents(), score, keep)
             self._saved = self._progress()

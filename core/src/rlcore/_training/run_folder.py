@@ -86,7 +86,7 @@ class RunFolder:
     def has_checkpoint(self) -> bool:
         return bool(checkpoint_folders(self.path))
 
-    def claim(self) -> None:
+    def refuse_if_used(self) -> None:
         """Refuse a folder that holds anything of value: all but a run that never made an update."""
         found = checkpoint_folders(self.path)
         untrained = [each for each in map(Checkpoint.read, found) if _is_untrained(each)]

@@ -47,14 +47,15 @@ class Actor(ABC):
         self,
         method: str,
         *args: Any,
-        then: Callable[..., None] | None = None,
+        then: Callable[..., object] | None = None,
         by_reference: bool = False,
     ) -> None:
         """Start a call. A later `Actors.poll` passes its result to `then`.
 
         References among `args` arrive as their values. With `by_reference` the method returns a
         pair, and `then` gets the first and a reference to the second. Arrays that crossed
-        processes are read-only: copy what you keep.
+        processes are read-only: copy what you keep. `then` returns False for an answer that only
+        shows the actor to be alive, which does not end a row of failures.
         """
 
     @abstractmethod

@@ -23,6 +23,7 @@ class ImpalaSettings(AsyncSamplesSettings):
     )
     vf_lr_factor: PositiveFloat | None = Field(
         None,
+        le=1e6,
         description="Multiplies the learning rate of the value's last layer. By default it is 10 "
         "for a built-in MLP under Adam, and otherwise 1.",
     )
