@@ -1,6 +1,5 @@
 """A trainer as a Tune trainable."""
 
-import json
 import logging
 import time
 from contextlib import suppress
@@ -14,7 +13,6 @@ from ray.tune.result import RESULT_DUPLICATE, SHOULD_CHECKPOINT
 
 from rlcore._checkpoints.files import Checkpoint, open_checkpoint, write_checkpoint
 from rlcore._errors import CheckpointError, ConfigError
-from rlcore._training.results import to_json
 from rlcore._training.trainer import Trainer, open_trainer
 from rlcore.tune._bundles import check_reserved, trial_bundles
 from rlcore.tune._job import Job
@@ -115,7 +113,7 @@ class AlgorithmTrainable(tune.Trainable):
         trainer = self._trainer or self._open(None)
         data, parts = trainer._contents()
         data["config"] = self.luggage.with_references(data["config"], trainer.settings.to_dict())
-        data["run"] = json.loads(to_json({"stop": self._stop.limits}))
+        data["run"] = {}  # Marks it as automatic: the latest counts, even with fewer steps.
         write_checkpoint(Path(checkpoint_dir), data, parts)
         self._saved_at, self._unsaved = time.monotonic(), False
 
