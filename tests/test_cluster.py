@@ -92,11 +92,15 @@ def cluster(namespaces, tmp_path):
 
 
 WHERE = """
-import ray
+from ray.util import get_node_ip_address
 
 class Where:
     def on_episode_end(self, episode):
-        episode.custom_metrics["host" + ray.util.get_node_ip_address()[-1]] = 1
+        episode.custom_metrics["carried"] = 1
+
+    def on_train_result(self, trainer, result):
+        if result["training_iteration"] == 1:
+            result["hosts"] = trainer.workers.foreach_worker(lambda _: get_node_ip_address())
 """
 
 
@@ -131,8 +135,8 @@ def test_training_spreads_over_the_hosts_and_goes_on_when_one_is_cut_off(
                 return result
         pytest.fail((cli.folder / "errors").read_text())
 
-    seen = set()
-    until(lambda r: seen.update(r["custom_metrics"]) or {"host2_mean", "host3_mean"} <= seen)
+    assert {"192.0.2.2", "192.0.2.3"} <= set(until(bool)["hosts"])
+    until(lambda result: result["custom_metrics"])
     cluster.cut_off(2)
     lost = until(lambda result: result["num_worker_restarts"])
     until(
