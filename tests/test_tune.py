@@ -165,7 +165,8 @@ class TestOnOneRay:
         # With the new lr of 0, two more iterations leave the weights as they were taken.
         taken = weights(leader.path, "checkpoint_000000")
         assert np.array_equal(weights(follower.path), taken)
-        assert not np.array_equal(weights(follower.path, "checkpoint_000000"), taken)
+        before = [rows(trial.path)[5]["episode_reward_mean"] for trial in (follower, leader)]
+        assert before[0] < before[1]
         assert not np.array_equal(weights(leader.path), taken)
         assert json.loads(Path(follower.path, "settings.json").read_text())["config"]["lr"] == 0
 
