@@ -1,5 +1,6 @@
 """PPO in one process: what it learns, on which spaces, and that every backend agrees."""
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -222,3 +223,9 @@ def test_rllibs_later_spellings_win_over_a_copy_of_the_defaults(other, key, valu
 def test_an_impossible_setting_is_refused_by_name(key, value):
     with pytest.raises(rlcore.ConfigError, match=f"{key} cannot be {value}"):
         PPOTrainer({key: value}, MatchEnv)
+
+
+def test_a_users_vector_environment_keeps_the_batch_size():
+    config = {"framework": "numpy", "train_batch_size": 256, "num_sgd_iter": 1}
+    with rlcore.build("PPO", config, lambda: gymnasium.make_vec("CartPole-v1", 64)) as trainer:
+        assert 200 < trainer.train()["timesteps_this_iter"] <= 256

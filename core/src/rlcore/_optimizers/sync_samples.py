@@ -43,10 +43,15 @@ class SyncSamplesSettings(Settings):
     @model_validator(mode="after")
     def _share_out(self) -> Self:
         if self.rollout_fragment_length == "auto":
-            envs = max(self.num_workers, 1) * self.num_envs_per_worker
-            vars(self)["rollout_fragment_length"] = -(-self.train_batch_size // envs)
             self._auto = True
+            vars(self)["rollout_fragment_length"] = self.fragment_length(self.num_envs_per_worker)
         return self
+
+    def fragment_length(self, num_envs: int) -> int:
+        """A user's `VectorEnv` may have another size than `num_envs_per_worker`."""
+        if not self._auto:
+            return super().fragment_length(num_envs)
+        return -(-self.train_batch_size // (max(self.num_workers, 1) * num_envs))
 
     def to_dict(self) -> dict[str, Any]:
         """`auto` stays, so that a run restored with other workers keeps its batch size."""

@@ -20,8 +20,8 @@ def actor_pid(actor: Actor) -> int:
 def killing(trainer: Trainer, role: str, every_s: float) -> Callable[[], int]:
     """From now on, kill one actor of `role` on this machine every `every_s` seconds of training.
 
-    The victims take turns, and one is spared until it has answered a call. The function that is
-    returned tells how many have been killed.
+    The victims take turns, and the clock waits while one is being replaced, so that a slow machine
+    still trains. The function that is returned tells how many have been killed.
     """
     step, kills, due = trainer.optimizer.step, 0, monotonic() + every_s
     actors: list[Any] = [
@@ -32,7 +32,9 @@ def killing(trainer: Trainer, role: str, every_s: float) -> Callable[[], int]:
     def step_and_kill() -> bool:
         nonlocal kills, due
         victim = actors[kills % len(actors)]
-        if monotonic() >= due and victim.ready and not victim.failures:
+        if not all(actor.ready and not actor.failures for actor in actors):
+            due = monotonic() + every_s
+        elif monotonic() >= due:
             with suppress(ProcessLookupError):
                 os.kill(actor_pid(victim), signal.SIGKILL)
             kills, due = kills + 1, monotonic() + every_s
