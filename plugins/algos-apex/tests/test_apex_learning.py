@@ -81,16 +81,38 @@ def test_apex_learns_on_two_real_gpus(framework):
     check_learning(APEX, SMALL | {"num_gpus": 2, "framework": framework}, 150, 250_000)
 
 
+def killing_every(steps, trainer, role):
+    """Kill by steps, a few seconds' worth.
+
+    By the clock, a slow machine's workers would not live long enough to finish a good episode.
+    """
+    optimizer, policy, due = trainer.optimizer, trainer.get_policy(), steps
+    spare, kills = optimizer.step, killing(trainer, role, every_s=0)
+    kill = optimizer.step
+
+    def step():
+        nonlocal due
+        before = kills()
+        may_end = (kill if policy.timestep >= due else spare)()
+        if kills() > before:
+            due = policy.timestep + steps
+        return may_end
+
+    optimizer.step = step
+    return kills
+
+
 @pytest.mark.faults
 @pytest.mark.ray
 @pytest.mark.parametrize("role", ["worker", "replay shard"])
 def test_apex_learns_while_its_actors_are_killed(role):
     with ApexTrainer(SMALL | {"seed": 0}) as trainer:
-        kills = killing(trainer, role, every_s=3)
+        kills = killing_every(10_000, trainer, role)
         while (result := trainer.train())["timesteps_total"] <= 250_000:
             reached = result["episodes_in_window"] == 100 and result["episode_reward_mean"] >= 150
             if reached and result["num_worker_restarts"] >= 3:
                 break
+            print(f"{result['timesteps_total']}: {result['episode_reward_mean']:.0f}", flush=True)
         else:
             pytest.fail(f"The return is {result['episode_reward_mean']} after {kills()} kills.")
     print(f"\nAPEX with {kills()} kills of a {role}: {result['timesteps_total']}")
