@@ -112,7 +112,6 @@ def test_apex_learns_while_its_actors_are_killed(role):
             reached = result["episodes_in_window"] == 100 and result["episode_reward_mean"] >= 150
             if reached and result["num_worker_restarts"] >= 3:
                 break
-            print(f"{result['timesteps_total']}: {result['episode_reward_mean']:.0f}", flush=True)
         else:
             pytest.fail(f"The return is {result['episode_reward_mean']} after {kills()} kills.")
     print(f"\nAPEX with {kills()} kills of a {role}: {result['timesteps_total']}")
