@@ -81,3 +81,11 @@ def test_every_unsupported_rllib_key_is_listed_at_once_with_advice():
         resolve({**config, "vtrace": True})
     for advice in ("3 settings", "max_episode_steps", "rollout_fragment_length", "model.use_lstm"):
         assert advice in str(caught.value)
+
+
+def test_an_unmerged_dict_is_replaced_whole():
+    class Whole(AsyncSamplesSettings):
+        unmerged = ("env_config",)
+
+    layers = {"env_config": {"a": 1}}, {"env_config": {"b": 2}}
+    assert resolve_settings(Whole, *layers).env_config == {"b": 2}

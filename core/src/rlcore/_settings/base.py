@@ -35,6 +35,8 @@ class Settings(Section):
     """Other names that are accepted, as dotted keys. A subclass's entries add to these."""
     refused: ClassVar[Mapping[str, str]] = {}
     """Dotted keys that this algorithm refuses, each with what to do instead."""
+    unmerged: ClassVar[tuple[str, ...]] = ()
+    """Keys whose dict a later layer replaces whole. Other dicts merge."""
     smaller_run: ClassVar[str] = ""
     """A sentence for when the machine lacks a GPU, such as one that names a preset."""
 

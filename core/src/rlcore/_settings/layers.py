@@ -93,6 +93,8 @@ def merged(schema: type[Settings], layers: Iterable[Mapping[str, Any] | None]) -
     for given in layers:
         layer = normalised(schema, {} if given is None else given)
         for key in layer:
+            if key in schema.unmerged:
+                config[key] = None
             if f"{key}_schedule" in config and f"{key}_schedule" not in layer:
                 config[f"{key}_schedule"] = None
         # One exploration's options mean nothing to another.

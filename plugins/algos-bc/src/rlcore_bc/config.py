@@ -12,6 +12,7 @@ from rlcore_bc.datasets.inputs import anchored
 
 class BCSettings(AsyncGradientsSettings):
     spellings = {"dataset_path": "input", "train_batch_size": "batch_size"}
+    unmerged = ("input",)
     refused = {
         "gamma": "cloning discounts nothing; remove it.",
         "rollout_fragment_length": "set batch_size, and with an LSTM model.max_seq_len.",
