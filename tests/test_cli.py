@@ -57,7 +57,7 @@ def test_json_output_is_strict_and_later_settings_win(cli):
     assert results[0]["episode_reward_mean"] is None
     assert results[0]["info"]["learner"]["default_policy"]["cur_lr"] == 5e-4
     config = json.loads((cli.folder / "r/settings.json").read_text())["config"]
-    assert (config["gamma"], config["observation_filter"]) == (0.5, "MeanStdFilter")
+    assert (config["gamma"], config["num_sgd_iter"]) == (0.5, 8)
     assert lines(cli("train --config r/settings.json --json"))[1]["info"] == results[1]["info"]
 
 

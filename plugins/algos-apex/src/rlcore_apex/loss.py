@@ -52,7 +52,7 @@ def n_step_transitions(fragment: Columns, policy: Policy) -> Columns:
     if settings.prioritized_replay and settings.worker_side_prioritization:
         # A worker has no target network, so its own stands in.
         q = (fragment if "q_values" in fragment else policy.evaluate_batch(fragment))["q_values"]
-        rows, lanes = np.indices(valid.shape, sparse=True)
+        rows, lanes = np.arange(len(valid))[:, None], np.arange(valid.shape[1])
         targets = returns + discounts * q.max(axis=-1)[rows + n_steps, lanes]
         kept["priorities"] = np.abs(q[rows, lanes, actions] - targets)
     return kept
