@@ -67,7 +67,7 @@ def round_trip(folder, env, framework, teaching, recording, cloning):
 
 def test_the_round_trip_on_a_vector_task(tmp_path, record_property):
     pytest.importorskip("minari")
-    teaching = "--stop", "episode_reward_mean=195"
+    teaching = "--stop", "timesteps_total=300000"  # Until its greedy play is as good.
     cloning = "--set", "num_workers=0", "--stop", "training_iteration=10"
     recording = "poles-v0", "--episodes", 20
     teacher, clone = round_trip(tmp_path, "CartPole-v0", "numpy", teaching, recording, cloning)

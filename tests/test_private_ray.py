@@ -66,5 +66,5 @@ def test_a_signal_leaves_no_process_and_no_lock(cli, number, status):
     # A terminal sends Ctrl-C to the whole process group.
     (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
     assert process.wait(60) == status
-    assert not cli.survivors(90)
+    assert not cli.survivors()
     cli("resume r --set num_workers=0 --stop time_total_s=0")

@@ -3,6 +3,7 @@
 import gc
 import shlex
 from collections.abc import Callable, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -135,5 +136,5 @@ def _say_what_next(run: Run, ending: str) -> None:
     saved = "The run is saved in" if run.is_saved else "Its last whole checkpoint is in"
     print(f"{ending} {saved} {run.folder.path}\nNext:")
     print(f"  rlcore {evaluate}\n  rlcore resume {target}{more}")
-    if host.find("command", "plot"):
+    if find_spec("matplotlib"):
         print(f"  rlcore plot {folder} --out curve.png")

@@ -9,9 +9,10 @@ import logging
 import os
 import secrets
 import signal
+import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -23,6 +24,17 @@ _log = logging.getLogger("rlcore")
 _LEAST_STORE = 2 * 2**30
 _CONNECT_TIMEOUT_S = 10
 _START_ATTEMPTS = 3
+_REAPER = """
+import contextlib, psutil, sys
+daemons = []
+for pid in sys.argv[1:]:
+    with contextlib.suppress(psutil.Error):
+        daemons.append(psutil.Process(int(pid)))
+sys.stdin.readline()
+for daemon in daemons:
+    with contextlib.suppress(psutil.Error):  # psutil spares a process that has reused the id.
+        daemon.kill()
+"""
 _private: ExitStack | None = None
 """What undoes the private Ray's changes to this process, while it runs."""
 _private_node: str | None = None
@@ -92,8 +104,12 @@ def _start(num_cpus: int, num_gpus: int | None, store: int | None) -> None:
         undo.enter_context(_variable("RAY_worker_niceness", "0"))
         # Ray reads the token once for the life of the process, so it stays.
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        import psutil
         import ray
         from ray._private import node, ray_constants
+
+        me = psutil.Process()
+        earlier = set(me.children(recursive=True))
 
         # The first variable is read when Ray is imported, which the user may have done already.
         undo.enter_context(_attribute(ray_constants, "ENABLE_RAY_CLUSTER", False))
@@ -108,6 +124,7 @@ def _start(num_cpus: int, num_gpus: int | None, store: int | None) -> None:
                 include_dashboard=False,
                 logging_level=logging.ERROR,
             )
+        undo.callback(_start_reaper(set(me.children(recursive=True)) - earlier))
         _private_node = ray.get_runtime_context().get_node_id()
         _private = undo.pop_all()
     atexit.register(shutdown)
@@ -133,6 +150,17 @@ def _init_patiently(**options: Any) -> None:
             _log.warning("Ray timed out while starting. Trying again.")
         else:
             return
+
+
+def _start_reaper(daemons: Iterable[Any]) -> Callable[[], object]:
+    """Start a process that ends `daemons` when this one dies, or when the result is called.
+
+    After `kill -9`, Ray's two agents would otherwise linger for a minute.
+    """
+    command = [sys.executable, "-c", _REAPER, *(str(daemon.pid) for daemon in daemons)]
+    reaper = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    # A line, because a forked child of this process may be holding the pipe open.
+    return lambda: reaper.communicate(b"\n")
 
 
 def _store_size(num_cpus: int) -> int:

@@ -17,9 +17,9 @@ class ImpalaSettings(AsyncSamplesSettings):
         1.0, description="Cap on the importance ratios in the policy gradient."
     )
     max_ratio_shift: PositiveFloat | None = Field(
-        0.2,
+        0.25,
         description="A stale step stops pushing its action once the importance ratio has moved "
-        "this far from 1 in that direction. null gives the paper's gradient.",
+        "this far from 1 that way, fading from half as far. null gives the paper's gradient.",
     )
     vf_lr_factor: PositiveFloat | None = Field(
         None,

@@ -1,8 +1,8 @@
 """IMPALA's loss (Espeholt et al. 2018, section 4.2), with means in place of sums.
 
 It adds one guard. V-trace corrects for stale actors but does not slow the learner down: every
-fragment in flight asks for the same change again, and the policy overshoots. So a step is left out
-of the policy gradient once the change that it asks for has been made.
+fragment in flight asks for the same change again, and the policy overshoots. So a step fades out
+of the policy gradient as the change that it asks for is made.
 """
 
 from collections.abc import Mapping
@@ -31,9 +31,9 @@ def impala_loss(
     )
     if max_shift is not None:
         shift = ops.exp(log_rhos) - 1.0
-        advantages = ops.where(
-            ops.where(advantages > 0, shift, -shift) > max_shift, 0.0, advantages
-        )
+        made = ops.where(advantages > 0, shift, -shift) / max_shift
+        # A ramp, since at a sharp edge rounding would decide whether a step counts.
+        advantages = advantages * ops.clip(2.0 - 2.0 * made, 0.0, 1.0)
     errors = acted["value"] - targets
     policy_loss = -batch.mean(log_probs * advantages)
     vf_loss = 0.5 * batch.mean(errors * errors)
