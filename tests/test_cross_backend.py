@@ -55,7 +55,12 @@ def image(*shape):
 )
 def test_convolutions_agree(space, model, rule):
     config = {"env": RandomEnv, "env_config": {"observation_space": space}, "model": model}
-    check_backend_parity("IMPALA", config | SMALL | RULES[rule], ["torch", "tf"], tolerance=1e-4)
+    config |= SMALL | RULES[rule]
+    if rule == "rmsprop":
+        # Its first steps are ten times lr. At 1e-3 they throw ReLUs across zero, and torch then
+        # parts as far from itself, with its weights nudged by 1e-7, as from TensorFlow.
+        config["lr"] = 1e-4
+    check_backend_parity("IMPALA", config, ["torch", "tf"], tolerance=1e-4)
 
 
 @pytest.mark.parametrize(("first", "second"), [("torch", "tf"), ("tf", "torch")])
