@@ -138,7 +138,7 @@ def _explain(schema: type[Settings], detail: Any, known: list[str]) -> tuple[str
         moved = [name for name in known if name.rpartition(".")[2] == path[-1]]
         groups = {name.partition(".")[0] for name in known}
         hint = suggest(moved[0] if moved else key, [*known, *groups, *all_spellings(schema)])
-        return key, f"Unknown setting {key!r}.{hint or ' `rlcore config ALGO` lists them all.'}"
+        return key, f"Unknown setting {key!r}.{hint or ' Remove it, or see `rlcore config ALGO`.'}"
     message = detail["msg"].removeprefix("Value error, ").rstrip(".")
     if not path:
         return message, f"{message}."

@@ -50,6 +50,17 @@ _ADVICE = {
     "remote_worker_envs sample_async": "raise num_workers, or return an AsyncVectorEnv from env.",
     "synchronize_filters": "observation statistics are always merged; remove it.",
     "shuffle_sequences": "minibatches are always shuffled; remove it.",
+    "local_dir storage_path": "give the run folder with --out.",
+    "num_samples": "sweep over seeds, with seed: {grid_search: [0, 1, 2]}.",
+    "restore": "use `rlcore resume`, or initial_weights.",
+    "resources_per_trial": "it follows from num_workers, num_cpus_per_worker and num_gpus.",
+    "enable_connectors _disable_preprocessor_api _disable_execution_plan_api _enable_learner_api "
+    "_enable_rl_module_api _enable_new_api_stack enable_rl_module_and_learner "
+    "enable_env_runner_and_connector_v2": "there is one code path; remove it.",
+    "max_sample_requests_in_flight_per_worker max_requests_in_flight_per_sampler_worker": "set "
+    "max_requests_in_flight_per_worker.",
+    "schedule_max_timesteps exploration_fraction exploration_final_eps": "set epsilon_timesteps "
+    "and final_epsilon in exploration_config.",
     "vf_share_layers": "set model.vf_share_layers.",
     "model.framestack model.num_framestacks": "Atari stacks env_config.stack_num frames; "
     "elsewhere use Gymnasium's FrameStackObservation.",
