@@ -146,10 +146,8 @@ class RayActor(Actor):
                 raise problem
             self.fail(result[0], raised=True)
             return
-        was_ready, arguments = (
-            self.ready,
-            [result, call.reference] if call.reference is not None else [result],
-        )
+        was_ready = self.ready  # Having started is no progress, though `then` makes it ready.
+        arguments = [result] if call.reference is None else [result, call.reference]
         progressed = call.then is None or call.then(*arguments) is not False
         if was_ready and progressed and self.failures:
             self._answers_due -= 1

@@ -8,6 +8,8 @@ from numbers import Real
 from typing import Any
 
 from rlcore._errors import ConfigError, suggest
+from rlcore._plugins import host
+from rlcore.interfaces.algorithm import Algorithm
 
 _ALWAYS = (
     "training_iteration timesteps_total timesteps_this_iter episodes_total episodes_in_window "
@@ -53,7 +55,7 @@ class Stop:
     """A run stops when any key is at or over its value. Nested keys take "/" or "."."""
 
     def __init__(
-        self, given: Mapping[str, Any] | None, settings: Any, optimizer: Any, plays: bool = True
+        self, given: Mapping[str, Any] | None, settings: Any, algorithm: Algorithm
     ) -> None:
         if given is not None and not isinstance(given, Mapping):
             raise ConfigError(
@@ -61,8 +63,8 @@ class Stop:
             )
         self.limits: dict[str, float] = {}
         self._window = settings.metrics_num_episodes_for_smoothing
-        known = [*_ALWAYS, *optimizer.result_keys]
-        plays = plays and not settings.fake_sampler
+        known = [*_ALWAYS, *host.resolve("optimizer", algorithm.optimizer).result_keys]
+        plays = algorithm.source is None and not settings.fake_sampler
         for name, value in (given or {}).items():
             if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
                 raise ConfigError(f"The stop value of {name} must be a number, not {value!r}.")

@@ -15,7 +15,6 @@ from rlcore._checkpoints.files import open_checkpoint
 from rlcore._checkpoints.trust import needs_trust
 from rlcore._checkpoints.values import encode
 from rlcore._errors import ConfigError, RunError
-from rlcore._plugins import host
 from rlcore._plugins.registration import find_algorithm
 from rlcore._settings.layers import resolve_settings
 from rlcore._training.logs import Logs
@@ -82,8 +81,7 @@ class Run:
                     f"{out} holds a run of {checkpoint.data['algorithm']}, not {algorithm.name}."
                 )
             settings = restored_settings(checkpoint, algorithm, *plan.layers, trust=plan.trust)
-        optimizer = host.resolve("optimizer", algorithm.optimizer)
-        self.stop = Stop(stop, settings, optimizer, plays=algorithm.source is None)
+        self.stop = Stop(stop, settings, algorithm)
         self.trainer = trainer = stack.enter_context(open_trainer(algorithm, settings, checkpoint))
         if out is None and (plan.make_folder or settings.checkpoint_freq):
             self.folder = stack.enter_context(RunFolder(new_run_path(algorithm.name, settings.env)))

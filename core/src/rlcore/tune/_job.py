@@ -8,7 +8,6 @@ from typing import Any
 from rlcore._blueprint import resolve_blueprint
 from rlcore._checkpoints.files import open_checkpoint
 from rlcore._errors import ConfigError
-from rlcore._plugins import host
 from rlcore._settings.base import Settings
 from rlcore._settings.layers import resolve_settings
 from rlcore._training.results import Stop
@@ -32,8 +31,7 @@ class Job:
         return resolve_settings(self.algorithm.settings, *self.layers(from_tune(config)), *later)
 
     def stop(self, settings: Settings) -> Stop:
-        optimizer = host.resolve("optimizer", self.algorithm.optimizer)
-        return Stop(self.limits, settings, optimizer, plays=self.algorithm.source is None)
+        return Stop(self.limits, settings, self.algorithm)
 
     def checked(self, config: Mapping[str, Any]) -> Settings:
         """A trial's settings, after every check that needs no environment and no framework."""
