@@ -195,3 +195,49 @@ def test_building_and_stopping_20_trainers_leaks_nothing():
             counts.append((me.num_threads(), me.num_fds()))
     assert counts[1][0] <= counts[0][0] + 2
     assert counts[1][1] <= counts[0][1] + 4
+
+
+def test_errors_from_several_workers_are_raised_once_and_not_out_of_a_later_call():
+    with rlcore.build(REFERENCE, CONFIG) as trainer:
+        with pytest.raises(ZeroDivisionError):
+            trainer.workers.foreach_worker(lambda worker: worker.worker_index and 1 / 0)
+        assert trainer.workers.foreach_worker(lambda worker: worker.worker_index) == [0, 1, 2]
+        assert trainer.train()["num_worker_restarts"] == 0
+
+
+def test_a_function_may_take_any_time_unless_the_caller_sets_a_limit(caplog):
+    with rlcore.build(REFERENCE, CONFIG | {"num_workers": 1, "sample_timeout_s": 2}) as trainer:
+        foreach_worker = trainer.workers.foreach_worker
+        assert foreach_worker(lambda worker: time.sleep(4 * worker.worker_index)) == [None, None]
+        assert "Still waiting for worker 1" in caplog.text
+        assert trainer.train()["num_worker_restarts"] == 0
+        with pytest.raises(rlcore.WorkerError, match="No answer from worker 1 within 1 s"):
+            foreach_worker(lambda worker: time.sleep(600 * worker.worker_index), timeout_seconds=1)
+        assert train_until(trainer, lambda result: result["num_worker_restarts"])
+        with pytest.raises(rlcore.ConfigError, match="timeout_seconds"):
+            foreach_worker(print, timeout_seconds=0)
+
+
+def test_the_workers_of_a_stopped_trainer_say_so():
+    trainer = rlcore.build(REFERENCE, CONFIG | {"num_workers": 1})
+    trainer.stop()
+    workers = trainer.workers
+    for call in (
+        workers.sample,
+        lambda: workers.add_workers(1),
+        lambda: workers.foreach_worker(id),
+        lambda: workers.remote_workers()[0].call("describe"),
+    ):
+        with pytest.raises(rlcore.RunError, match="stopped"):
+            call()
+
+
+def test_a_trainer_whose_ray_was_shut_down_says_so_and_starts_no_other(tmp_path):
+    import ray
+
+    with rlcore.build(REFERENCE, CONFIG | {"num_workers": 1}) as trainer:
+        rlcore.shutdown()
+        with pytest.raises(rlcore.RunError, match="Ray was shut down"):
+            trainer.train()
+        trainer.save(tmp_path)
+    assert not ray.is_initialized()

@@ -1,4 +1,6 @@
+import os
 import random
+import time
 
 import numpy as np
 import pytest
@@ -98,6 +100,40 @@ def test_a_stopped_trainer_says_so():
     trainer.stop()
     with pytest.raises(rlcore.RunError, match="stopped"):
         trainer.train()
+    with pytest.raises(rlcore.RunError, match="stopped"):
+        trainer.workers.sample()
+
+
+def evaluated_in_a_child(step, **config):
+    """Training's environment is sound. Evaluation's, in a child process, calls `step` each step."""
+    driver = os.getpid()
+
+    class Simulator(RandomEnv):
+        def reward(self, action):
+            if os.getpid() != driver:
+                step()
+            return 1.0
+
+    alone = {"env": Simulator, "env_config": {"max_length": 1}, "num_envs_per_worker": 1}
+    return rlcore.build(REFERENCE, CONFIG | alone | {"sample_timeout_s": 2} | config)
+
+
+def test_an_evaluation_that_hangs_once_is_repeated_and_a_slow_one_is_no_hang(tmp_path, caplog):
+    def step():
+        first = not (tmp_path / "marker").exists()
+        (tmp_path / "marker").touch()
+        time.sleep(600 if first else 0.4)
+
+    with evaluated_in_a_child(step) as trainer:
+        assert trainer.evaluate(8)["episodes"] == 8
+    assert caplog.text.count("hung") == 1
+
+
+def test_an_evaluation_that_always_hangs_is_an_error_and_training_goes_on():
+    with evaluated_in_a_child(lambda: time.sleep(600), max_worker_restarts=0) as trainer:
+        with pytest.raises(rlcore.WorkerError, match="hung.*sample_timeout_s"):
+            trainer.evaluate(1)
+        assert trainer.train()["episode_reward_mean"] == 1
 
 
 def test_the_resource_request_has_a_bundle_for_every_actor():

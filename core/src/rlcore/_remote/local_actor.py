@@ -1,5 +1,6 @@
 """An actor in this process."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +29,7 @@ class LocalActor(Actor):
     ) -> None:
         self._calls.append((method, args, then, by_reference))
 
-    def call(self, method: str, *args: Any) -> Any:
+    def call(self, method: str, *args: Any, allowance: float = math.inf) -> Any:
         self.run_pending()
         return getattr(self._held, method)(*args)
 

@@ -1,6 +1,7 @@
 """An actor on Ray, which is replaced when it dies, hangs or raises."""
 
 import logging
+import math
 import pickle
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
@@ -11,7 +12,7 @@ from typing import Any
 import ray
 from ray.exceptions import ObjectLostError, RayActorError, RayError, RayTaskError
 
-from rlcore._errors import ConfigError, Error, WorkerError
+from rlcore._errors import ConfigError, Error, RunError, WorkerError
 from rlcore._remote import placement, runtime
 from rlcore._remote.ray_host import host_class
 from rlcore._remote.shipping import import_path
@@ -26,13 +27,16 @@ _VERDICT_S = 90
 
 
 @dataclass(slots=True)
-class _Call:
+class Call:
     answer: Any
     then: Callable[..., object] | None
     reference: Any = None
     raises: bool = False
     """An exception is the caller's to handle, and no fault of the actor."""
-    timed: bool = True
+    allowance: float = 0
+    """Seconds that it may take beyond `sample_timeout_s`."""
+    abandoned: bool = False
+    """Its caller has stopped waiting, so its outcome goes to nobody."""
 
 
 def _remote_exception(name: str, text: str, pickled: bytes) -> BaseException:
@@ -61,7 +65,7 @@ class RayActor(Actor):
         """The failures in a row so far."""
         self._answers_due = 0
         self._fatal: Error | None = None
-        self.calls: deque[_Call] = deque()
+        self.calls: deque[Call] = deque()
         self._launch()
 
     def _launch(self) -> None:
@@ -70,7 +74,7 @@ class RayActor(Actor):
         self.handle = host_class().options(**placement.options(self.spec)).remote()
         path = import_path() if runtime.is_private() else []
         hello = self.handle.hello.remote(list(self._packages), path, self.spec.num_gpus > 0)
-        self._open(_Call(hello, self._placed, timed=False))
+        self._open(Call(hello, self._placed, allowance=math.inf))
 
     def _placed(self, found: tuple[str, int, str, dict[str, str]]) -> None:
         self.node_id, self.pid, self._node, versions = found
@@ -84,12 +88,12 @@ class RayActor(Actor):
                 )
                 raise self._fatal
         built = self.handle.build.remote(self._shipped, self.generation)
-        self._open(_Call(built, self._built, raises=not self.generation, timed=False))
+        self._open(Call(built, self._built, raises=not self.generation, allowance=math.inf))
 
     def _built(self, _: None) -> None:
         self.ready = True
 
-    def _open(self, call: _Call) -> None:
+    def _open(self, call: Call) -> None:
         if not self.calls:
             self.since = monotonic()
             """When the oldest open call could begin."""
@@ -110,15 +114,23 @@ class RayActor(Actor):
             return
         if by_reference:
             answer, reference = self.handle.call_by_reference.remote(method, *args)
-            self._open(_Call(answer, then, reference))
+            self._open(Call(answer, then, reference))
         else:
-            self._open(_Call(self.handle.call.remote(method, *args), then))
+            self._open(Call(self.handle.call.remote(method, *args), then))
 
-    def ask(self, method: str, args: Any, then: Callable[[Any], object], timed: bool) -> None:
-        self._open(_Call(self.handle.call.remote(method, *args), then, raises=True, timed=timed))
+    def ask(self, method: str, args: Any, then: Callable[[Any], object], allowance: float) -> Call:
+        answer = self.handle.call.remote(method, *args)
+        self._open(call := Call(answer, then, raises=True, allowance=allowance))
+        return call
 
-    def call(self, method: str, *args: Any) -> Any:
-        return self._call_all([(self, method, args)])[0]
+    def abandon(self, call: Call) -> None:
+        """From now on the call is only in the way of later ones, so it is timed as they are."""
+        if self.calls and call is self.calls[0]:
+            self.since = monotonic()
+        call.abandoned, call.allowance = True, 0
+
+    def call(self, method: str, *args: Any, allowance: float = math.inf) -> Any:
+        return self._call_all([(self, method, args)], allowance)[0]
 
     def check(self) -> None:
         if self._fatal:
@@ -137,6 +149,8 @@ class RayActor(Actor):
             )
             if not lost:
                 self.fail(f"It died. {error}")
+            return
+        if call.abandoned:
             return
         if not ok:
             problem = _remote_exception(self.spec.name, *result)
@@ -158,7 +172,7 @@ class RayActor(Actor):
         """Replace the actor, or stop the run if it has failed too often in a row."""
         if raised:
             ray.wait([self.handle.close.remote()], timeout=_CLOSE_TIMEOUT_S)
-        self.kill()
+        self._kill()
         name = self.spec.name.capitalize()
         if not raised and self._lost_its_node():
             cause = "Its node was lost."
@@ -187,7 +201,14 @@ class RayActor(Actor):
             sleep(1)
         return True
 
-    def kill(self) -> None:
+    def retire(self) -> None:
+        """End it for good."""
+        self.ready = False
+        self._fatal = RunError(f"{self.spec.name.capitalize()} has been stopped.")
+        if runtime.is_running():
+            self._kill()
+
+    def _kill(self) -> None:
         self.ready = False
         self.calls.clear()
         ray.kill(self.handle)

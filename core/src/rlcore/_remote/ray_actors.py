@@ -1,6 +1,7 @@
 """All of a trainer's Ray actors, polled together."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import monotonic, sleep
@@ -8,9 +9,9 @@ from typing import Any
 
 import ray
 
-from rlcore._errors import ConfigError, WorkerError
+from rlcore._errors import ConfigError, RunError, WorkerError
 from rlcore._remote import placement, runtime
-from rlcore._remote.ray_actor import RayActor
+from rlcore._remote.ray_actor import Call, RayActor
 from rlcore._remote.shipping import ship
 from rlcore.interfaces.actors import ActorSpec
 
@@ -26,12 +27,17 @@ class RayActors:
         packages: tuple[dict[str, str], set[str]],
         code: Sequence[Any],
         max_restarts: int,
-        limit: float | None,
+        limit: float,
     ) -> None:
         """An actor that takes over `limit` seconds to answer has hung."""
         self._packages, self._code = packages, code
         self._max_restarts, self._limit = max_restarts, limit
         self.actors: list[RayActor] = []
+
+    def check_running(self) -> None:
+        """Without this, Ray would start itself again, and not privately."""
+        if not runtime.is_running():
+            raise RunError("Ray was shut down under this trainer. Build or restore another.")
 
     def ship(self, value: Any, *code: Any) -> bytes:
         return ship(ray.cloudpickle, value, [*self._code, *code], runtime.is_private())
@@ -72,6 +78,9 @@ class RayActors:
     def poll(self, timeout: float) -> None:
         for actor in self.actors:
             actor.check()
+        self._receive(timeout)
+
+    def _receive(self, timeout: float) -> None:
         oldest = {actor.calls[0].answer: actor for actor in self.actors if actor.calls}
         if not oldest:
             sleep(min(timeout, 0.01))
@@ -83,7 +92,7 @@ class RayActors:
         now = monotonic()
         late = [actor for answer, actor in oldest.items() if answer not in arrived]
         for actor in late:
-            if self._limit and actor.calls[0].timed and now - actor.since > self._limit:
+            if now - actor.since > self._limit + actor.calls[0].allowance:
                 actor.fail(f"It hung: no progress in {now - actor.since:.0f} s (sample_timeout_s).")
             elif actor.node_id is None and now - actor.since > _PLACEMENT_LIMIT_S:
                 self._check_survivors(actor)
@@ -102,35 +111,53 @@ class RayActors:
                 )
             waiting.since = monotonic()
 
-    def call_all(self, calls: Sequence[tuple[Any, str, Any]], timed: bool = False) -> list[Any]:
+    def call_all(
+        self, calls: Sequence[tuple[Any, str, Any]], allowance: float, timeout: float = math.inf
+    ) -> list[Any]:
         """Wait for one call on each actor. A call that a failure drops goes to the replacement."""
+        self.check_running()
         results: dict[int, Any] = {}
-        asked: dict[int, int] = {}  # Each call's position, and the generation that was asked.
+        asked: dict[int, tuple[int, Call]] = {}  # By position: the generation, and its call.
 
         def keep(position: int, value: Any) -> bool:
             results[position] = value
             return value is not None  # None is how unfinished work answers.
 
-        while len(results) < len(calls):
-            for i, (actor, method, args) in enumerate(calls):
-                if i not in results and actor.ready and asked.get(i) != actor.generation:
-                    asked[i] = actor.generation
-                    actor.ask(method, args, partial(keep, i), timed)
-                elif actor.node_id is None and monotonic() - actor.since > _PLACEMENT_LIMIT_S:
-                    raise WorkerError(f"The cluster has no room to replace {actor.spec.name}.")
-            self.poll(0.5)
+        # A call with no limit may be a user's long function, so it is only pointed out.
+        began, next_warning = monotonic(), self._limit if allowance == math.inf else math.inf
+        try:
+            while waiting := [i for i in range(len(calls)) if i not in results]:
+                for i in waiting:
+                    actor, method, args = calls[i]
+                    actor.check()
+                    if actor.ready and (i not in asked or asked[i][0] != actor.generation):
+                        call = actor.ask(method, args, partial(keep, i), allowance)
+                        asked[i] = actor.generation, call
+                    elif actor.node_id is None and monotonic() - actor.since > _PLACEMENT_LIMIT_S:
+                        raise WorkerError(f"The cluster has no room to replace {actor.spec.name}.")
+                if (waited := monotonic() - began) > min(timeout, next_warning):
+                    late = ", ".join(calls[i][0].spec.name for i in waiting)
+                    if waited > timeout:
+                        raise WorkerError(f"No answer from {late} within {timeout:g} s.")
+                    _log.warning("Still waiting for %s, after %.0f s.", late, waited)
+                    next_warning *= 2
+                self._receive(0.5)
+        except BaseException:
+            # Or a second actor's error would be raised later, out of an unrelated call.
+            for i, (_, call) in asked.items():
+                calls[i][0].abandon(call)
+            raise
         return [results[i] for i in range(len(calls))]
 
     def stop(self, actors: Sequence[RayActor]) -> None:
         """Let each close what it holds, and then end it."""
         self.actors = [actor for actor in self.actors if actor not in actors]
-        if not runtime.is_running():
-            return
         try:
-            closing = [actor.handle.close.remote() for actor in actors if actor.ready]
-            if closing:
-                limit = min(self._limit or _STOP_TIMEOUT_S, _STOP_TIMEOUT_S)
-                ray.wait(closing, num_returns=len(closing), timeout=limit)
+            if runtime.is_running():
+                closing = [actor.handle.close.remote() for actor in actors if actor.ready]
+                if closing:
+                    limit = min(self._limit, _STOP_TIMEOUT_S)
+                    ray.wait(closing, num_returns=len(closing), timeout=limit)
         finally:
             for actor in actors:
-                actor.kill()
+                actor.retire()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
+from rlcore._errors import RunError
 from rlcore._plugins import host
 from rlcore._remote import runtime
 from rlcore._remote.local_actor import LocalActor
@@ -23,9 +24,12 @@ class Supervisor(Actors):
     def __init__(self, blueprint: Blueprint, timers: Timers, planned: Sequence[ActorSpec]) -> None:
         """The `planned` remote actors size a private Ray, and must fit into any other."""
         self._blueprint, self._timers, self._planned = blueprint, timers, planned
-        self._timeout = blueprint.settings.sample_timeout_s
-        self.budget = min((self._timeout or math.inf) / 4, 2.0)
+        timeout = blueprint.settings.sample_timeout_s or math.inf
+        self.budget = min(timeout / 4, 2.0)
         """Seconds after which a remote actor breaks off long work to show that it is alive."""
+        self.limit = timeout + self.budget
+        """Seconds without an answer after which it has hung."""
+        self._stopped = False
         self._local: list[LocalActor] = []
         self.actors: list[Actor] = []
         self._ray: RayActors | None = None
@@ -34,7 +38,14 @@ class Supervisor(Actors):
     def restarts(self) -> int:
         return sum(actor.generation for actor in self.actors)
 
+    def check_running(self) -> None:
+        if self._stopped:
+            raise RunError("This trainer has been stopped. Build or restore another.")
+        if self._ray:
+            self._ray.check_running()
+
     def _remote(self, starting: Sequence[ActorSpec] = ()) -> RayActors:
+        self.check_running()
         if self._ray is None:
             specs = self._planned or starting
             runtime.init(max(math.ceil(sum(spec.num_cpus for spec in specs)), 1))
@@ -43,9 +54,8 @@ class Supervisor(Actors):
 
             check_capacity(specs)
             code = self._blueprint.users_code()
-            limit = self._timeout and self._timeout + self.budget
             restarts = self._blueprint.settings.max_worker_restarts
-            self._ray = RayActors(self._packages(), code, restarts, limit)
+            self._ray = RayActors(self._packages(), code, restarts, self.limit)
         return self._ray
 
     def _packages(self) -> tuple[dict[str, str], set[str]]:
@@ -71,6 +81,7 @@ class Supervisor(Actors):
         return actors
 
     def poll(self, timeout: float) -> None:
+        self.check_running()
         for actor in self._local:
             if actor.run_pending():
                 timeout = 0
@@ -78,18 +89,24 @@ class Supervisor(Actors):
             with self._timers.stage("wait"):
                 self._ray.poll(timeout)
 
-    def call_all(self, calls: Sequence[tuple[Actor, str, Any]], timed: bool = False) -> list[Any]:
-        """Run `(remote actor, method, args)` calls side by side. `timed` watches for hangs."""
-        return self._remote().call_all(calls, timed)
+    def call_all(
+        self, calls: Sequence[tuple[Actor, str, Any]], allowance: float, timeout: float = math.inf
+    ) -> list[Any]:
+        """Run `(remote actor, method, args)` calls side by side, each as `Actor.call` does.
+
+        After `timeout` seconds in all, give up with a `WorkerError`.
+        """
+        return self._remote().call_all(calls, allowance, timeout)
 
     def share(self, value: Any) -> Any:
-        return self._ray.share(value) if self._ray else value
+        return self._remote().share(value) if self._ray else value
 
     def portable(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """A user's function in a form that any node can call."""
         return Parcel(self._remote().ship(fn, fn))
 
     def stop(self) -> None:
+        self._stopped = True
         local, self._local = self._local, []
         with ExitStack() as stack:
             for actor in local:

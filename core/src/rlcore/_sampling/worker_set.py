@@ -74,7 +74,8 @@ class RolloutWorkerSet(WorkerSet):
             for index in range(len(before) + 1, len(before) + count + 1)
         ]
         actors = before[:1] + self._supervisor.start(specs)
-        first, *others = self._supervisor.call_all([(actor, "describe", ()) for actor in actors])
+        calls = [(actor, "describe", ()) for actor in actors]
+        first, *others = self._supervisor.call_all(calls, allowance=0)
         for actor, other in zip(actors[1:], others, strict=True):
             if other[:2] != first[:2]:
                 raise ConfigError(
@@ -107,13 +108,19 @@ class RolloutWorkerSet(WorkerSet):
             self._start(count)
             self._local.close()
 
-    def foreach_worker(self, fn: Callable[[RolloutWorker], Result]) -> list[Result]:
+    def foreach_worker(
+        self, fn: Callable[[RolloutWorker], Result], *, timeout_seconds: float | None = None
+    ) -> list[Result]:
+        timeout = math.inf if timeout_seconds is None else timeout_seconds
+        if not isinstance(timeout, int | float) or not timeout > 0:
+            raise ConfigError(f"timeout_seconds must be a number above 0, not {timeout!r}.")
         self.follow_edits()
         results = [fn(self._local)]
         if remotes := self.remote_workers():
             # The weights always go along, so that the call can be repeated on a replacement.
             arguments = self._shared(), self._policy.timestep, self._supervisor.portable(fn)
-            results += self._supervisor.call_all([(actor, "apply", arguments) for actor in remotes])
+            calls = [(actor, "apply", arguments) for actor in remotes]
+            results += self._supervisor.call_all(calls, allowance=math.inf, timeout=timeout)
         return results
 
     def sync_weights(self) -> None:

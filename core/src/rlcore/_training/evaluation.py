@@ -1,5 +1,6 @@
 """Evaluation: in this process, in a child process, or on remote workers."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rlcore._errors import ConfigError
+from rlcore._errors import ConfigError, WorkerError
 from rlcore._policy.acting import ActingPolicy
 from rlcore._remote.subprocess_actor import Subprocess
 from rlcore._remote.supervisor import Supervisor
@@ -69,24 +70,36 @@ class Evaluator:
         elif not isinstance(seed, int | np.integer) or seed < 0:
             raise ConfigError(f"seed must be a whole number, 0 or more, not {seed!r}.")
         job = policy.snapshot(), policy.timestep, int(count), int(seed), explore
-        played = self._spread(*job) if self._remotes else self._here(job)
+        if self._remotes:
+            played = self._spread(*job)
+        else:
+            played = self._in_child(job) if self._needs_child() else self._here(job)
         rewards = [episode.total_reward for episode in played]
         lengths = [episode.length for episode in played]
         summary = summarise(rewards, lengths, (episode.custom_metrics for episode in played))
         return summary | {"episodes": len(played)}
 
     def _here(self, job: tuple[Any, ...]) -> Sequence[Episode]:
-        if not self._needs_child():
-            with closing(Player(self._policy.architecture)) as player:
-                return player.play(*job) or []
-        self._child = self._child or Subprocess(
-            partial(self._build, 0), self._blueprint.users_code()
-        )
-        try:
-            played: list[Episode] = self._child.call("play", *job)
-        except BaseException:
-            self.close()
-            raise
+        with closing(Player(self._policy.architecture)) as player:
+            return player.play(*job) or []
+
+    def _in_child(self, job: tuple[Any, ...]) -> Sequence[Episode]:
+        """A child that dies or hangs is replaced as a worker is, and the episodes start again."""
+        assert self._supervisor is not None
+        budget, limit = self._supervisor.budget, self._supervisor.limit
+        restarts = self._blueprint.settings.max_worker_restarts
+        played: list[Episode] | None = None
+        while played is None:
+            code = self._blueprint.users_code()
+            self._child = self._child or Subprocess(partial(self._build, 0), code)
+            try:
+                played = self._child.call("play", *job, budget, limit=limit)
+            except BaseException as error:
+                self.close()
+                if not isinstance(error, WorkerError) or not restarts:
+                    raise
+                restarts -= 1
+                logging.getLogger("rlcore").warning("%s Evaluating again in a new one.", error)
         return played
 
     def _spread(
@@ -105,7 +118,7 @@ class Evaluator:
         }
         played: dict[int, list[Episode]] = {}
         while waiting := [i for i in calls if i not in played]:
-            answers = self._supervisor.call_all([calls[i] for i in waiting], timed=True)
+            answers = self._supervisor.call_all([calls[i] for i in waiting], allowance=0)
             played |= {i: x for i, x in zip(waiting, answers, strict=True) if x is not None}
         return [episode for i in calls for episode in played[i]]
 

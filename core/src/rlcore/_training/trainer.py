@@ -128,10 +128,6 @@ class Trainer:
         """End the workers and close the environments. The policy still acts and saves."""
         self._close()
 
-    def _check_running(self) -> None:
-        if not self._close.alive:
-            raise RunError("This trainer has been stopped. Build or restore another.")
-
     def interrupt(self) -> None:
         """Make the `train` that is running return early. A signal handler may call this."""
         self._interrupted = True
@@ -149,7 +145,7 @@ class Trainer:
 
     def train(self) -> dict[str, Any]:
         """Run one iteration, and return its result."""
-        self._check_running()
+        self._supervisor.check_running()
         settings, policy = self.settings, self._policy
         began, first = time.perf_counter(), policy.timestep
         self._timers.take()
@@ -213,7 +209,7 @@ class Trainer:
         self, episodes: int | None = None, *, seed: int | None = None, explore: bool = False
     ) -> dict[str, Any]:
         """Play whole episodes on separate environments. It changes nothing in training."""
-        self._check_running()
+        self._supervisor.check_running()
         with numpy_threads(1):
             return self._evaluator.evaluate(episodes, seed, explore)
 
@@ -247,17 +243,16 @@ class Trainer:
         }
         optimizer: Mapping[str, Any] = {}
         try:
-            self._check_running()
             optimizer = self.optimizer.get_state()
         except RunError as error:  # The weights are saved even when the actors are gone.
-            if getattr(self.settings, "store_buffer_in_checkpoints", False):
-                logging.getLogger("rlcore").warning("Saving without the replay buffer: %s", error)
+            name = type(self.optimizer).__name__
+            logging.getLogger("rlcore").warning("Saving without what %s holds: %s", name, error)
         parts = {"weights": policy.snapshot(), "learner": learner, "optimizer": optimizer}
         return data, parts | {"settings": settings, "spaces": spaces}
 
     def restore(self, path: str | os.PathLike[str]) -> None:
         """Take a checkpoint's weights and progress, and keep this trainer's settings."""
-        self._check_running()
+        self._supervisor.check_running()
         checkpoint = open_checkpoint(path)
         check_spaces(self._policy.spaces, *saved_spaces(checkpoint), str(checkpoint.folder))
         self._load(checkpoint)

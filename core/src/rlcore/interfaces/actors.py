@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -59,8 +60,12 @@ class Actor(ABC):
         """
 
     @abstractmethod
-    def call(self, method: str, *args: Any) -> Any:
-        """Wait for a call's result. An exception in the method is raised here."""
+    def call(self, method: str, *args: Any, allowance: float = math.inf) -> Any:
+        """Wait for a call's result. An exception in the method is raised here.
+
+        A remote actor that takes `allowance` seconds more than `sample_timeout_s` has hung, and
+        the call goes to its replacement.
+        """
 
 
 class Actors(ABC):

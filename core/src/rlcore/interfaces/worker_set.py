@@ -44,8 +44,14 @@ class WorkerSet(ABC):
     def add_workers(self, count: int) -> None: ...
 
     @abstractmethod
-    def foreach_worker(self, fn: Callable[[RolloutWorker], Result]) -> list[Result]:
-        """Call `fn` on the local worker and then on each remote one, with the current weights."""
+    def foreach_worker(
+        self, fn: Callable[[RolloutWorker], Result], *, timeout_seconds: float | None = None
+    ) -> list[Result]:
+        """Call `fn` on the local worker and then on each remote one, with the current weights.
+
+        `fn` may take any time. With `timeout_seconds`, remote workers that have not answered by
+        then are named in a `WorkerError`.
+        """
 
     @abstractmethod
     def sync_weights(self) -> None:
