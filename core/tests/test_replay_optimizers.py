@@ -318,14 +318,31 @@ def test_a_killed_shard_comes_back_on_its_node_and_gets_no_stale_priority(cluste
     changes = {"replay_shard_nodes": [node], "store_buffer_in_checkpoints": True}
     with build(ASYNC, **REMOTE, **changes) as trainer:
         trainer.train()
-        os.kill(actor_pid(trainer.optimizer._shards[0].actor), signal.SIGKILL)
+        os.kill(actor_pid(trainer.optimizer._shards.records[0].actor), signal.SIGKILL)
         while not trainer.train()["num_worker_restarts"]:
             pass
-        while trainer.optimizer._shards[0].size < 400:
+        while trainer.optimizer._shards.records[0].size < 400:
             result = trainer.train()
         assert_priorities_reached_their_steps(trainer, 2)
         held = sum(len(rewards) for rewards, _ in saved_steps(trainer))
     assert held == result["info"]["replay_size"] < result["timesteps_total"]
+
+
+@pytest.mark.ray
+def test_saving_outlasts_a_frozen_shard_and_says_when_replay_is_gone(cluster, tmp_path, caplog):
+    changes = REMOTE | {"num_workers": 1, "store_buffer_in_checkpoints": True}
+    with build(ASYNC, **changes, sample_timeout_s=3) as trainer:
+        trainer.train()
+        trainer.optimizer.get_state()  # Every step that was sent has now arrived.
+        frozen, sound = trainer.optimizer._shards.records
+        os.kill(actor_pid(frozen.actor), signal.SIGSTOP)
+        trainer.save(tmp_path / "half")
+        assert "Replay shard 0 failed and is being replaced. It hung" in caplog.text
+        trainer.restore(tmp_path / "half")
+        assert sum(len(rewards) for rewards, _ in saved_steps(trainer)) == sound.size
+    trainer.save(tmp_path / "none")
+    assert "Saving without what AsyncReplayOptimizer holds" in caplog.text
+    assert rlcore.load_policy(tmp_path / "none", algorithm=ASYNC).timestep
 
 
 @pytest.mark.ray

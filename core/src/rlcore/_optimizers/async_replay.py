@@ -2,18 +2,17 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from rlcore._remote import runtime
 from rlcore._replay.base_optimizer import ReplayOptimizer
 from rlcore._replay.memory import Footprint, check_fit, least_bytes_per_step, worker_bytes
 from rlcore._replay.settings import ReplayOptions, ReplaySettings
-from rlcore._replay.shard import Errors, ReplayShard, ShardSettings
+from rlcore._replay.shard import ShardSettings
+from rlcore._replay.shard_set import ShardRecord, ShardSet, capacities, new_shard
 from rlcore._replay.transitions import Transitions
 from rlcore._sampling.fragments import unpack
 from rlcore._sampling.worker import RolloutWorker
@@ -23,9 +22,6 @@ from rlcore.interfaces.actors import Actor, ActorSpec
 from rlcore.interfaces.optimizer import OptimizerContext
 from rlcore.interfaces.policy import StagedBatch
 from rlcore.interfaces.worker_set import Delivery
-
-_OPEN_ADDS = 8
-"""Fragments that may be on their way into one shard."""
 
 
 class AsyncReplayOptions(ReplayOptions):
@@ -69,45 +65,14 @@ class AsyncReplaySettings(ReplaySettings):
         return self
 
 
-def _capacity(settings: AsyncReplaySettings, number: int) -> int:
-    return len(range(number, settings.buffer_size, settings.optimizer.num_replay_buffer_shards))
-
-
-def _new_shard(
-    settings: ShardSettings, capacity: int, seed: list[int], generation: int
-) -> ReplayShard:
-    return ReplayShard(settings, capacity, np.random.default_rng([*seed, generation]))
-
-
 def _transitions(compress: bool, worker: RolloutWorker, fragment: Columns) -> Transitions:
     return Transitions.of(unpack(fragment), compress=compress)
-
-
-@dataclass
-class _Shard:
-    """What the driver knows of one generation of a shard."""
-
-    actor: Actor
-    capacity: int
-    generation: int
-    received: int = 0
-    open_draws: int = 0
-    errors: list[Errors] = field(default_factory=list)
-    """They go with the next call that depends on them."""
-
-    @property
-    def size(self) -> int:
-        return min(self.received, self.capacity)
-
-    def take_errors(self) -> list[Errors]:
-        errors, self.errors = self.errors, []
-        return errors
 
 
 class _Drawn(NamedTuple):
     batch: Columns | StagedBatch
     ids: Array
-    shard: _Shard
+    shard: ShardRecord
 
 
 class AsyncReplayOptimizer(ReplayOptimizer):
@@ -120,32 +85,28 @@ class AsyncReplayOptimizer(ReplayOptimizer):
     @classmethod
     def helpers(cls, settings: AsyncReplaySettings) -> Sequence[ActorSpec]:
         nodes: Sequence[str | None] = settings.replay_shard_nodes or [None]
-        build = partial(_new_shard, ShardSettings.of(settings))
+        count, own = settings.optimizer.num_replay_buffer_shards, ShardSettings.of(settings)
         return [
             ActorSpec(
                 "replay shard",
                 number,
-                partial(build, _capacity(settings, number), [settings.seed or 0, number]),
+                partial(new_shard, own, capacity, [settings.seed or 0, number]),
                 remote=settings.num_workers > 0,
                 num_cpus=settings.num_cpus_per_replay_shard,
                 node=nodes[number % len(nodes)],
             )
-            for number in range(settings.optimizer.num_replay_buffer_shards)
+            for number, capacity in enumerate(capacities(settings.buffer_size, count))
         ]
 
     @classmethod
     def check(cls, settings: AsyncReplaySettings, spaces: Spaces, helpers: Sequence[Actor]) -> None:
         beside = settings.num_workers * worker_bytes(settings, spaces) * runtime.is_private()
-        shards = [actor.call("footprint") for actor in helpers]
+        shards = [actor.call("footprint", allowance=0) for actor in helpers]
         check_fit(settings, shards, least_bytes_per_step(settings, spaces), beside)
 
     def __init__(self, context: OptimizerContext) -> None:
         super().__init__(context)
-        self._shards = [
-            _Shard(actor, _capacity(self.settings, actor.spec.index), actor.generation)
-            for actor in context.helpers
-        ]
-        self._next_shard = 0
+        self._shards = ShardSet(context.helpers, self.settings.buffer_size)
         self._undelivered: deque[Delivery] = deque()
         self._queue: deque[_Drawn] = deque()
         self._task = partial(_transitions, self.settings.compress_observations)
@@ -174,9 +135,7 @@ class AsyncReplayOptimizer(ReplayOptimizer):
 
     def _forget_lost_shards(self) -> None:
         """Batches already drawn still train. Their errors go to the old record, and no further."""
-        for number, shard in enumerate(self._shards):
-            if shard.generation != shard.actor.generation:
-                self._shards[number] = _Shard(shard.actor, shard.capacity, shard.actor.generation)
+        self._shards.forget_lost()
         if not self._learning:
             self._owed = 0.0
             self._queue.clear()
@@ -204,37 +163,17 @@ class AsyncReplayOptimizer(ReplayOptimizer):
                 self._published_at = self.policy.num_updates
                 self.workers.sync_weights()
             self._staleness[index] = self._fragment_steps + (0 if refresh else stale)
-            remote = self._shards[0].actor.spec.remote
+            remote = self._shards.remote
             self.workers.request(index, task=self._task, refresh=refresh, by_reference=remote)
 
     def _deliver(self) -> None:
-        refusals = 0
-        while self._undelivered and refusals < len(self._shards):
-            shard = self._shards[self._next_shard]
-            self._next_shard = (self._next_shard + 1) % len(self._shards)
-            if not shard.actor.ready or shard.actor.pending - shard.open_draws >= _OPEN_ADDS:
-                refusals += 1
-                continue
-            delivery, refusals = self._undelivered.popleft(), 0
-            shard.actor.send("add", delivery.payload)
-            shard.received += delivery.steps
-            self._account(delivery.steps)
+        while self._undelivered and self._shards.add(self._undelivered[0]):
+            self._account(self._undelivered.popleft().steps)
 
     def _prefetch(self) -> None:
-        fetching = len(self._queue) + sum(shard.open_draws for shard in self._shards)
+        fetching = len(self._queue) + self._shards.open_draws
         for _ in range(self.settings.learner_queue_size - fetching if self._learning else 0):
-            # By size, so that the few steps in a new shard are not trained on over and over.
-            edges = np.cumsum([shard.size for shard in self._shards])
-            shard = self._shards[edges.searchsorted(self.policy.rng.integers(edges[-1]), "right")]
-            shard.open_draws += 1
-            shard.actor.send("draw", shard.take_errors(), then=partial(self._enqueue, shard))
-
-    def _enqueue(self, shard: _Shard, drawn: tuple[Columns, Array] | None) -> None:
-        shard.open_draws -= 1
-        if drawn is None:  # All that was sent to it was lost on the way.
-            shard.received = 0
-        else:
-            self._queue.append(_Drawn(*drawn, shard))
+            self._shards.draw(self.policy.rng, lambda *drawn: self._queue.append(_Drawn(*drawn)))
 
     def _learn(self) -> None:
         settings, policy = self.settings, self.policy
@@ -254,35 +193,24 @@ class AsyncReplayOptimizer(ReplayOptimizer):
 
     def report(self, result: dict[str, Any]) -> None:
         info = result["info"]
-        info["replay_size"] = sum(shard.size for shard in self._shards)
+        info["replay_size"] = self._shards.size
         info["learner_queue_length"] = len(self._queue)
         if self.settings.optimizer.debug:
-            for number, found in enumerate(self._ask_shards("statistics")):
+            for number, found in enumerate(self._shards.ask("statistics")):
                 info[f"replay_shard_{number}"] = found
-
-    def _ask_shards(self, method: str) -> list[Any]:
-        """Call each shard, once it has the priorities that wait for it."""
-        for shard in self._shards:
-            if shard.errors and shard.generation == shard.actor.generation:
-                shard.actor.send("update", shard.take_errors())
-        return [shard.actor.call(method) for shard in self._shards]
 
     @property
     def _received(self) -> int:
-        return sum(shard.received for shard in self._shards)
+        return self._shards.received
 
     def _footprints(self) -> list[Footprint]:
-        footprints = self._ask_shards("footprint")
+        footprints = self._shards.ask("footprint")
         self._forget_lost_shards()
         return footprints
 
     def _save_shards(self) -> list[Columns]:
-        return self._ask_shards("save")
+        return self._shards.save()
 
     def _restore_shards(self, parts: Sequence[Transitions]) -> None:
-        count = len(self._shards)
-        for number, old in enumerate(self._shards):
-            mine = [parts[number]] if len(parts) == count else [p[number::count] for p in parts]
-            received = old.actor.call("restore", mine)
-            self._shards[number] = _Shard(old.actor, old.capacity, old.actor.generation, received)
+        self._shards.restore(parts)
         self._queue.clear()

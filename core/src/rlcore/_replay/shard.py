@@ -15,7 +15,7 @@ from rlcore._replay.transitions import Transitions
 from rlcore._training.timers import Timers
 from rlcore._types import Array, Columns
 
-Errors = tuple[Array, Array]
+TdErrors = tuple[Array, Array]
 """The ids of a batch's transitions, and their TD errors."""
 
 
@@ -58,12 +58,12 @@ class ReplayShard:
         with self._timers.stage("add"):
             self._buffer.add(transitions)
 
-    def update(self, errors: Sequence[Errors]) -> None:
+    def update(self, errors: Sequence[TdErrors]) -> None:
         with self._timers.stage("update"):
             for ids, values in errors:
                 self._buffer.update_priorities(ids, values)
 
-    def draw(self, errors: Sequence[Errors] = ()) -> tuple[Columns, Array] | None:
+    def draw(self, errors: Sequence[TdErrors] = ()) -> tuple[Columns, Array] | None:
         """A batch and its ids, or None if it is empty. Priorities ride along to save a message."""
         if errors:
             self.update(errors)

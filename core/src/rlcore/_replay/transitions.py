@@ -62,6 +62,12 @@ class Transitions:
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
+    @property
+    def unshared_bytes(self) -> int:
+        """Their size if no image shared a plane or was compressed."""
+        images = sum(x.planes.size * x.format.plane_bytes for x in self.images.values())
+        return images + sum(column.nbytes for column in self.columns.values())
+
     def __getitem__(self, index: slice | NDArray[np.int64]) -> Transitions:
         return Transitions(
             {name: column[index] for name, column in self.columns.items()},
