@@ -35,6 +35,7 @@ from rlcore._settings.section import Section
 from rlcore._spaces.nests import MisfitError
 from rlcore._spaces.observations import is_observation
 from rlcore._spaces.spaces import Spaces
+from rlcore._tensor_nests import flatten_tensors, map_tensors
 from rlcore._training.timers import Timers
 from rlcore._training.trainer import trainer_class
 from rlcore._types import Array, Columns, Tensor, Weights
@@ -130,9 +131,11 @@ __all__ = [
     "actor_critic",
     "as_floats",
     "check_spaces",
+    "flatten_tensors",
     "gae",
     "is_observation",
     "join",
+    "map_tensors",
     "n_step_returns",
     "numpy_ops",
     "parse_assignments",

@@ -28,7 +28,7 @@ class Batch(dict[str, Tensor]):
             raise ConfigError(
                 f"batch.mean takes {tuple(self[SHARE].shape)} values, not {tuple(x.shape)}."
             )
-        return self._ops.sum(x * self[SHARE])
+        return self._ops.sum_of_products(x, self[SHARE])
 
 
 class Networks:

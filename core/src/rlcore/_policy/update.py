@@ -216,7 +216,7 @@ class Update:
         """Clip the gradients by their global norm, and apply the update rule."""
         ops = self._ops
         changed: dict[str, Tensor] = {}
-        norm = ops.sqrt(sum(ops.sum(flat * flat) for flat in gradients.values()))
+        norm = ops.sqrt(sum(ops.sum_of_products(flat, flat) for flat in gradients.values()))
         prefix = f"{objective.name}_" if len(self.objectives) > 1 else ""
         metrics[f"{prefix}grad_gnorm"] = norm
         first = len(self.coefficient_names) + 2 * list(self.rules).index(objective.name)

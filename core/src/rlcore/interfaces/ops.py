@@ -104,6 +104,10 @@ class Ops(ABC):
         """x [N, in] @ w [in, out] + b."""
         return x @ w + b
 
+    def sum_of_products(self, a: Tensor, b: Tensor) -> Tensor:
+        """The sum of all of `a * b`."""
+        return self.sum(a * b)
+
     def lstm(
         self, x: Tensor, w: Tensor, h: Tensor, c: Tensor, keep: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:

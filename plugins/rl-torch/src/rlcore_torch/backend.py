@@ -11,6 +11,7 @@ import torch
 from rlcore.api import Array, Backend, CustomModel, Tensor
 from rlcore_torch.models import TorchModel
 from rlcore_torch.ops import TorchOps
+from rlcore_torch.rerun.function import Rerun
 
 _CPU = torch.device("cpu")
 
@@ -74,6 +75,9 @@ class TorchBackend(Backend):
         found = torch.autograd.grad(value, leaves, allow_unused=True)
         pairs = zip(found, parameters, strict=True)
         return [torch.zeros_like(p) if g is None else g for g, p in pairs], aux
+
+    def compile(self, fn: Callable[..., Any], *, small: bool) -> Callable[..., Any]:
+        return Rerun(fn) if small else fn
 
     def set_threads(self, count: int) -> None:
         torch.set_num_threads(count)

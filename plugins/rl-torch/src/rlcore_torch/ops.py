@@ -5,10 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch.nn import functional
 
-from rlcore.api import Array, Ops, Tensor, numpy_ops
+from rlcore.api import Array, Ops, Tensor
+from rlcore_torch import kernels
 
-_LARGE = 2**15
+_LARGE = 2**12
 """Elements from which a faster CPU kernel pays for the extra calls that it takes."""
+_NARROW = 16
+"""The CPU's kernels are many times slower along a last axis shorter than this than along the first."""
 
 
 class TorchOps(Ops):
@@ -21,22 +24,27 @@ class TorchOps(Ops):
     relu = staticmethod(torch.relu)
 
     def tanh(self, x: Tensor) -> Tensor:
-        if x.is_cpu and x.numel() >= _LARGE:  # The sigmoid kernel is twice as fast.
-            return torch.add(x.new_full((), -1), (x * 2).sigmoid_(), alpha=2)
+        if x.is_cpu and x.numel() >= _LARGE:
+            return kernels.SigmoidTanh.apply(x)  # type: ignore[no-untyped-call]
         return torch.tanh(x)
 
     def where(self, condition: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
         return torch.where(condition, a, b)
 
+    def minimum(self, a: Tensor, b: Tensor | float) -> Tensor:
+        return torch.clamp(a, max=b)
+
+    def maximum(self, a: Tensor, b: Tensor | float) -> Tensor:
+        return torch.clamp(a, min=b)
+
     def sum(self, x: Tensor, axis: int | None = None) -> Tensor:
-        return x.sum() if axis is None else x.sum(axis)
+        return x.sum(axis)
 
     def argmax(self, x: Tensor) -> Tensor:
         return x.argmax(-1)
 
     def log_softmax(self, x: Tensor) -> Tensor:
-        # The CPU kernel is many times slower along a short last axis than along the first.
-        if x.is_cpu and x.shape[-1] < 16 and x.numel() > 512:
+        if x.is_cpu and x.shape[-1] < _NARROW and x.numel() >= 256:
             return torch.log_softmax(x.movedim(-1, 0), 0).movedim(0, -1)
         return torch.log_softmax(x, -1)
 
@@ -71,9 +79,7 @@ class TorchOps(Ops):
         return x.detach()
 
     def discounted_sum(self, x: Tensor, discount: Tensor) -> Tensor:
-        # T tiny steps cost less in NumPy than as T kernels, even with a copy from a GPU.
-        sums = numpy_ops.discounted_sum(x.numpy(force=True), discount.numpy(force=True))
-        return torch.from_numpy(sums).to(x.device)
+        return kernels.discounted_sum(x.detach(), discount.detach())
 
     def conv2d(
         self, x: Tensor, w: Tensor, b: Tensor, stride: int, padding: tuple[int, int, int, int]
@@ -84,13 +90,22 @@ class TorchOps(Ops):
         return functional.conv2d(x, w.permute(0, 3, 1, 2), b, stride).permute(0, 2, 3, 1)
 
     def dense(self, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
-        if x.is_cpu and 1 < w.shape[1] <= 8 and x.numel() >= _LARGE:  # Narrow rows are slow.
-            return functional.linear(x, w.T.contiguous(), b)
+        if x.is_cpu and 1 < w.shape[1] < _NARROW and x.numel() >= _LARGE:
+            return torch.addmm(b[:, None], w.T.contiguous(), x.T).T
         return torch.addmm(b, x, w)
+
+    def sum_of_products(self, a: Tensor, b: Tensor) -> Tensor:
+        if a.shape != b.shape or a.dtype != b.dtype:
+            return super().sum_of_products(a, b)
+        return torch.dot(a.reshape(-1), b.reshape(-1))
 
     def adam(
         self, weights: Tensor, gradient: Tensor, m: Tensor, v: Tensor, rate: Tensor, epsilon: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
+        if weights.is_cpu and weights.numel() >= 4 * _LARGE:
+            weights, m, v = weights.clone(), m.clone(), v.clone()
+            kernels.adam_in_place(weights, gradient, m, v, rate, epsilon)
+            return weights, m, v
         m = torch.lerp(m, gradient, 0.1)
         v = (v * 0.999).addcmul_(gradient, gradient, value=0.001)
         step = v.sqrt().add_(epsilon)

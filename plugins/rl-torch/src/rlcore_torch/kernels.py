@@ -1,0 +1,65 @@
+"""Kernels that are faster than torch's own, or that it lacks.
+
+Those that read their inputs in Python are registered as operators. Each is then one kernel to a
+recording, which could not follow it there.
+"""
+
+from typing import Any
+
+import torch
+
+from rlcore.api import Tensor, numpy_ops
+
+
+class SigmoidTanh(torch.autograd.Function):
+    """tanh as 2 sigmoid(2x) - 1, which takes the CPU less than half as long."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor) -> Tensor:
+        y = torch.add(x, x).sigmoid_()
+        torch.add(x.new_full((), -1), y, alpha=2, out=y)
+        context.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
+
+
+def _discounted_sum(x: Tensor, discount: Tensor) -> Tensor:
+    # T tiny steps cost less in NumPy than as T kernels, even with a copy from a GPU.
+    sums = numpy_ops.discounted_sum(x.numpy(force=True), discount.numpy(force=True))
+    return torch.from_numpy(sums).to(x.device)
+
+
+_LONG_AGO = torch.tensor(1e9, device="cpu")
+"""A count of updates at which the fused Adam adds no bias correction of its own."""
+
+
+def _adam(
+    weights: Tensor, gradient: Tensor, m: Tensor, v: Tensor, rate: Tensor, epsilon: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    torch._fused_adam_(
+        *([weights], [gradient], [m], [v], [], [_LONG_AGO]),
+        lr=rate.item(),
+        eps=epsilon.item(),
+        beta1=0.9,
+        beta2=0.999,
+        weight_decay=0.0,
+        amsgrad=False,
+        maximize=False,
+    )
+    return weights, m, v
+
+
+_LIBRARY: Any = torch.library.Library("rlcore", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY.define("discounted_sum(Tensor x, Tensor discount) -> Tensor")
+_LIBRARY.impl("discounted_sum", _discounted_sum, "CompositeExplicitAutograd")
+_LIBRARY.define(
+    "adam_(Tensor(a!) weights, Tensor gradient, Tensor(b!) m, Tensor(c!) v, Tensor rate, "
+    "Tensor epsilon) -> (Tensor(a!), Tensor(b!), Tensor(c!))"
+)
+_LIBRARY.impl("adam_", _adam, "CPU")
+
+discounted_sum = torch.ops.rlcore.discounted_sum.default
+adam_in_place = torch.ops.rlcore.adam_.default

@@ -1,0 +1,1 @@
+"""Run a small training step again without its Python, its autograd graph or its allocations."""

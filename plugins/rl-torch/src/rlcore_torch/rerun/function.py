@@ -1,0 +1,99 @@
+"""A pure function that is recorded once for each shape of its arguments, and then rerun.
+
+A rerun does the same arithmetic on the same values, so it gives the same bits. That is checked
+against the function itself, at first and then now and again. What cannot be rerun is simply called.
+"""
+
+import logging
+import sys
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from rlcore.api import Tensor, flatten_tensors, map_tensors
+from rlcore_torch.rerun.program import Program
+from rlcore_torch.rerun.recording import record, tensors_in
+
+RECORD_AT_CALL = 4
+"""Recording costs as much as tens of calls, so it waits for a shape to recur."""
+CHECK_EVERY_CALLS = 256
+MAX_SHAPES = 8
+
+
+@dataclass
+class _Shape:
+    calls: int = 0
+    program: Program | None = None
+
+
+def _form(nest: Any, found: list[Tensor]) -> Hashable:
+    structure = flatten_tensors(nest, torch.Tensor, found)
+    return structure, *[(x.shape, x.dtype, x.is_cpu) for x in found]
+
+
+def _copy(nest: Any) -> Any:
+    return map_tensors(torch.clone, nest, torch.Tensor)
+
+
+def _agree(a: Any, b: Any) -> bool:
+    ours: list[Tensor] = []
+    theirs: list[Tensor] = []
+    return _form(a, ours) == _form(b, theirs) and all(
+        torch.allclose(x, y, rtol=0, atol=0, equal_nan=True)
+        for x, y in zip(ours, theirs, strict=True)
+    )
+
+
+class Rerun:
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._fn = fn
+        self._shapes: dict[Hashable, _Shape] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rerun, (self._fn,)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if sys.gettrace():  # A debugger, whose breakpoints must be reached.
+            return self._fn(*arguments)
+        given: list[Tensor] = []
+        key = _form(arguments, given)
+        with self._lock:
+            # Put back last, so that the first is the one that has gone unused for longest.
+            shape = self._shapes[key] = self._shapes.pop(key, None) or _Shape()
+            if len(self._shapes) > MAX_SHAPES:
+                del self._shapes[next(iter(self._shapes))]
+            shape.calls += 1
+            if shape.calls == RECORD_AT_CALL and all(x.is_cpu for x in given):
+                return self._record(shape, arguments)
+            if shape.program is None:
+                return self._fn(*arguments)
+            if (shape.calls - RECORD_AT_CALL) % CHECK_EVERY_CALLS != 1:
+                return shape.program(given)
+            # On copies, because a product's rounding can depend on how its inputs are aligned.
+            result = self._fn(*_copy(arguments))
+            if not _agree(result, shape.program(given)):
+                _give_up(shape, "it depends on more than its arguments")
+            return result
+
+    def _record(self, shape: _Shape, arguments: Any) -> Any:
+        copies = _copy(arguments)
+        try:
+            result, kernels = record(self._fn, copies)
+            returned = _copy(result)
+            if kernels is None:
+                _give_up(shape, "it is large, reads values in Python or draws random numbers")
+            else:
+                shape.program = Program(kernels, tensors_in(copies), result)
+            return returned
+        except Exception as error:  # One that is the function's own is raised by the call below.
+            _give_up(shape, repr(error))
+        return self._fn(*arguments)
+
+
+def _give_up(shape: _Shape, reason: str) -> None:
+    shape.program = None
+    logging.getLogger("rlcore").info("The training step runs without a recording: %s.", reason)
