@@ -119,8 +119,8 @@ class ShardSet:
     def restore(self, parts: Sequence[Transitions]) -> None:
         """`parts` may come from another number of shards."""
         count = len(self.records)
-        allowance = sum(part.unshared_bytes for part in parts) / _SLOWEST_BYTES_PER_S
         for number, old in enumerate(self.records):
             mine = [parts[number]] if len(parts) == count else [p[number::count] for p in parts]
+            allowance = sum(part.rough_bytes for part in mine) / _SLOWEST_BYTES_PER_S
             held = old.actor.call("restore", mine, allowance=allowance)
             self.records[number] = ShardRecord(old.actor, old.capacity, old.actor.generation, held)

@@ -63,9 +63,9 @@ class Transitions:
         return len(next(iter(self.columns.values())))
 
     @property
-    def unshared_bytes(self) -> int:
-        """Their size if no image shared a plane or was compressed."""
-        images = sum(x.planes.size * x.format.plane_bytes for x in self.images.values())
+    def rough_bytes(self) -> int:
+        """Their size if each step brings one new plane of each image, as in a frame stack."""
+        images = sum(len(self) * x.format.plane_bytes for x in self.images.values())
         return images + sum(column.nbytes for column in self.columns.values())
 
     def __getitem__(self, index: slice | NDArray[np.int64]) -> Transitions:
