@@ -1,22 +1,10 @@
-"""Results as flat rows and as JSON, and the conditions that end a run."""
+"""Results as flat rows and as JSON."""
 
 import json
 import math
 import os
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
-
-from rlcore._errors import ConfigError, suggest
-from rlcore._plugins import host
-from rlcore.interfaces.algorithm import Algorithm
-
-_ALWAYS = (
-    "training_iteration timesteps_total timesteps_this_iter episodes_total episodes_in_window "
-    "episode_reward_mean episode_reward_min episode_reward_max episode_len_mean time_total_s "
-    "time_this_iter_s num_worker_restarts"
-).split()
-_WINDOWED = ("episode_reward_mean", "episode_len_mean", "episode_reward_min")
 
 
 def flatten(result: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -49,66 +37,3 @@ def _plain(value: Any) -> Any:
 def to_json(value: Any, indent: int | None = None) -> str:
     """Strict JSON, in which NaN is null."""
     return json.dumps(_plain(value), indent=indent)
-
-
-class Stop:
-    """A run stops when any key is at or over its value. Nested keys take "/" or "."."""
-
-    def __init__(
-        self, given: Mapping[str, Any] | None, settings: Any, algorithm: Algorithm
-    ) -> None:
-        if given is not None and not isinstance(given, Mapping):
-            raise ConfigError(
-                f"stop takes a dict such as {{'timesteps_total': 1e5}}, not {given!r}."
-            )
-        self.limits: dict[str, float] = {}
-        self._window = settings.metrics_num_episodes_for_smoothing
-        known = [*_ALWAYS, *host.resolve("optimizer", algorithm.optimizer).result_keys]
-        plays = algorithm.source is None and not settings.fake_sampler
-        for name, value in (given or {}).items():
-            if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
-                raise ConfigError(f"The stop value of {name} must be a number, not {value!r}.")
-            key = str(name).replace(".", "/").removeprefix("sampler_results/")
-            key = key.removeprefix("env_runners/").replace("episode_return_", "episode_reward_")
-            group, nested, _ = key.partition("/")
-            if group == "evaluation" and not settings.evaluation_interval:
-                raise ConfigError(f"A stop on {name} needs the setting evaluation_interval.")
-            if key.startswith("episode") and key in known and not plays and len(given or ()) == 1:
-                raise ConfigError(
-                    f"This run plays no episodes as it trains, so {key} would never stop it. Stop "
-                    "on training_iteration, or set evaluation_interval and stop on "
-                    "evaluation/episode_reward_mean."
-                )
-            may_exist = key in known or (nested and group in ("info", "timers", "evaluation"))
-            if not may_exist and not settings.callbacks:
-                self._refuse(key, known)
-            self.limits[key] = float(value)
-
-    @staticmethod
-    def _refuse(key: str, known: Any) -> None:
-        hint = suggest(key, known) or f" Results have {', '.join(list(known)[:12])} and more."
-        raise ConfigError(f"Cannot stop on {key!r}: no result has that key.{hint}")
-
-    def check_keys(self, result: Mapping[str, Any]) -> None:
-        flat = flatten(result)
-        for key in self.limits:
-            if key not in flat and not self._may_come(key, result):
-                self._refuse(key, flat)
-
-    def reached(self, result: Mapping[str, Any]) -> str | None:
-        """The key that ends the run, if one does. One lucky episode never does."""
-        flat = flatten(result)
-        for key, limit in self.limits.items():
-            waits = key in _WINDOWED and result["episodes_in_window"] < self._window
-            if not waits and flat.get(key) is not None and flat[key] >= limit:
-                return key
-        return None
-
-    def _may_come(self, key: str, result: Mapping[str, Any]) -> bool:
-        if key.startswith("evaluation/"):
-            return not result["evaluation"]
-        if key.startswith("custom_metrics/"):
-            return bool(result["episodes_in_window"] < self._window)
-        # An iteration without an update has no losses, and so no gradient norm.
-        learned = any(name.endswith("grad_gnorm") for name in flatten(result["info"]))
-        return key.startswith("info/learner/") and not learned

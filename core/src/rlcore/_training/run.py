@@ -18,9 +18,9 @@ from rlcore._errors import ConfigError, RunError
 from rlcore._plugins.registration import find_algorithm
 from rlcore._settings.layers import resolve_settings
 from rlcore._training.logs import Logs
-from rlcore._training.results import Stop
 from rlcore._training.run_folder import RunFolder, new_run_path, run_root
 from rlcore._training.signals import Interruption
+from rlcore._training.stop import Stop
 from rlcore._training.trainer import open_trainer
 
 _log = logging.getLogger("rlcore")

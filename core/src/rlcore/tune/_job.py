@@ -10,7 +10,7 @@ from rlcore._checkpoints.files import open_checkpoint
 from rlcore._errors import ConfigError
 from rlcore._settings.base import Settings
 from rlcore._settings.layers import resolve_settings
-from rlcore._training.results import Stop
+from rlcore._training.stop import Stop
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.tune._space import from_tune, grid_points, has_draws
 
