@@ -1,7 +1,5 @@
 """The trainer: it assembles a run's parts, and drives them an iteration at a time."""
 
-import dataclasses
-import logging
 import os
 import time
 import weakref
@@ -19,15 +17,14 @@ from rlcore._checkpoints.contents import (
 )
 from rlcore._checkpoints.files import Checkpoint, open_checkpoint, write_checkpoint
 from rlcore._checkpoints.initial_weights import inherited_settings, load_initial_weights
+from rlcore._checkpoints.trainer_state import Contents, Progress, contents_of, load_learner
 from rlcore._checkpoints.trust import note_named
-from rlcore._checkpoints.values import Unavailable, decode, encode
-from rlcore._errors import ConfigError, RunError
+from rlcore._errors import ConfigError
 from rlcore._networks.architecture import Architecture
 from rlcore._plugins import host
 from rlcore._plugins.registration import find_algorithm
 from rlcore._policy.learning import LearningPolicy, mean_metrics
 from rlcore._remote.supervisor import Supervisor
-from rlcore._sampling.episodes import Finished
 from rlcore._sampling.playing import check_spaces
 from rlcore._sampling.worker_set import RolloutWorkerSet
 from rlcore._settings.base import Settings
@@ -39,7 +36,6 @@ from rlcore._training.resources import ResourceRequest, check_gpus, remote_actor
 from rlcore._training.run_folder import new_run_path
 from rlcore._training.setup import set_up
 from rlcore._training.timers import Timers
-from rlcore._types import Weights
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.interfaces.optimizer import Optimizer, OptimizerContext
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID
@@ -89,8 +85,10 @@ class Trainer:
             self._supervisor = supervisor = Supervisor(blueprint, self._timers, planned)
             stack.callback(supervisor.stop)
             helpers = supervisor.start(optimizer.helpers(settings))
-            epoch = checkpoint.data["policy"].get("timestep", 0) if checkpoint else 0
-            self.workers = workers = RolloutWorkerSet(blueprint, supervisor, self._timers, epoch)
+            resumed_at = checkpoint.data["policy"].get("timestep", 0) if checkpoint else 0
+            self.workers = workers = RolloutWorkerSet(
+                blueprint, supervisor, self._timers, resumed_at
+            )
             found = workers.observation_space, workers.action_space
             spaces = Spaces(*(saved_spaces(checkpoint) if checkpoint else found), settings)
             check_spaces(spaces, *found, "The environment")
@@ -179,6 +177,10 @@ class Trainer:
             self._on_result(self, result)
         return result
 
+    @property
+    def _restarts(self) -> int:
+        return self._earlier_restarts + self._supervisor.restarts
+
     def _result(self, steps: int, seconds: float, measured: Any) -> dict[str, Any]:
         policy = self._policy
         self._seconds += seconds
@@ -192,7 +194,7 @@ class Trainer:
             "time_total_s": self._seconds,
             "timers": self._timers.take(),
             "evaluation": {},
-            "num_worker_restarts": self._earlier_restarts + self._supervisor.restarts,
+            "num_worker_restarts": self._restarts,
             "info": {
                 "num_steps_sampled": policy.timestep,
                 "num_steps_trained": policy.num_steps_trained,
@@ -215,40 +217,16 @@ class Trainer:
 
     def save(self, path: str | os.PathLike[str] | None = None) -> str:
         """Write a checkpoint into the folder `path`, by default a new one under runs/."""
-        folder = (
-            new_run_path(self.algorithm.name, self.settings.env) if path is None else Path(path)
-        )
-        write_checkpoint(folder.expanduser(), *self._contents())
-        return str(folder.expanduser())
+        if path is None:
+            path = new_run_path(self.algorithm.name, self.settings.env)
+        folder = Path(path).expanduser()
+        write_checkpoint(folder, *self._contents())
+        return str(folder)
 
-    def _contents(self) -> tuple[dict[str, Any], dict[str, Mapping[str, Any]]]:
-        policy = self._policy
-        state, learner = policy.get_state()
-        settings: Weights = {}
-        spaces: Weights = {}
-        named = {"observation": policy.observation_space, "action": policy.action_space}
-        trainer = {
-            "iteration": self.iteration,
-            "seconds": self._seconds,
-            "restarts": self._earlier_restarts + self._supervisor.restarts,
-            "episodes": dataclasses.asdict(self.workers.episodes.as_finished()),
-        }
-        data = {
-            "algorithm": self.algorithm.name,
-            "saved_at": time.time(),
-            "config": encode(self.settings.to_dict(), settings),
-            "spaces": encode(named, spaces),
-            "policy": encode(state, {}),
-            "trainer": encode(trainer, {}),
-        }
-        optimizer: Mapping[str, Any] = {}
-        try:
-            optimizer = self.optimizer.get_state()
-        except RunError as error:  # The weights are saved even when the actors are gone.
-            name = type(self.optimizer).__name__
-            logging.getLogger("rlcore").warning("Saving without what %s holds: %s", name, error)
-        parts = {"weights": policy.snapshot(), "learner": learner, "optimizer": optimizer}
-        return data, parts | {"settings": settings, "spaces": spaces}
+    def _contents(self) -> Contents:
+        episodes = self.workers.episodes.as_finished()
+        progress = Progress(self.iteration, self._seconds, self._restarts, episodes)
+        return contents_of(self._policy, self.optimizer, progress)
 
     def restore(self, path: str | os.PathLike[str]) -> None:
         """Take a checkpoint's weights and progress, and keep this trainer's settings."""
@@ -258,23 +236,14 @@ class Trainer:
         self._load(checkpoint)
 
     def _load(self, checkpoint: Checkpoint) -> None:
-        policy = self._policy
-        weights, learner, optimizer = map(checkpoint.arrays, ("weights", "learner", "optimizer"))
-        policy.set_weights(weights)
+        held = checkpoint.arrays("optimizer")  # First, so that a damaged file changes nothing.
+        progress = load_learner(self._policy, checkpoint)
         with damage_reported(checkpoint):
-            state, trainer = (
-                decode(checkpoint.data[k], {}, Unavailable) for k in ("policy", "trainer")
-            )
-            # A setting that was changed wins over the state that grew out of it.
-            for name in list(state["algorithm_state"]):
-                if self.config.get(name) != checkpoint.data["config"].get(name):
-                    del state["algorithm_state"][name]
-            policy.set_state(state, learner)
-            self.iteration, self._seconds = trainer["iteration"], trainer["seconds"]
-            self._earlier_restarts = trainer["restarts"] - self._supervisor.restarts
-            self.workers.episodes.reset(Finished(**trainer["episodes"]))
+            self.iteration, self._seconds = progress.iteration, progress.seconds
+            self._earlier_restarts = progress.restarts - self._supervisor.restarts
+            self.workers.episodes.reset(progress.episodes)
         self.workers.follow_edits()
-        self.optimizer.set_state(optimizer)
+        self.optimizer.set_state(held)
 
 
 def trainer_class(algorithm: Algorithm, name: str | None = None) -> type[Trainer]:
