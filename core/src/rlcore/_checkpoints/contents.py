@@ -8,7 +8,7 @@ from typing import Any
 
 from rlcore._checkpoints import trust as trusting
 from rlcore._checkpoints.files import MANIFEST, Checkpoint
-from rlcore._checkpoints.values import Unavailable, decode
+from rlcore._checkpoints.values import TAG, Unavailable, decode
 from rlcore._errors import CheckpointError, ConfigError, Error
 from rlcore._plugins import host
 from rlcore._plugins.registration import find_algorithm
@@ -57,9 +57,9 @@ def saved_config(
     """
     stored = checkpoint.data["config"]
     if only is not None:
-        stored = {k: x for k, x in stored.items() if k in only or "$rlcore" not in str(x)}
+        stored = {k: x for k, x in stored.items() if k in only or TAG not in str(x)}
     with damage_reported(checkpoint):
-        arrays = checkpoint.arrays("settings") if "$rlcore" in str(stored) else {}
+        arrays = checkpoint.arrays("settings") if TAG in str(stored) else {}
         load = partial(trusting.load_if_permitted, trust=trust)
         # In its main spellings, or a name could pass unchecked under another.
         config = normalised(schema, decode(stored, arrays, load))

@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 
-from rlcore._checkpoints.values import Unavailable
+from rlcore._checkpoints.values import TAG, Unavailable
 from rlcore._errors import ConfigError
 from rlcore._plugins import host
 from rlcore._plugins.references import load_reference, reference_to
@@ -59,7 +59,7 @@ def load_if_permitted(reference: str, trust: bool) -> Any:
 def needs_trust(stored: Any, key: str = "") -> bool:
     """Whether a new process would refuse something in a checkpoint's stored settings."""
     if isinstance(stored, dict):
-        if stored.get("$rlcore") == "import":
+        if stored.get(TAG) == "import":
             return True
         return any(needs_trust(item, f"{key}.{name}".lstrip(".")) for name, item in stored.items())
     if isinstance(stored, list):

@@ -12,7 +12,8 @@ from gymnasium import spaces
 from rlcore._plugins.references import reference_to
 from rlcore._types import Array, Weights
 
-_TAG = "$rlcore"
+TAG = "$rlcore"
+"""The key that marks a stored value which is not plain JSON, and says what it is."""
 _STORED_DTYPES = {np.dtype(code) for code in "?bBhHiIqQefd"}
 
 
@@ -76,24 +77,24 @@ def encode(value: Any, arrays: Weights, depth: int = 0) -> Any:
     if value is None or type(value) in (bool, int, str):
         return value
     if type(value) is float:
-        return value if math.isfinite(value) else {_TAG: "float", "value": str(value)}
+        return value if math.isfinite(value) else {TAG: "float", "value": str(value)}
     if depth < 30:
         if parts := _space_parts(value := _as_plain_space(value)):
-            return {_TAG: "space", "kind": type(value).__name__, "value": inner(parts)}
+            return {TAG: "space", "kind": type(value).__name__, "value": inner(parts)}
         if type(value) is list:
             return [inner(item) for item in value]
         if type(value) is tuple:
-            return {_TAG: "tuple", "value": inner(list(value))}
+            return {TAG: "tuple", "value": inner(list(value))}
         if isinstance(value, dict):
-            if all(type(key) is str and key != _TAG for key in value):
+            if all(type(key) is str and key != TAG for key in value):
                 return {key: inner(item) for key, item in value.items()}
-            return {_TAG: "pairs", "value": inner(list(value.items()))}
+            return {TAG: "pairs", "value": inner(list(value.items()))}
     if isinstance(value, np.ndarray) and value.dtype in _STORED_DTYPES:
         arrays[str(len(arrays))] = value
-        return {_TAG: "array", "value": str(len(arrays) - 1)}
+        return {TAG: "array", "value": str(len(arrays) - 1)}
     if reference := reference_to(value):
-        return {_TAG: "import", "value": reference}
-    return {_TAG: "missing", "value": getattr(value, "__qualname__", type(value).__name__)}
+        return {TAG: "import", "value": reference}
+    return {TAG: "missing", "value": getattr(value, "__qualname__", type(value).__name__)}
 
 
 def decode(data: Any, arrays: Mapping[str, Array], load: Callable[[str], Any]) -> Any:
@@ -102,7 +103,7 @@ def decode(data: Any, arrays: Mapping[str, Array], load: Callable[[str], Any]) -
         return [decode(item, arrays, load) for item in data]
     if not isinstance(data, dict):
         return data
-    if _TAG not in data:
+    if TAG not in data:
         return {key: decode(item, arrays, load) for key, item in data.items()}
     value = decode(data["value"], arrays, load)
     readers: dict[str, Callable[[Any], Any]] = {
@@ -114,4 +115,4 @@ def decode(data: Any, arrays: Mapping[str, Array], load: Callable[[str], Any]) -
         "import": load,
         "missing": lambda name: Unavailable(f"it was a {name}, which cannot be saved"),
     }
-    return readers[data[_TAG]](value)
+    return readers[data[TAG]](value)

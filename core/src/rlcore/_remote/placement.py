@@ -1,6 +1,6 @@
 """What actors ask of a cluster, and whether it can be met."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import ray
@@ -8,6 +8,9 @@ import ray
 from rlcore._errors import ConfigError
 from rlcore._remote import runtime
 from rlcore.interfaces.actors import ActorSpec
+
+ROUNDING = 1e-6
+"""Resources come in fractions, whose sums are not exact."""
 
 
 def _demand(spec: ActorSpec) -> dict[str, float]:
@@ -61,6 +64,15 @@ def can_grow() -> bool:
     )
 
 
+def take_room(demand: Mapping[str, float], rooms: Iterable[dict[str, float]]) -> bool:
+    """Subtract `demand` from the first of `rooms` that has it, if any does."""
+    for room in rooms:
+        if all(room.get(kind, 0) >= amount - ROUNDING for kind, amount in demand.items()):
+            room.update({kind: room.get(kind, 0) - amount for kind, amount in demand.items()})
+            return True
+    return False
+
+
 def _shortfall(specs: Sequence[ActorSpec], free: dict[str, dict[str, float]]) -> str | None:
     """Why the actors do not fit into each node's `free` resources, if they do not."""
     nodes = live_nodes()
@@ -70,11 +82,7 @@ def _shortfall(specs: Sequence[ActorSpec], free: dict[str, dict[str, float]]) ->
         if not hosts:
             known = ", ".join(sorted({node["NodeManagerAddress"] for node in nodes}))
             return f"The {spec.name} is pinned to {spec.node}, but the cluster's nodes are {known}."
-        for room in (free.get(node["NodeID"], {}) for node in hosts):
-            if all(room.get(kind, 0) >= amount - 1e-6 for kind, amount in demand.items()):
-                room.update({kind: room.get(kind, 0) - amount for kind, amount in demand.items()})
-                break
-        else:
+        if not take_room(demand, (free.get(node["NodeID"], {}) for node in hosts)):
             asked = {kind: sum(_demand(each)[kind] for each in specs) for kind in offered}
             return (
                 f"There is no room for {spec.name}: {len(specs)} actors ask for {asked['CPU']:g} "

@@ -29,6 +29,14 @@ def read_results(folder: Path) -> Iterator[dict[str, Any]]:
                     yield result
 
 
+def keep_results(folder: Path, iteration: int) -> list[dict[str, Any]]:
+    """Drop the results after `iteration` from any result.jsonl, and return those that are left."""
+    kept = [result for result in read_results(folder) if result["training_iteration"] <= iteration]
+    if (folder / RESULTS).exists():
+        replace_text(folder / RESULTS, "".join(f"{to_json(result)}\n" for result in kept))
+    return kept
+
+
 def _csv(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
@@ -40,9 +48,8 @@ class Logs:
         """Go on after `iteration`, and drop any rows that are newer."""
         self._folder = folder
         self._columns: dict[str, None] = {}
-        self.earlier = [r for r in read_results(folder) if r["training_iteration"] <= iteration]
+        self.earlier = keep_results(folder, iteration)
         if (folder / RESULTS).exists():
-            replace_text(folder / RESULTS, "".join(f"{to_json(r)}\n" for r in self.earlier))
             self._rewrite_table()
         self._events = folder / f"events.out.tfevents.{time.time_ns() // 1000}.rlcore"
         self._events.write_bytes(tensorboard.header(timestep + 1))

@@ -18,7 +18,7 @@ from rlcore._errors import ConfigError, RunError
 from rlcore._plugins.registration import find_algorithm
 from rlcore._settings.layers import resolve_settings
 from rlcore._training.logs import Logs
-from rlcore._training.run_folder import RunFolder, new_run_path, run_root
+from rlcore._training.run_folder import RunFolder, is_save_due, new_run_path, run_root
 from rlcore._training.signals import Interruption
 from rlcore._training.stop import Stop
 from rlcore._training.trainer import open_trainer
@@ -155,9 +155,7 @@ class Run:
             on_result(result)
             self.stop.check_keys(result)
             reached = self.stop.reached(result)
-            freq, interval = settings.checkpoint_freq, settings.checkpoint_interval_s
-            by_count = freq and result["training_iteration"] % freq == 0
-            if not reached and (by_count or (interval and time.monotonic() - saved_at >= interval)):
+            if not reached and is_save_due(settings, result["training_iteration"], saved_at):
                 with interruption.deferred():
                     self._save(self._score())
                 saved_at = time.monotonic()

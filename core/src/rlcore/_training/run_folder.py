@@ -20,6 +20,7 @@ from rlcore._checkpoints.files import (
     write_checkpoint,
 )
 from rlcore._errors import CheckpointError, ConfigError
+from rlcore._settings.base import Settings
 from rlcore._settings.experiment import read_experiment
 from rlcore._training.logs import RESULTS
 from rlcore._training.results import to_json
@@ -52,6 +53,13 @@ def run_root(path: Path) -> Path:
             if (parent / SETTINGS).exists() and (parent / "checkpoints").is_dir():
                 return parent
     return folder
+
+
+def is_save_due(settings: Settings, iteration: int, saved_at: float) -> bool:
+    """`saved_at` is the `time.monotonic()` of the last automatic checkpoint."""
+    freq, interval = settings.checkpoint_freq, settings.checkpoint_interval_s
+    by_count = freq and iteration % freq == 0
+    return bool(by_count or (interval and time.monotonic() - saved_at >= interval))
 
 
 class RunFolder:

@@ -8,8 +8,6 @@ from rlcore._settings.base import Settings
 from rlcore._training.resources import ResourceRequest, resource_request
 from rlcore.interfaces.algorithm import Algorithm
 
-_ROUNDING = 1e-6
-
 
 def trial_bundles(algorithm: Algorithm, settings: Settings) -> list[dict[str, float]]:
     """The learner's bundle, and then its actors'. A request that cannot be met is refused."""
@@ -31,14 +29,8 @@ def trial_bundles(algorithm: Algorithm, settings: Settings) -> list[dict[str, fl
 
 def _fit(bundles: list[dict[str, float]], nodes: list[Counter[str]]) -> bool:
     free: list[dict[str, float]] = [{kind: node[kind] for kind in ("CPU", "GPU")} for node in nodes]
-    for bundle in sorted(bundles, key=lambda b: (b.get("GPU", 0), b["CPU"]), reverse=True):
-        for room in free:
-            if all(room[kind] >= amount - _ROUNDING for kind, amount in bundle.items()):
-                room.update({kind: room[kind] - amount for kind, amount in bundle.items()})
-                break
-        else:
-            return False
-    return True
+    largest_first = sorted(bundles, key=lambda b: (b.get("GPU", 0), b["CPU"]), reverse=True)
+    return all(placement.take_room(bundle, free) for bundle in largest_first)
 
 
 def _refusal(request: ResourceRequest, nodes: list[Counter[str]]) -> str:
@@ -49,7 +41,7 @@ def _refusal(request: ResourceRequest, nodes: list[Counter[str]]) -> str:
         "GPU": "num_gpus or the GPUs that a worker takes",
     }
     for kind in kinds:
-        if (amount := asked.get(kind, 0)) > offered[kind] + _ROUNDING:
+        if (amount := asked.get(kind, 0)) > offered[kind] + placement.ROUNDING:
             return (
                 f"A trial can never be placed: it needs {amount:g} {kind}{'s' * (amount != 1)}, "
                 f"and Ray has {offered[kind]:g}. Lower {levers[kind]}."
@@ -65,7 +57,7 @@ def check_reserved(bundles: list[dict[str, float]], reserved: dict[str, float]) 
     """A scheduler may change a trial's settings, but Tune keeps its first reservation."""
     for kind, amount in ResourceRequest(bundles).required_resources.items():
         shared = kind == "CPU" and runtime.is_private()
-        if not shared and amount > reserved.get(kind, 0) + _ROUNDING:
+        if not shared and amount > reserved.get(kind, 0) + placement.ROUNDING:
             raise ConfigError(
                 f"The trial's settings now need {amount:g} {kind}s, and it has reserved "
                 f"{reserved.get(kind, 0):g}. A scheduler cannot add workers or GPUs to a trial."

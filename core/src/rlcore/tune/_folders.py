@@ -8,8 +8,7 @@ from typing import Any
 from ray.tune.experiment import Trial
 from ray.tune.logger import LoggerCallback
 
-from rlcore._checkpoints.files import replace_text
-from rlcore._training.logs import RESULTS, read_results
+from rlcore._training.logs import RESULTS, keep_results
 from rlcore._training.results import to_json
 from rlcore._training.run_folder import RunFolder
 from rlcore.tune._job import Job
@@ -67,9 +66,7 @@ class RunLogs(LoggerCallback):
         RunFolder(folder).write_settings(self._job.algorithm.name, settings.to_dict(), limits)
         if not (folder / RESULTS).exists() and result["training_iteration"] > 1:
             _fetch(trial, folder / RESULTS)
-        now = result["training_iteration"]
-        earlier = [row for row in read_results(folder) if row["training_iteration"] < now]
-        replace_text(folder / RESULTS, "".join(f"{to_json(row)}\n" for row in earlier))
+        keep_results(folder, result["training_iteration"] - 1)
 
 
 def _fetch(trial: Trial, file: Path) -> None:

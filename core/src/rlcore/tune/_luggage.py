@@ -12,6 +12,7 @@ import gymnasium
 from ray import cloudpickle
 
 from rlcore._checkpoints.trust import NAMING_KEYS
+from rlcore._checkpoints.values import TAG
 from rlcore._envs.factory import resolve_env
 from rlcore._errors import ConfigError
 from rlcore._plugins import host
@@ -119,8 +120,8 @@ class Luggage:
             return [self.with_references(*pair) for pair in zip(stored, value, strict=True)]
         if not isinstance(stored, dict):
             return stored
-        if "$rlcore" not in stored:
+        if TAG not in stored:
             return {key: self.with_references(item, value[key]) for key, item in stored.items()}
         reference = f"{getattr(value, '__module__', '')}:{getattr(value, '__qualname__', '')}"
-        known = stored["$rlcore"] == "missing" and reference in self._references
-        return {"$rlcore": "import", "value": reference} if known else stored
+        known = stored[TAG] == "missing" and reference in self._references
+        return {TAG: "import", "value": reference} if known else stored

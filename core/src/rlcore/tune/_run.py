@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from rlcore._plugins import host
 from rlcore._plugins.registration import find_algorithm
 from rlcore._remote import runtime
 from rlcore._settings.base import Settings
+from rlcore._threads import allowed_cores
 from rlcore._training.resources import resource_request
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.tune._job import Job
@@ -84,8 +84,7 @@ def storage_folder(path: Any, filesystem: Any) -> str:
 
 def start_ray(algorithm: Algorithm | None, foreseen: Sequence[Settings]) -> None:
     """Trials get every core, and at least as many CPUs as the largest of them asks for."""
-    has_affinity = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    cores = allowed_cores()
     requests = [resource_request(algorithm, settings) for settings in foreseen if algorithm]
     runtime.init(math.ceil(max([cores, *(each.required_resources["CPU"] for each in requests)])))
     import_ray_tune()

@@ -13,6 +13,7 @@ from ray.tune.result import RESULT_DUPLICATE, SHOULD_CHECKPOINT
 
 from rlcore._checkpoints.files import Checkpoint, open_checkpoint, write_checkpoint
 from rlcore._errors import CheckpointError, ConfigError
+from rlcore._training.run_folder import is_save_due
 from rlcore._training.trainer import Trainer, open_trainer
 from rlcore.tune._bundles import check_reserved, trial_bundles
 from rlcore.tune._job import Job
@@ -103,11 +104,9 @@ class AlgorithmTrainable(tune.Trainable):
         self._stop.check_keys(result)
         # Tune overwrites time_total_s with its own sum, which a run's checkpoint does not restore.
         self._time_total = result["time_total_s"] - result["time_this_iter_s"]
-        freq, interval = trainer.settings.checkpoint_freq, trainer.settings.checkpoint_interval_s
-        by_count = freq and trainer.iteration % freq == 0
-        by_time = interval and time.monotonic() - self._saved_at >= interval
+        due = is_save_due(trainer.settings, trainer.iteration, self._saved_at)
         done = bool(result.get("done") or self._stop.reached(result))
-        return result | {"done": done, SHOULD_CHECKPOINT: bool(by_count or by_time)}
+        return result | {"done": done, SHOULD_CHECKPOINT: due}
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         trainer = self._trainer or self._open(None)
