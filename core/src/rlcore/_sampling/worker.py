@@ -45,12 +45,12 @@ class RolloutWorker:
     """Holds a source and a policy. The local worker of a run with remote ones has no source."""
 
     def __init__(
-        self, blueprint: Blueprint, index: int, num_workers: int, epoch: int, generation: int
+        self, blueprint: Blueprint, index: int, num_workers: int, resumed_at: int, generation: int
     ) -> None:
-        """`epoch` and `generation` give a resumed or replaced worker new random streams."""
+        """`resumed_at`, a timestep, and `generation` give a successor new random streams."""
         self.worker_index, self.num_workers = index, num_workers
         self._blueprint, settings = blueprint, blueprint.settings
-        self._seed = blueprint.stream(_SAMPLING_STREAM, index, epoch, generation)
+        self._seed = blueprint.stream(_SAMPLING_STREAM, index, resumed_at, generation)
         self._learner: LearningPolicy | None = None
         self._num_updates, self._busy = 0, 0.0
         self._repeated: tuple[Report, Columns] | None = None
@@ -98,7 +98,7 @@ class RolloutWorker:
         context = ExplorationContext(
             architecture.spaces, self.worker_index, self.num_workers, width
         )
-        self._actor = ActingPolicy(architecture, context, self._seed + 2**32, device=device)
+        self._acting = ActingPolicy(architecture, context, self._seed + 2**32, device=device)
 
     def describe(self) -> tuple[Any, Any, int]:
         """The observation space, the action space and the width of a fragment."""
@@ -107,7 +107,7 @@ class RolloutWorker:
 
     def get_policy(self) -> Policy:
         """The learner for the local worker, and the acting copy for a remote one."""
-        return self._actor if self.worker_index or not self._learner else self._learner
+        return self._acting if self.worker_index or not self._learner else self._learner
 
     def foreach_trainable_policy(self, fn: Callable[[Any, str], Result]) -> list[Result]:
         return [fn(self.get_policy(), DEFAULT_POLICY_ID)]
@@ -116,13 +116,13 @@ class RolloutWorker:
         """A policy that can compute gradients here, with this worker's weights."""
         if self._learner is None:
             gpus = int(self._blueprint.settings.worker_gpus > 0)
-            self._learner = LearningPolicy(self._actor.architecture, self._seed, gpus)
-            self._learner.adopt(self._actor.snapshot())
-            self._learner.timestep = self._actor.timestep
+            self._learner = LearningPolicy(self._acting.architecture, self._seed, gpus)
+            self._learner.adopt(self._acting.snapshot())
+            self._learner.timestep = self._acting.timestep
         return self._learner
 
     def _receive(self, published: Published | None, timestep: int) -> None:
-        mirrors = [self._actor, self._learner] if self.worker_index else [self._actor]
+        mirrors = [self._acting, self._learner] if self.worker_index else [self._acting]
         for policy in filter(None, mirrors):
             policy.timestep = timestep
             if published:
@@ -153,7 +153,7 @@ class RolloutWorker:
             if not self._busy:
                 self._sampled_with = self._num_updates
             with self._streams:
-                drawn = self.source.sample(self._actor, began + budget)
+                drawn = self.source.sample(self._acting, began + budget)
             if drawn is None:
                 self._busy += perf_counter() - began
                 return None, None
@@ -168,10 +168,10 @@ class RolloutWorker:
     def _complete(self, fragment: Columns, began: float) -> tuple[Report, Columns]:
         algorithm, settings = self._blueprint.algorithm, self._blueprint.settings
         steps = int(np.count_nonzero(fragment["valid"]))
-        moments = statistics.measure(self._actor.architecture.filtered, fragment)
+        moments = statistics.measure(self._acting.architecture.filtered, fragment)
         drawing = self._busy + perf_counter() - began
         if algorithm.postprocess:
-            fragment = algorithm.postprocess(fragment, self._actor)
+            fragment = algorithm.postprocess(fragment, self._acting)
         if settings.compress_observations:
             fragment = pack(fragment)
         finished, env_seconds = Finished(), drawing

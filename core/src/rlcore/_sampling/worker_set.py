@@ -41,18 +41,18 @@ class RolloutWorkerSet(WorkerSet):
     """Building it starts the first workers, which tell the spaces. `attach` starts the rest."""
 
     def __init__(
-        self, blueprint: Blueprint, supervisor: Supervisor, timers: Timers, epoch: int
+        self, blueprint: Blueprint, supervisor: Supervisor, timers: Timers, resumed_at: int
     ) -> None:
         settings = blueprint.settings
         self._blueprint, self._supervisor, self._timers = blueprint, supervisor, timers
-        self._epoch = epoch
+        self._resumed_at = resumed_at
         self.episodes = EpisodeWindow(settings.metrics_num_episodes_for_smoothing)
         self._lags: list[int] = []
         self._arrived: deque[tuple[int, Report, Any]] = deque()
         self._moments: list[Any] = []
         self._members: dict[int, _Member] = {}
         self._version = 0
-        self._local = RolloutWorker(blueprint, 0, settings.num_workers, epoch, 0)
+        self._local = RolloutWorker(blueprint, 0, settings.num_workers, resumed_at, 0)
         spec = ActorSpec("worker", 0, lambda _: self._local, remote=False)
         (local,) = supervisor.start([spec])
         if settings.num_workers:
@@ -69,7 +69,7 @@ class RolloutWorkerSet(WorkerSet):
                 self._blueprint.settings,
                 "worker",
                 index,
-                partial(RolloutWorker.remote, self._blueprint, index, total, self._epoch),
+                partial(RolloutWorker.remote, self._blueprint, index, total, self._resumed_at),
             )
             for index in range(len(before) + 1, len(before) + count + 1)
         ]
