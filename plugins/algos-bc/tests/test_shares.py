@@ -5,8 +5,8 @@ import pytest
 
 from rlcore_bc.datasets import progress
 from rlcore_bc.datasets.dataset import open_dataset
-from rlcore_bc.datasets.shares import hold_out, share_of
-from rlcore_bc.datasets.store import StepStore
+from rlcore_bc.feeding.shares import hold_out, share_of
+from rlcore_bc.feeding.store import StepStore
 
 
 @pytest.mark.parametrize(("count", "fraction", "held"), [(21, 0.1, 2), (1, 0.9, 0), (9, 0, 0)])

@@ -1,4 +1,8 @@
-"""Behaviour cloning for rlcore. The names in `__all__` are public; the modules are not."""
+"""Behaviour cloning for rlcore. The names in `__all__` are public; the modules are not.
+
+The algorithm is `config.py`, `loss.py`, `optimizer.py` and `algorithm.py`. `datasets/` reads and
+writes the formats, `feeding/` turns a dataset into batches, and `record.py` is the command.
+"""
 
 from typing import TYPE_CHECKING
 

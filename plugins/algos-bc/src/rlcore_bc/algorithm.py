@@ -2,9 +2,9 @@
 
 from rlcore.api import Algorithm, Network, Objective, policy_head, trainer_class
 from rlcore_bc.config import BCSettings
+from rlcore_bc.feeding.source import DatasetSource, check_input
 from rlcore_bc.loss import cloning_loss
 from rlcore_bc.optimizer import CloningOptimizer
-from rlcore_bc.source import DatasetSource, check_input
 
 BC = Algorithm(
     name="BC",

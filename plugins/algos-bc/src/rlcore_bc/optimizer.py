@@ -5,8 +5,8 @@ import weakref
 from typing import Any
 
 from rlcore.api import AsyncGradientsOptimizer, Learned, OptimizerContext
-from rlcore_bc.batches import Recording
-from rlcore_bc.datasets.shares import share_of
+from rlcore_bc.feeding.batches import Recording
+from rlcore_bc.feeding.shares import share_of
 
 
 class CloningOptimizer(AsyncGradientsOptimizer):

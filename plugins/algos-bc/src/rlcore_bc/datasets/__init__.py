@@ -1,1 +1,1 @@
-"""Recorded episodes: finding, checking, sharing out and writing them."""
+"""Recorded episodes: finding, checking, reading and writing them."""

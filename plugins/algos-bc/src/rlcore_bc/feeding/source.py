@@ -7,11 +7,11 @@ import numpy as np
 
 from rlcore import ConfigError
 from rlcore.api import Array, Columns, Policy, Source, SourceContext, Spaces
-from rlcore_bc.batches import Recording
 from rlcore_bc.config import BCSettings
 from rlcore_bc.datasets.dataset import Dataset, open_dataset
 from rlcore_bc.datasets.progress import tell
-from rlcore_bc.datasets.shares import hold_out, share_of
+from rlcore_bc.feeding.batches import Recording
+from rlcore_bc.feeding.shares import hold_out, share_of
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from rlcore.api import Array, Columns, Policy, is_observation
-from rlcore_bc.datasets.store import StepStore
+from rlcore_bc.feeding.store import StepStore
 
 _PADDING = -1
 

@@ -9,9 +9,9 @@ from rlcore.api import Array, Columns, Policy, Spaces
 from rlcore_bc.config import BCSettings
 from rlcore_bc.datasets.dataset import Dataset
 from rlcore_bc.datasets.limits import MIB
-from rlcore_bc.datasets.shares import Share
-from rlcore_bc.datasets.store import StepStore
-from rlcore_bc.sequences import Lane, play
+from rlcore_bc.feeding.sequences import Lane, play
+from rlcore_bc.feeding.shares import Share
+from rlcore_bc.feeding.store import StepStore
 
 # A batch takes its lanes from this many times as many, so that one batch is unlike the next.
 _POOL = 8

@@ -1,0 +1,1 @@
+"""From a checked dataset to batches: each worker's share, where it is kept, and the draws."""
