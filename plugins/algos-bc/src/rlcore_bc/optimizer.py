@@ -19,8 +19,8 @@ class CloningOptimizer(AsyncGradientsOptimizer):
         dataset, episodes = context.setup.dataset, context.setup.validation
         if len(episodes):
             share, spaces = share_of(episodes, dataset.lengths, 0, 1), self.policy.spaces
-            action = "Reading the held-out episodes"
-            self._held_out = Recording(dataset, share, spaces, self.settings, action)
+            title = "Reading the held-out episodes"
+            self._held_out = Recording(dataset, share, spaces, self.settings, title)
             weakref.finalize(self, self._held_out.close)
 
     def applied(self, learned: Learned) -> None:

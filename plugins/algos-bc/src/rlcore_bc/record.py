@@ -65,7 +65,7 @@ def _play(envs: EnvBatch, policy: Policy, seed: int, explore: bool) -> Episode:
     limit = policy.settings.evaluation_max_episode_steps
     # An environment may reuse its arrays, and the episode keeps them.
     seen = [[leaf[:1].copy() for leaf in envs.reset(seed)]]
-    done: list[list[Array]] = []
+    taken: list[list[Array]] = []
     rewards: list[float] = []
     state = [part[None] for part in policy.get_initial_state()]
     action: Any = None
@@ -73,8 +73,8 @@ def _play(envs: EnvBatch, policy: Policy, seed: int, explore: bool) -> Episode:
         action, state, _ = policy.compute_actions(
             observations.build(seen[-1]), state, action, rewards[-1:] or None, explore
         )
-        done.append(actions.from_batch(action))
-        for_all = [leaf.repeat(envs.num_envs, axis=0) for leaf in done[-1]]
+        taken.append(actions.from_batch(action))
+        for_all = [leaf.repeat(envs.num_envs, axis=0) for leaf in taken[-1]]
         step = envs.step(for_all)
         while step.moved is not None:  # It only restarted other environments.
             step = envs.step(for_all)
@@ -90,7 +90,7 @@ def _play(envs: EnvBatch, policy: Policy, seed: int, explore: bool) -> Episode:
     last = np.arange(len(rewards)) == len(rewards) - 1
     return Episode(
         observations.build([np.concatenate(leaf) for leaf in zip(*seen, strict=True)]),
-        actions.build([np.concatenate(leaf) for leaf in zip(*done, strict=True)]),
+        actions.build([np.concatenate(leaf) for leaf in zip(*taken, strict=True)]),
         np.array(rewards),
         last & terminated,
         last & truncated,

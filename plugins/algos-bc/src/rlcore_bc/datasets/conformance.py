@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rlcore import ConfigError
-from rlcore_bc.datasets.chunks import Array
+from rlcore.api import Array
 from rlcore_bc.datasets.columns import fold, listing
 from rlcore_bc.datasets.fields import Field
 from rlcore_bc.datasets.nests import leaves

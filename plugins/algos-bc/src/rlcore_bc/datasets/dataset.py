@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium import Space
 
 from rlcore import ConfigError
-from rlcore_bc.datasets.chunks import Array, Chunk
+from rlcore.api import Array
+from rlcore_bc.datasets.chunks import Chunk
 from rlcore_bc.datasets.columns import Layout, Leaves, Placer, listing
 from rlcore_bc.datasets.conformance import Conformance, Fields, bounds
 from rlcore_bc.datasets.episodes import EpisodeIndex, place
@@ -57,7 +58,7 @@ class Dataset:
     def action_space(self) -> Space[Any]:
         return self.conformance.action_space
 
-    def read(self, episodes: Array, action: str = "Reading") -> Iterator[tuple[Array, Steps]]:
+    def read(self, episodes: Array, title: str = "Reading") -> Iterator[tuple[Array, Steps]]:
         """The steps of these episodes, each with its position were they laid end to end.
 
         Files and chunks that hold none of them are not parsed.
@@ -65,7 +66,7 @@ class Dataset:
         starts = np.full(len(self.lengths), -1)
         starts[episodes] = np.cumsum(self.lengths[episodes]) - self.lengths[episodes]
         runs = self.runs[starts[self.runs["episode"]] >= 0]
-        progress, total, done = Progress(action), int(runs["rows"].sum()), 0
+        progress, total, done = Progress(title), int(runs["rows"].sum()), 0
         for in_part in _groups(runs, "part"):
             for chunk, own in self._chunks(in_part):
                 rows = _ranges(own["row"], own["rows"])

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from rlcore import ConfigError
-from rlcore_bc.datasets.chunks import Array, Chunk
+from rlcore.api import Array
+from rlcore_bc.datasets.chunks import Chunk
 from rlcore_bc.datasets.fields import read_scalars
 
 RUN = np.dtype(

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from rlcore import ConfigError
-from rlcore_bc.datasets.chunks import Array, Chunk
+from rlcore.api import Array
+from rlcore_bc.datasets.chunks import Chunk
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 

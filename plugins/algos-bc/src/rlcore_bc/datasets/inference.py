@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rlcore import ConfigError
-from rlcore_bc.datasets.chunks import Array
+from rlcore.api import Array
 from rlcore_bc.datasets.columns import listing
 from rlcore_bc.datasets.conformance import Fields
 from rlcore_bc.datasets.fields import Field

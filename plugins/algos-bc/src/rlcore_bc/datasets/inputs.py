@@ -37,7 +37,7 @@ class Part:
     read: Reader
     size: int = 1
     """Bytes on disk, to weigh progress by."""
-    spaces: minari.Spaces | None = None
+    spaces: minari.SpacePair | None = None
     """What its metadata states."""
 
 

@@ -14,11 +14,11 @@ def tell(message: str) -> None:
 class Progress:
     """A line every few seconds, and none for a short read. Lines also suit logs and workers."""
 
-    def __init__(self, action: str) -> None:
-        self._action = action
+    def __init__(self, title: str) -> None:
+        self._title = title
         self._due = time.monotonic() + _FIRST_AFTER_S
 
     def update(self, fraction: float, steps: int) -> None:
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + _EVERY_S
-            tell(f"{self._action}: {fraction:.0%}, {steps:,} steps")
+            tell(f"{self._title}: {fraction:.0%}, {steps:,} steps")

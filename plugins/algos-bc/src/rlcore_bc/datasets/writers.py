@@ -16,8 +16,8 @@ from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 
 from rlcore import ConfigError
-from rlcore_bc.datasets.chunks import Array
-from rlcore_bc.datasets.formats.minari import Spaces, folder_of_id, require
+from rlcore.api import Array
+from rlcore_bc.datasets.formats.minari import SpacePair, folder_of_id, require
 from rlcore_bc.datasets.nests import split
 
 
@@ -34,7 +34,7 @@ class Episode:
 
 
 def write_episodes(
-    path: Path, episodes: Iterable[Episode], spaces: Spaces, env_spec: EnvSpec | None = None
+    path: Path, episodes: Iterable[Episode], spaces: SpacePair, env_spec: EnvSpec | None = None
 ) -> None:
     """A path that ends in `.npz` becomes that, and any other a Minari dataset's folder."""
     if path.suffix.lower() in (".json", ".jsonl", ".csv", ".zip", ".gz", ".hdf5", ".h5", ".npy"):
@@ -77,7 +77,11 @@ def minari_id(path: Path) -> str:
 
 
 def _write_minari(
-    folder: Path, name: str, episodes: Iterable[Episode], spaces: Spaces, env_spec: EnvSpec | None
+    folder: Path,
+    name: str,
+    episodes: Iterable[Episode],
+    spaces: SpacePair,
+    env_spec: EnvSpec | None,
 ) -> None:
     for module in ("h5py", "PIL"):
         require(module)
@@ -109,7 +113,7 @@ def _storable(env_spec: EnvSpec | None) -> EnvSpec | None:
         return None
 
 
-def _write_npz(path: Path, episodes: Iterable[Episode], spaces: Spaces) -> None:
+def _write_npz(path: Path, episodes: Iterable[Episode], spaces: SpacePair) -> None:
     """Each column gathers in a file of its own, so that one episode is in memory at a time."""
     with ExitStack() as stack:
         files: dict[str, IO[bytes]] = {}

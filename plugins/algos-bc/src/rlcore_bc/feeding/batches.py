@@ -23,7 +23,7 @@ class Recording:
     """A share of the dataset, in the columns that networks read."""
 
     def __init__(
-        self, dataset: Dataset, share: Share, spaces: Spaces, settings: BCSettings, action: str
+        self, dataset: Dataset, share: Share, spaces: Spaces, settings: BCSettings, title: str
     ) -> None:
         self._own, self._settings = share.own, settings
         lengths = dataset.lengths[share.episodes]
@@ -32,7 +32,7 @@ class Recording:
         self._store = StepStore(int(self._ends[-1]), settings.input_memory_mb * MIB)
         self._width = -(-settings.batch_size // settings.model.max_seq_len)
         try:
-            for positions, steps in dataset.read(share.episodes, action):
+            for positions, steps in dataset.read(share.episodes, title):
                 columns = spaces.observations.encode(steps.observations)
                 columns["actions"] = spaces.actions.encode(steps.actions)
                 self._store.put(positions, columns | {"rewards": steps.rewards})

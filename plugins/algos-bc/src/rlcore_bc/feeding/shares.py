@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlcore_bc.datasets.chunks import Array
+from rlcore.api import Array
 
 
 @dataclass(frozen=True)

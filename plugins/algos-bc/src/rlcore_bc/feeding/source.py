@@ -54,8 +54,8 @@ class DatasetSource(Source):
         index = max(context.worker_index - 1, 0) % count
         share = share_of(context.setup.training, dataset.lengths, index, count)
         spaces = Spaces(self.observation_space, self.action_space, settings)
-        action = f"Reading share {index + 1} of {count}"
-        self._recording = Recording(dataset, share, spaces, settings, action)
+        title = f"Reading share {index + 1} of {count}"
+        self._recording = Recording(dataset, share, spaces, settings, title)
         self._rng = np.random.default_rng(context.seed)
         self._batches: Any = None
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from rlcore import RunError
-from rlcore_bc.datasets.chunks import Array
+from rlcore.api import Array
 
 
 class StepStore:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlcore import ConfigError
-from rlcore_bc.datasets.chunks import Array
+from rlcore.api import Array
 from rlcore_bc.datasets.formats.jsonl import parse_json
 
 _FLAGS = {"true": 1.0, "false": 0.0}

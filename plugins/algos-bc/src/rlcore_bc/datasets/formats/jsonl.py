@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from rlcore import ConfigError
-from rlcore_bc.datasets.chunks import Chunk, Chunks, common_length, flatten, to_array
+from rlcore_bc.datasets.chunks import Chunk, Chunks, common_length
 from rlcore_bc.datasets.columns import Placer, listing
+from rlcore_bc.datasets.formats.lists import flatten, to_array
 from rlcore_bc.datasets.formats.packed import unpack
 from rlcore_bc.datasets.formats.text import Text
 from rlcore_bc.datasets.limits import MAX_DEPTH, check_depth

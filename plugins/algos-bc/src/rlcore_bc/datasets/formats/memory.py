@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from rlcore_bc.datasets.chunks import Chunks, flatten, slices, to_array
+from rlcore_bc.datasets.chunks import Chunks, slices
 from rlcore_bc.datasets.columns import Placer
+from rlcore_bc.datasets.formats.lists import flatten, to_array
 
 
 def read_arrays(arrays: Any, label: str, placer: Placer) -> Chunks:

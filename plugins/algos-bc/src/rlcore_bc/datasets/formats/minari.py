@@ -19,13 +19,15 @@ import numpy as np
 from gymnasium import Space
 
 from rlcore import ConfigError
-from rlcore_bc.datasets.chunks import Array, Chunk, Chunks, Rows, Sliceable, damage_reported, slices
+from rlcore.api import Array
+from rlcore_bc.datasets.chunks import Chunk, Chunks, Rows, Sliceable, damage_reported, slices
 from rlcore_bc.datasets.columns import Placer
 from rlcore_bc.datasets.formats.jsonl import parse_json
 from rlcore_bc.datasets.limits import check_depth, check_expansion, check_piece
 from rlcore_bc.datasets.nests import leaves
 
-Spaces = tuple[Space[Any], Space[Any]]
+SpacePair = tuple[Space[Any], Space[Any]]
+"""The observation space and the action space."""
 
 _HDF5_FILE = "main_data.hdf5"
 _COLUMNS = ("observations", "actions", "rewards")
@@ -70,7 +72,7 @@ def read_metadata(folder: Path) -> dict[str, Any]:
             return dict(data.attrs)
 
 
-def stated_spaces(folder: Path) -> Spaces | None:
+def stated_spaces(folder: Path) -> SpacePair | None:
     metadata = read_metadata(folder)
     keys = ("observation_space", "action_space")
     if not all(key in metadata for key in keys):
@@ -85,7 +87,7 @@ def stated_spaces(folder: Path) -> Spaces | None:
 
 
 def read_minari(
-    folder: Path, spaces: Spaces | None, episodes: Sequence[int] | None, placer: Placer
+    folder: Path, spaces: SpacePair | None, episodes: Sequence[int] | None, placer: Placer
 ) -> Chunks:
     metadata = read_metadata(folder)
     shapes = {

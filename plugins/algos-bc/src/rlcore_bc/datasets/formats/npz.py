@@ -10,9 +10,9 @@ from typing import IO
 import numpy as np
 
 from rlcore import ConfigError
+from rlcore.api import Array
 from rlcore_bc.datasets.chunks import (
     CHUNK_BYTES,
-    Array,
     Chunks,
     Rows,
     Sliceable,

@@ -18,7 +18,7 @@ import lz4.frame
 import numpy as np
 
 from rlcore import ConfigError
-from rlcore_bc.datasets.chunks import Array
+from rlcore.api import Array
 from rlcore_bc.datasets.limits import MAX_PIECE_BYTES, MIB, check_depth, check_piece
 
 # An array takes about 50 instructions, so this leaves room for a nest of 200.

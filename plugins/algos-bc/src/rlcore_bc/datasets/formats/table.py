@@ -9,7 +9,8 @@ from itertools import chain, islice
 import numpy as np
 
 from rlcore import ConfigError
-from rlcore_bc.datasets.chunks import Array, Chunk, Chunks
+from rlcore.api import Array
+from rlcore_bc.datasets.chunks import Chunk, Chunks
 from rlcore_bc.datasets.columns import Layout, Placer, UnplacedError
 from rlcore_bc.datasets.formats.cells import Cells
 from rlcore_bc.datasets.formats.text import Text
