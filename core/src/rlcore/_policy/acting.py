@@ -18,6 +18,8 @@ from rlcore._types import Array, Columns, Weights
 from rlcore.interfaces.exploration import ExplorationContext
 from rlcore.interfaces.policy import Policy
 
+_ROWS_IN_CACHE = 512
+
 
 class Step(NamedTuple):
     actions: Array
@@ -117,6 +119,27 @@ class ActingPolicy(Policy):
         step = partial(self.architecture.step, critics=critics)
         outputs, after = self._network(critics, step, columns, list(state))
         return outputs, after
+
+    @property
+    def has_separate_critics(self) -> bool:
+        """Whether `critics` can be called: they need neither the actor's layers nor a memory."""
+        network = self.architecture.networks[self.architecture.acting]
+        return len(network.towers) > 1 and not (
+            network.initial_state or self.architecture.needs_framework
+        )
+
+    def critics(self, columns: Columns) -> Columns:
+        """The critic heads for any number of rows [N, ...]."""
+        count = len(next(iter(columns.values())))
+        parts = [
+            self._network(
+                "critics",
+                self.architecture.critics,
+                {k: x[i : i + _ROWS_IN_CACHE] for k, x in columns.items()},
+            )
+            for i in range(0, count, _ROWS_IN_CACHE)
+        ]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def act(self, columns: Columns, state: Sequence[Array], explore: bool, extras: bool) -> Step:
         outputs, after = self.forward(columns, state, extras)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rlcore._envs.batches import EnvBatch, Transition
-from rlcore._policy.acting import ActingPolicy, Step
+from rlcore._policy.acting import ActingPolicy
 from rlcore._types import Array
 
 
@@ -24,22 +24,27 @@ class Lanes:
         if self._spaces.previous_size:
             self.inputs["previous"] = self._spaces.previous(envs.num_envs, None, None)
 
-    def advance(self, step: Step) -> Transition:
+    def play(self, policy: ActingPolicy, explore: bool) -> Transition:
+        """Advance by the policy's own choice."""
+        step = policy.act(self.inputs, self.state, explore, False)
+        return self.advance(step.actions, step.state)
+
+    def advance(self, actions: Array, state: list[Array]) -> Transition:
         spaces, restarted = self._spaces, self.ended
-        transition = self._envs.step(spaces.actions.decode(step.actions))
+        transition = self._envs.step(spaces.actions.decode(actions))
         moved = transition.moved
         self.ended = transition.terminated | transition.truncated
         inputs = spaces.observations.convert(transition.observations, self.ended)
         if self._initial:
             # A step that is not for all lanes is only for those that restart.
-            kept = step.state if moved is None else self.state
+            kept = state if moved is None else self.state
             self.state = [
                 _where(restarted, *pair) for pair in zip(self._initial, kept, strict=True)
             ]
         if spaces.previous_size:
             previous = self.inputs["previous"]
             if moved is None:
-                previous = spaces.previous(len(restarted), step.actions, transition.rewards)
+                previous = spaces.previous(len(restarted), actions, transition.rewards)
             inputs["previous"] = previous * ~restarted[:, None]
         self.inputs = inputs
         return transition

@@ -147,7 +147,7 @@ class Player:
             playing = np.arange(envs.num_envs) < count - len(episodes)
             returns, lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, np.int64)
             while playing.any():
-                step = lanes.advance(self._policy.act(lanes.inputs, lanes.state, explore, False))
+                step = lanes.play(self._policy, explore)
                 if step.moved is None:
                     returns += step.rewards
                     lengths += 1

@@ -7,8 +7,8 @@ from typing import Any, cast
 import numpy as np
 
 from rlcore._envs.batches import EnvBatch
-from rlcore._errors import ConfigError
 from rlcore._policy.acting import ActingPolicy
+from rlcore._sampling.choices import Choices
 from rlcore._sampling.episodes import Episode, Finished, Tally
 from rlcore._sampling.lanes import Lanes
 from rlcore._spaces.nests import MisfitError
@@ -85,12 +85,10 @@ class Sampler(Source):
             self._lanes = Lanes(self.envs, policy, self._context.seed % (2**31 - width))
             self._tally, self._starting = Tally(width), np.ones(width, np.bool_)
         lanes, cursor = self._lanes, _Cursor(width, self.envs.lockstep)
-        record, chunk = policy.algorithm.record, policy.settings.model.max_seq_len
+        choices, chunk = Choices(policy, length, width), policy.settings.model.max_seq_len
         columns = {k: np.zeros((length + 1, *x.shape), x.dtype) for k, x in lanes.inputs.items()}
         states = [np.zeros((length // chunk + 1, *x.shape), np.float32) for x in lanes.state]
-        codec = policy.spaces.actions
-        actions = np.zeros((length, width, *codec.shape), codec.dtype)
-        logp, rewards = np.zeros((length, width), np.float32), np.zeros((length, width))
+        rewards = np.zeros((length, width))
         terminated, truncated = np.zeros((2, length, width), np.bool_)
         ended_before, env_seconds = lanes.ended, 0.0
         infos: dict[tuple[int, int], dict[str, Any]] = {}
@@ -103,11 +101,9 @@ class Sampler(Source):
                 cursor.write_every(chunk, column, values)
             if full:
                 break
-            step = policy.act(lanes.inputs, lanes.state, True, bool(record))
-            self._record(columns, at, record, step.extras)
-            actions[at], logp[at] = step.actions, step.logp
+            actions, state = choices.act(at, lanes.inputs, lanes.state)
             began = perf_counter()
-            _, rewards[at], terminated[at], truncated[at], moved = lanes.advance(step)
+            _, rewards[at], terminated[at], truncated[at], moved = lanes.advance(actions, state)
             now = perf_counter()
             env_seconds += now - began
             if self._on_episode:
@@ -117,8 +113,7 @@ class Sampler(Source):
             cursor.advance(moved)
             if now > self._deadline:
                 yield
-        if record:
-            self._record(columns, at, record, policy.act(lanes.inputs, lanes.state, False, True)[3])
+        columns |= choices.finish(at, lanes.inputs, lanes.state, columns)
 
         done = terminated | truncated
         ended = np.concatenate([ended_before[None], done])
@@ -134,21 +129,11 @@ class Sampler(Source):
         self._finish(policy, *self._tally.add(rewards, valid, done), infos)
         return columns | {
             **{f"state/{i}": column for i, column in enumerate(states)},
-            "actions": actions,
-            "action_logp": logp,
             "rewards": policy.spaces.clip_rewards(rewards).astype(np.float32),
             "terminated": terminated,
             "truncated": truncated,
             "valid": valid,
         }
-
-    def _record(self, columns: Columns, at: Any, names: Any, extras: Any) -> None:
-        for name in names:
-            if name not in columns:
-                if name not in extras:
-                    raise ConfigError(f"The algorithm records {name!r}, which is not an extra.")
-                columns[name] = np.zeros((self._length + 1, *extras[name].shape), np.float32)
-            columns[name][at] = extras[name]
 
     def _finish(
         self,

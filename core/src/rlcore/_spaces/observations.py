@@ -39,7 +39,7 @@ class Leaf:
         self.size = int(np.prod(self.shape))
 
     def convert(self, values: Array) -> Array:
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
+        if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
             found = "NaN" if np.isnan(values).any() else "an infinite value"
             raise MisfitError(f"{self.label} holds {found}")
         if self.image:

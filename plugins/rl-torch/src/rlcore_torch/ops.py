@@ -11,7 +11,7 @@ from rlcore_torch import kernels
 _LARGE = 2**12
 """Elements from which a faster CPU kernel pays for the extra calls that it takes."""
 _NARROW = 16
-"""The CPU's kernels are many times slower along a last axis shorter than this than along the first."""
+"""A shorter last axis makes the CPU's kernels many times slower, so it is moved to the front."""
 
 
 class TorchOps(Ops):
