@@ -79,7 +79,7 @@ def test_every_unsupported_rllib_key_is_listed_at_once_with_advice():
     config = {"horizon": 5, "batch_mode": "complete_episodes", "model": {"use_attention": True}}
     with pytest.raises(rlcore.ConfigError) as caught:
         resolve({**config, "vtrace": True})
-    for advice in ("3 settings", "max_episode_steps", "rollout_fragment_length", "model.use_lstm"):
+    for advice in ("3 problems", "max_episode_steps", "rollout_fragment_length", "model.use_lstm"):
         assert advice in str(caught.value)
 
 

@@ -4,14 +4,15 @@ from typing import Any
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from rlcore._errors import ConfigError, suggest
 from rlcore._settings.base import Settings
+from rlcore._settings.rllib import RETIRED
 from rlcore._settings.section import Section
 
 _GROUP = "replay_buffer_config"
 _GROUP_KEYS = {
     "capacity": "buffer_size",
     "learning_starts": "learning_starts",
+    "min_size_for_sampling": "learning_starts",
     "prioritized_replay": "prioritized_replay",
     "prioritized_replay_alpha": "prioritized_replay_alpha",
     "prioritized_replay_beta": "prioritized_replay_beta",
@@ -20,15 +21,6 @@ _GROUP_KEYS = {
     "beta": "prioritized_replay_beta",
     "worker_side_prioritization": "worker_side_prioritization",
 }
-_NEUTRAL = {
-    "replay_sequence_length": 1,
-    "storage_unit": "timesteps",
-    "replay_mode": "independent",
-    "no_local_replay_buffer": True,
-    "replay_buffer_shards_colocated_with_driver": False,
-    "_enable_replay_buffer_api": True,
-}
-"""Values that ask for just what replay always does."""
 _TYPES = {
     f"{agents}{kind}{unit}ReplayBuffer": bool(kind)
     for agents in ("", "MultiAgent")
@@ -76,25 +68,16 @@ class ReplaySettings(Settings):
 
     @classmethod
     def translate(cls, layer: dict[str, Any]) -> dict[str, Any]:
-        layer = super().translate(layer)
-        given = layer.pop(_GROUP, {})
-        if not isinstance(given, dict):
-            raise ConfigError(f"{_GROUP} must hold keys with values, not {given!r}.")
-        group = {k: x for k, x in given.items() if k not in _NEUTRAL or x != _NEUTRAL[k]}
-        if "type" in group:
-            kind = group.pop("type")
-            name = getattr(kind, "__name__", str(kind)).rpartition(".")[2]
-            if name not in _TYPES:
-                raise ConfigError(
-                    f"{_GROUP}.type cannot be {kind!r}: replay is uniform (ReplayBuffer) or "
-                    f"prioritized (PrioritizedReplayBuffer).{suggest(name, _TYPES)}"
-                )
-            if group.setdefault("prioritized_replay", _TYPES[name]) != _TYPES[name]:
-                raise ConfigError(f"{_GROUP}.prioritized_replay contradicts its type, {name}.")
-        for key, value in group.items():
-            if key in _NEUTRAL:
-                raise ConfigError(f"{_GROUP}.{key} can only be {_NEUTRAL[key]!r}, not {value!r}.")
-            if key not in _GROUP_KEYS:
-                hint = suggest(str(key), _GROUP_KEYS) or f" It takes {', '.join(_GROUP_KEYS)}."
-                raise ConfigError(f"Unknown setting '{_GROUP}.{key}'.{hint}")
-        return layer | ({_GROUP: group} if group else {})
+        """A buffer's class says whether replay is prioritized. Validation refuses any other."""
+        group = layer.get(_GROUP)
+        if isinstance(group, dict) and "type" in group:
+            kind = group["type"]
+            name = getattr(kind, "__name__", str(kind)).rpartition(".")[2].removesuffix("'>")
+            prioritized = _TYPES.get(name)
+            if name in _TYPES and group.get("prioritized_replay", RETIRED) in (
+                RETIRED,
+                prioritized,
+            ):
+                rest = {key: value for key, value in group.items() if key != "type"}
+                layer = layer | {_GROUP: rest | {"prioritized_replay": prioritized}}
+        return super().translate(layer)

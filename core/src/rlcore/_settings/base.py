@@ -1,5 +1,6 @@
 """The settings that every algorithm has."""
 
+import math
 import os
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
@@ -148,6 +149,27 @@ class Settings(Section):
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value
+
+    @field_validator("min_iter_time_s", mode="before")
+    @classmethod
+    def _null_is_no_least(cls, value: Any) -> Any:
+        return 0 if value is None else value
+
+    @field_validator("num_gpus", mode="before")
+    @classmethod
+    def _whole_gpus(cls, value: Any) -> Any:
+        if isinstance(value, float) and value > 0 and value % 1 > 0:
+            raise ValueError(
+                f"the learner takes whole GPUs; give {math.ceil(value)}, or 0 for none"
+            )
+        return value
+
+    @field_validator("callbacks", mode="before")
+    @classmethod
+    def _without_unset_hooks(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: hook for name, hook in value.items() if hook is not None}
+        return value
 
     @classmethod
     def translate(cls, layer: dict[str, Any]) -> dict[str, Any]:

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from rlcore._errors import ConfigError, suggest
+from rlcore._plugins import host
 from rlcore._plugins.registration import find_algorithm
+from rlcore._settings.dotted import get_dotted, set_dotted
 from rlcore._settings.files import parse_yaml, read_mapping
-from rlcore._settings.layers import get_dotted, set_dotted
+from rlcore._settings.rllib import RUN_NAMES
 from rlcore.interfaces.algorithm import Algorithm
 
 _WRAPPER_KEYS = {"run", "stop", "config"}
@@ -23,32 +25,45 @@ class Experiment:
     stop: dict[str, Any] = field(default_factory=dict)
 
 
-def read_experiment(path: str | os.PathLike[str]) -> Experiment:
-    """Read plain settings, or `{run, env, stop, config}`, bare or under one experiment's name."""
-    content = read_mapping(path)
-    named = [
-        name
-        for name, value in content.items()
-        if name not in _WRAPPER_KEYS | _FREE_GROUPS
-        and isinstance(value, dict)
-        and value.keys() & (_WRAPPER_KEYS | {"env"})
-    ]
-    if len(named) > 1:
-        raise ConfigError(f"{path} holds several experiments ({', '.join(named)}). Keep one.")
-    if named and len(content) == 1:
-        content = content[named[0]]
+def read_experiment(path: str | os.PathLike[str], name: str | None = None) -> Experiment:
+    """Read plain settings, or `{run, env, stop, config}`, bare or under an experiment's name."""
+    content = _chosen(read_mapping(path), name, path)
     run, stop, config = (content.pop(key, None) for key in ("run", "stop", "config"))
     for key, value, kind in (("run", run, str), ("stop", stop, dict), ("config", config, dict)):
         if value is not None and not isinstance(value, kind):
             expected = "an algorithm's name" if kind is str else "keys with values"
             raise ConfigError(f"{path}: {key} must hold {expected}, not {value!r}.")
     config = config or {}
-    if content.get("checkpoint_at_end") is True:  # Every run saves when it ends.
-        del content["checkpoint_at_end"]
     for key, value in content.items():
-        if config.setdefault(key, value) != value:
+        if config.get(key) is None:
+            config[key] = value
+        elif config[key] != value:
             raise ConfigError(f"{path}: the key {key!r} is given twice, in config and beside it.")
+    if run and run.upper() in RUN_NAMES and not host.find("algorithm", run):
+        run = RUN_NAMES[run.upper()]
     return Experiment(run, config, stop or {})
+
+
+def _chosen(content: dict[str, Any], name: str | None, path: object) -> dict[str, Any]:
+    """The experiment of that name, the only one, or the whole content where none has a name."""
+    named = {
+        str(key): value
+        for key, value in content.items()
+        if key not in _WRAPPER_KEYS | _FREE_GROUPS
+        and isinstance(value, dict)
+        and value.keys() & (_WRAPPER_KEYS | {"env"})
+    }
+    listed = ", ".join(named) or "none with a name"
+    if name is not None:
+        if name not in named:
+            hint = suggest(name, named)
+            raise ConfigError(f"{path} has no experiment {name!r}.{hint} It holds: {listed}.")
+        return named[name]
+    if len(named) > 1:
+        raise ConfigError(
+            f"{path} holds several experiments ({listed}). Choose one with --experiment NAME."
+        )
+    return next(iter(named.values())) if named and len(content) == 1 else content
 
 
 def preset_files(algorithm: Algorithm) -> dict[str, Path]:

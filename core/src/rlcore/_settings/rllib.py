@@ -1,89 +1,330 @@
-"""What to tell people whose settings were written for RLlib."""
+"""RLlib's vocabulary: what rlcore calls by another name, and what it has no setting for."""
 
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
-_NEUTRAL: dict[str, tuple[Any, ...]] = {
-    "batch_mode": ("truncate_episodes",),
-    "vtrace": (True,),
-    "use_gae": (True,),
-    "use_critic": (True,),
-    "clip_actions": (True,),
-    "explore": (True,),
-    "noisy": (False,),
-    "num_atoms": (1,),
-    "evaluation_duration_unit": ("episodes",),
-    "evaluation_config": ({}, {"explore": False}),
+RETIRED = -1
+"""What RLlib's defaults hold under a key that another has replaced."""
+
+RENAMED = {
+    "min_time_s_per_reporting": "min_iter_time_s",
+    "min_sample_timesteps_per_reporting": "timesteps_per_iteration",
+    "evaluation_num_env_runners": "evaluation_num_workers",
+    "num_cpus_per_env_runner": "num_cpus_per_worker",
+    "num_gpus_per_env_runner": "num_gpus_per_worker",
+    "max_sample_requests_in_flight_per_worker": "max_requests_in_flight_per_worker",
+    "max_requests_in_flight_per_sampler_worker": "max_requests_in_flight_per_worker",
+    "max_requests_in_flight_per_env_runner": "max_requests_in_flight_per_worker",
+    "num_data_loader_buffers": "num_multi_gpu_tower_stacks",
+    "grad_norm_clipping": "grad_clip",
+    "_fake_sampler": "fake_sampler",
+    "vf_share_layers": "model.vf_share_layers",
+    "model.custom_options": "model.custom_model_config",
+    "checkpoint_config.checkpoint_frequency": "checkpoint_freq",
+    "checkpoint_config.num_to_keep": "keep_checkpoints_num",
 }
-"""Values that ask for just what rlcore always does."""
-
-_ADVICE = {
-    "batch_mode": "fragments have a fixed length; set rollout_fragment_length.",
-    "vtrace": "V-trace is always on; vtrace_clip_rho_threshold tunes it.",
-    "use_gae use_critic": "GAE is always on; lambda 1 gives plain discounted returns.",
-    "clip_actions": "Box actions always stay within their bounds; see normalize_actions.",
-    "explore": "training always explores; see exploration_config.",
-    "noisy sigma0": "there are no noisy layers; explore with exploration_config.",
-    "num_atoms v_min v_max": "there is no distributional Q-learning; remove it.",
-    "evaluation_duration_unit": "evaluation_duration counts episodes.",
-    "evaluation_config": "evaluation is greedy, on the training environment's settings; for "
-    "another environment use `rlcore evaluate --env`.",
-    "evaluation_parallel_to_training": "set evaluation_num_workers to spread evaluation out.",
-    "horizon soft_horizon no_done_at_end": "limit episodes with env_config.max_episode_steps or "
-    "Gymnasium's TimeLimit.",
-    "use_pytorch": "set framework to torch.",
-    "eager eager_tracing": "set framework to tf (traced) or tfe (eager).",
-    "log_level": "set the level of Python's 'rlcore' logger.",
-    "monitor record_env render_env": "use `rlcore evaluate --video`.",
-    "output output_compress_columns": "use `rlcore record`.",
-    "input input_evaluation": "only BC reads datasets; remove it.",
-    "multiagent": "training is single-agent; remove it.",
-    "preprocessor_pref": "Atari always has the standard preprocessing; for other images set "
-    "model.dim and model.grayscale.",
-    "ignore_worker_failures recreate_failed_workers restart_failed_env_runners": "failed workers "
-    "are always replaced; see max_worker_restarts.",
-    "num_data_loader_buffers": "set num_multi_gpu_tower_stacks.",
-    "minibatch_buffer_size": "set num_sgd_iter to reuse a batch.",
-    "replay_proportion replay_buffer_num_slots": "set num_sgd_iter to reuse a batch.",
-    "learner_queue_timeout": "set sample_timeout_s.",
-    "num_cpus_for_driver": "set num_learner_threads.",
-    "simple_optimizer": "one code path serves any number of devices; remove it.",
-    "remote_worker_envs sample_async": "raise num_workers, or return an AsyncVectorEnv from env.",
-    "synchronize_filters": "observation statistics are always merged; remove it.",
-    "shuffle_sequences": "minibatches are always shuffled; remove it.",
-    "local_dir storage_path": "give the run folder with --out.",
-    "num_samples": "sweep over seeds, with seed: {grid_search: [0, 1, 2]}.",
-    "restore": "use `rlcore resume`, or initial_weights.",
-    "resources_per_trial": "it follows from num_workers, num_cpus_per_worker and num_gpus.",
-    "enable_connectors _disable_preprocessor_api _disable_execution_plan_api _enable_learner_api "
-    "_enable_rl_module_api _enable_new_api_stack enable_rl_module_and_learner "
-    "enable_env_runner_and_connector_v2": "there is one code path; remove it.",
-    "max_sample_requests_in_flight_per_worker max_requests_in_flight_per_sampler_worker": "set "
-    "max_requests_in_flight_per_worker.",
-    "schedule_max_timesteps exploration_fraction exploration_final_eps": "set epsilon_timesteps "
-    "and final_epsilon in exploration_config.",
-    "vf_share_layers": "set model.vf_share_layers.",
-    "model.framestack model.num_framestacks": "Atari stacks env_config.stack_num frames; "
-    "elsewhere use Gymnasium's FrameStackObservation.",
-    "model.lstm_use_prev_action_reward": "set model.lstm_use_prev_action and "
-    "model.lstm_use_prev_reward.",
-    "model.use_attention": "set model.use_lstm, or bring a model.custom_model with memory.",
-    "model.conv_activation": "convolutions use ReLU; bring a model.custom_model for another.",
-    "model.post_fcnet_hiddens model.post_fcnet_activation": "set model.conv_features.",
-    "model.custom_options": "set model.custom_model_config.",
-    "model.custom_preprocessor": "wrap the environment in a Gymnasium ObservationWrapper.",
-    "model.custom_action_dist": "give an algorithm variant its own `distribution`.",
-    "model.no_final_linear": "bring a model.custom_model that returns outputs and a value.",
+RUN_NAMES = {"APEX_DQN": "APEX", "APEXDQN": "APEX"}
+_RESULT_KEYS = {
+    "num_env_steps_sampled": "timesteps_total",
+    "num_agent_steps_sampled": "timesteps_total",
+    "agent_timesteps_total": "timesteps_total",
+    "num_env_steps_trained": "info/num_steps_trained",
+    "num_episodes_lifetime": "episodes_total",
+    "num_env_steps_sampled_lifetime": "timesteps_total",
+    "num_env_steps_trained_lifetime": "info/num_steps_trained",
 }
 
 
-def without_neutral_keys(layer: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: value
-        for key, value in layer.items()
-        if not any(type(value) is type(same) and value == same for same in _NEUTRAL.get(key, ()))
-    }
+class Foreign(NamedTuple):
+    """Keys that rlcore has no setting for."""
+
+    keys: str
+    advice: str
+    idle: tuple[Any, ...] = ()
+    """Values that ask for just what rlcore does anyway. `...` stands for every value."""
+    beside: str | None = None
+    """They are idle only for an algorithm that has this setting."""
+
+    def is_idle(self, value: Any) -> bool:
+        return any(x is ... or (type(value) is type(x) and value == x) for x in self.idle)
 
 
-def advice_for(key: str) -> str | None:
-    """What to use in place of an RLlib key."""
-    return next((advice for keys, advice in _ADVICE.items() if key in keys.split()), None)
+_OFF: tuple[Any, ...] = (None, False, 0, 0.0, [], {}, RETIRED)
+_SINGLE_AGENT = "training is single-agent; remove it, and give a Gymnasium environment."
+_OWN_MACHINERY = "rlcore has no such part to adjust; remove it."
+_EVALUATION = (
+    "evaluation is greedy, with the training environment's settings; remove it, and for another "
+    "environment use `rlcore evaluate --env`."
+)
+_REPLACED = "failed workers are replaced; remove it, or set max_worker_restarts to 0 instead."
+_ATARI_IMAGES = (
+    "ALE/ games take env_config.stack_num, img_height and img_width; elsewhere set model.dim and "
+    "model.grayscale, or wrap the environment."
+)
+
+_FOREIGN = [
+    # These refine a switch that is always off, and it is the switch that is refused.
+    Foreign(
+        "sigma0 v_min v_max softmax_temp replay_buffer_num_slots remote_env_batch_wait_ms _lr_vf "
+        "output_compress_columns output_max_file_size output_config ope_split_batch_by_episode "
+        "vf_coeff moving_average_sqd_adv_norm_start moving_average_sqd_adv_norm_update_rate "
+        "policy_map_capacity policy_map_cache count_steps_by multiagent.policy_map_capacity "
+        "multiagent.policy_map_cache multiagent.count_steps_by model.post_fcnet_activation "
+        "model.attention_dim model.attention_head_dim model.attention_num_heads "
+        "model.attention_num_transformer_units model.attention_memory_inference "
+        "model.attention_memory_training model.attention_position_wise_mlp_dim "
+        "model.attention_init_gru_gate_bias model.attention_use_n_prev_actions "
+        "model.attention_use_n_prev_rewards",
+        "",
+        (...,),
+    ),
+    # Beside `config`.
+    Foreign("num_samples", "repeat with seed: {grid_search: [0, 1, 2]} instead.", (1,)),
+    Foreign("local_dir storage_path name", "give the run folder with --out instead.", (None,)),
+    Foreign("upload_dir sync_config", "remove it, and copy the run folder yourself.", _OFF),
+    Foreign("restore", "use `rlcore resume` or initial_weights, on rlcore's checkpoints.", _OFF),
+    Foreign("max_failures", "remove it; --resume continues a run that failed.", (0,)),
+    Foreign("verbose", "remove it; --json changes what is printed."),
+    Foreign(
+        "checkpoint_at_end checkpoint_config.checkpoint_at_end",
+        "a run always saves when it ends; remove it.",
+        (True,),
+    ),
+    Foreign(
+        "checkpoint_score_attr checkpoint_config.checkpoint_score_attribute",
+        "the checkpoint with the best mean return is kept; remove it.",
+        ("episode_reward_mean", None),
+    ),
+    Foreign(
+        "resources_per_trial custom_resources_per_worker memory memory_per_worker "
+        "object_store_memory object_store_memory_per_worker",
+        "a run reserves what num_workers, num_cpus_per_worker and num_gpus need; remove it.",
+        _OFF,
+    ),
+    # Sampling.
+    Foreign(
+        "batch_mode",
+        "fragments have a fixed length, rollout_fragment_length; remove it.",
+        ("truncate_episodes",),
+    ),
+    Foreign(
+        "horizon soft_horizon no_done_at_end",
+        "limit a Gymnasium id with env_config.max_episode_steps instead, and your own "
+        "environment with Gymnasium's TimeLimit.",
+        _OFF,
+    ),
+    Foreign("clip_actions", "Box actions always stay within their bounds; remove it.", (True,)),
+    Foreign("synchronize_filters", "observation statistics are always merged; remove it.", (True,)),
+    Foreign("observation_space action_space", "the environment gives them; remove it.", (None,)),
+    Foreign("env_task_fn", "change tasks in callbacks' on_train_result instead.", (None,)),
+    Foreign(
+        "remote_worker_envs sample_async",
+        "raise num_workers instead, or return an AsyncVectorEnv from env.",
+        _OFF,
+    ),
+    Foreign("ignore_worker_failures recreate_failed_workers", _REPLACED, (True,)),
+    Foreign("restart_failed_env_runners", _REPLACED, (True,)),
+    Foreign("restart_failed_sub_environments", "the whole worker is replaced; remove it.", _OFF),
+    Foreign("num_consecutive_worker_failures_tolerance", "set max_worker_restarts instead."),
+    Foreign(
+        "learner_queue_timeout collect_metrics_timeout metrics_episode_collection_timeout_s "
+        "evaluation_sample_timeout_s sync_filters_on_rollout_workers_timeout_s "
+        "timeout_s_sampler_manager timeout_s_aggregator_manager timeout_s_replay_manager",
+        "sample_timeout_s is the one time-out; remove it.",
+        (RETIRED,),
+    ),
+    Foreign(
+        "multiagent policies policy_mapping_fn policies_to_train observation_fn "
+        "multiagent.policies multiagent.policy_mapping_fn multiagent.policies_to_train "
+        "multiagent.observation_fn",
+        _SINGLE_AGENT,
+        _OFF,
+    ),
+    Foreign(
+        "replay_mode multiagent.replay_mode replay_buffer_config.replay_mode",
+        _SINGLE_AGENT,
+        ("independent", RETIRED),
+    ),
+    # Exploration.
+    Foreign("explore", "training always explores, as exploration_config says; remove it.", (True,)),
+    Foreign(
+        "noisy parameter_noise",
+        "there are no noisy layers or weights; remove it, and explore with exploration_config.",
+        _OFF,
+    ),
+    Foreign("soft_q", "set exploration_config to {type: SoftQ, temperature: 1.0} instead.", _OFF),
+    Foreign(
+        "per_worker_exploration",
+        "set exploration_config.type instead, to PerWorkerEpsilonGreedy or EpsilonGreedy.",
+        (RETIRED,),
+    ),
+    Foreign(
+        "schedule_max_timesteps exploration_fraction exploration_final_eps",
+        "remove it; EpsilonGreedy takes epsilon_timesteps and final_epsilon in exploration_config.",
+        (RETIRED,),
+    ),
+    Foreign("categorical_distribution_temperature", "SoftQ has a temperature; remove it.", (1.0,)),
+    # Learning.
+    Foreign("vtrace", "an algorithm that has V-trace always uses it; remove it.", (True,)),
+    Foreign("vtrace_drop_last_ts", "no step is ever dropped; remove it.", (False,)),
+    Foreign(
+        "use_gae use_critic",
+        "remove it; where there is GAE, lambda 1 gives plain discounted returns.",
+        (True,),
+    ),
+    Foreign("use_kl_loss", "remove it; kl_coeff 0 turns the penalty off.", (True,), "kl_coeff"),
+    Foreign(
+        "shuffle_sequences shuffle_batch_per_epoch",
+        "minibatches are always shuffled; remove it.",
+        (True,),
+        "sgd_minibatch_size",
+    ),
+    Foreign("num_atoms", "there is no distributional Q-learning; remove it.", (1,)),
+    Foreign("td_error_loss_fn", "it is the Huber loss; remove it.", ("huber",), "double_q"),
+    Foreign("beta bc_logstd_coeff", "cloning weighs all steps alike; remove it.", (0, 0.0)),
+    Foreign("grad_clip_by", "grad_clip limits the global norm; remove it.", ("global_norm",)),
+    Foreign("minibatch_buffer_size", "set num_sgd_iter instead, to reuse a batch.", (1,)),
+    Foreign("replay_proportion replay_ratio", "set num_sgd_iter instead, to reuse a batch.", _OFF),
+    Foreign("train_batch_size_per_learner", "set train_batch_size, the total, instead.", _OFF),
+    Foreign(
+        "gpu num_learners num_gpus_per_learner num_learner_workers num_gpus_per_learner_worker",
+        "there is one learner; set num_gpus instead.",
+        _OFF,
+    ),
+    Foreign(
+        "num_cpus_for_driver num_cpus_for_local_worker num_cpus_for_main_process",
+        "set num_learner_threads instead.",
+        (1,),
+    ),
+    Foreign(
+        "min_train_timesteps_per_iteration min_train_timesteps_per_reporting",
+        "set timesteps_per_iteration instead.",
+        _OFF,
+    ),
+    Foreign("min_sample_timesteps_per_reporting", "set timesteps_per_iteration instead.", (None,)),
+    Foreign("use_pytorch", "set framework to torch or tf instead.", (RETIRED,)),
+    Foreign("eager", "set framework to tfe instead.", _OFF),
+    Foreign("eager_tracing", "remove it; framework tf is traced, and tfe is not.", (True,)),
+    # Replay.
+    Foreign(
+        "replay_buffer_config replay_buffer_size learning_starts buffer_size prioritized_replay "
+        "prioritized_replay_alpha prioritized_replay_beta prioritized_replay_eps",
+        "this algorithm has no such buffer; remove it.",
+        _OFF,
+    ),
+    Foreign(
+        "replay_buffer_config.type",
+        "give ReplayBuffer or PrioritizedReplayBuffer, and no prioritized_replay that "
+        "contradicts it.",
+    ),
+    Foreign(
+        "final_prioritized_replay_beta prioritized_replay_beta_annealing_timesteps "
+        "beta_annealing_fraction",
+        "prioritized_replay_beta stays constant; remove it.",
+        (RETIRED,),
+    ),
+    Foreign(
+        "replay_sequence_length replay_buffer_config.replay_sequence_length",
+        "replay keeps single steps, so it can only be 1.",
+        (1, None, RETIRED),
+    ),
+    Foreign("replay_buffer_config.storage_unit", "it can only be timesteps.", ("timesteps",)),
+    Foreign(
+        "replay_batch_size replay_buffer_config.replay_batch_size",
+        "replay gives batches of train_batch_size; remove it.",
+        (RETIRED,),
+    ),
+    Foreign(
+        "replay_buffer_shards_colocated_with_driver "
+        "replay_buffer_config.replay_buffer_shards_colocated_with_driver",
+        "remove it; where there are shards, replay_shard_nodes places them.",
+        (False,),
+    ),
+    Foreign(
+        "replay_buffer_config.no_local_replay_buffer "
+        "replay_buffer_config._enable_replay_buffer_api",
+        _OWN_MACHINERY,
+        (True,),
+    ),
+    # Evaluation, datasets and logs.
+    Foreign("evaluation_config evaluation_config.explore in_evaluation", _EVALUATION, _OFF),
+    Foreign("evaluation_config.input", _EVALUATION, ("sampler",)),
+    Foreign("evaluation_duration_unit", "give evaluation_duration in episodes.", ("episodes",)),
+    Foreign(
+        "evaluation_parallel_to_training enable_async_evaluation always_attach_evaluation_results",
+        "evaluation follows the iteration that reports it; remove it, and shorten it with "
+        "evaluation_num_workers.",
+        _OFF,
+    ),
+    Foreign(
+        "custom_eval_function custom_evaluation_function",
+        "call trainer.evaluate() in callbacks' on_train_result instead.",
+        _OFF,
+    ),
+    Foreign("input", "this algorithm reads no dataset; remove it.", ("sampler",)),
+    Foreign("input_config", "remove it, and give any paths as input.", _OFF),
+    Foreign(
+        "actions_in_input_normalized postprocess_inputs shuffle_buffer_size offline_sampling",
+        "cloning draws at random from all of its input, and no other algorithm has one; remove it.",
+        _OFF,
+    ),
+    Foreign(
+        "input_evaluation off_policy_estimation_methods",
+        "there are no off-policy estimates; remove it, and set evaluation_interval to play.",
+        _OFF,
+    ),
+    Foreign("output", "write episodes with `rlcore record` instead.", _OFF),
+    Foreign("monitor record_env render_env", "use `rlcore evaluate --video` instead.", _OFF),
+    Foreign("export_native_model_files", "use `rlcore export` instead.", _OFF),
+    Foreign("log_level", "set the level of Python's 'rlcore' logger instead.", ("WARN", "WARNING")),
+    Foreign(
+        "extra_python_environs_for_driver extra_python_environs_for_worker",
+        "set the variables before you start rlcore, or Ray on a cluster, instead.",
+        _OFF,
+    ),
+    Foreign(
+        "optimizer simple_optimizer enable_connectors enable_rl_module_and_learner "
+        "enable_env_runner_and_connector_v2 _enable_learner_api _enable_rl_module_api "
+        "_enable_new_api_stack _disable_preprocessor_api _disable_execution_plan_api "
+        "_disable_action_flattening _use_trajectory_view_api _separate_vf_optimizer "
+        "_tf_policy_handles_more_than_one_loss _set_off_policy_estimation_methods "
+        "tf_session_args local_tf_session_args no_eager_on_workers eager_max_retraces "
+        "enable_tf1_exec_eagerly sample_collector worker_cls placement_strategy "
+        "create_env_on_driver create_env_on_local_worker disable_env_checking "
+        "validate_workers_after_construction before_learn_on_batch after_train_step "
+        "max_requests_in_flight_per_sampler_worker "
+        "max_requests_in_flight_per_aggregator_worker max_requests_in_flight_per_replay_worker "
+        "log_sys_usage logger_config logger_creator keep_per_episode_custom_metrics "
+        "sampler_perf_stats_ema_coef model._disable_action_flattening model._time_major "
+        "model._disable_preprocessor_api model._use_default_native_models model.state_shape",
+        _OWN_MACHINERY,
+        _OFF,
+    ),
+    # The model.
+    Foreign("preprocessor_pref", _ATARI_IMAGES, ("deepmind",)),
+    Foreign("model.framestack model.num_framestacks", _ATARI_IMAGES, (True, "auto")),
+    Foreign(
+        "model.lstm_use_prev_action_reward",
+        "set model.lstm_use_prev_action and model.lstm_use_prev_reward instead.",
+        _OFF,
+    ),
+    Foreign("model.use_attention", "set model.use_lstm instead, or a model.custom_model.", _OFF),
+    Foreign("model.conv_activation", "for any but relu, bring a model.custom_model.", ("relu",)),
+    Foreign(
+        "model.post_fcnet_hiddens",
+        "lengthen model.fcnet_hiddens instead, or for an image set model.conv_features.",
+        _OFF,
+    ),
+    Foreign("model.custom_preprocessor", "use a Gymnasium ObservationWrapper instead.", _OFF),
+    Foreign("model.custom_action_dist", "remove it; an algorithm has a `distribution`.", _OFF),
+    Foreign(
+        "model.no_final_linear", "remove it; a model.custom_model can have its own heads.", _OFF
+    ),
+]
+FOREIGN = {key: row for row in _FOREIGN for key in row.keys.split()}
+
+
+def result_key(name: str) -> str:
+    """The key of a result, with "/" between its groups, that a stop may give in RLlib's terms."""
+    path = re.sub(r"^(evaluation/)?(sampler_results|env_runners)/", r"\1", name.replace(".", "/"))
+    return _RESULT_KEYS.get(path, path.replace("episode_return_", "episode_reward_"))

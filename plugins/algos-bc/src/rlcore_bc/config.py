@@ -15,7 +15,7 @@ class BCSettings(AsyncGradientsSettings):
     unmerged = ("input",)
     refused = {
         "gamma": "cloning discounts nothing; remove it.",
-        "rollout_fragment_length": "set batch_size, and with an LSTM model.max_seq_len.",
+        "rollout_fragment_length": "remove it; set batch_size, and with an LSTM model.max_seq_len.",
         "metrics_num_episodes_for_smoothing": "training plays none; see evaluation_duration.",
         "num_multi_gpu_tower_stacks": AsyncGradientsSettings.refused["num_multi_gpu_tower_stacks"],
     }
@@ -61,6 +61,23 @@ class BCSettings(AsyncGradientsSettings):
         if isinstance(value, list | tuple):
             return [cls._resumes_from_any_folder(item) for item in value]
         return anchored(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
+
+    @field_validator("input")
+    @classmethod
+    def _names_recordings(cls, value: Any) -> Any:
+        if isinstance(value, str) and value in ("sampler", "dataset"):
+            raise ValueError("give the path of recorded episodes, such as `rlcore record` writes")
+        return value
+
+    @classmethod
+    def translate(cls, layer: dict[str, Any]) -> dict[str, Any]:
+        """RLlib 2 writes `input: dataset`, and the paths of its JSON files in `input_config`."""
+        match layer:
+            case {"input": str("dataset"), "input_config": {"paths": paths, **rest}}:
+                if rest in ({}, {"format": "json"}):
+                    layer = layer | {"input": paths}
+                    del layer["input_config"]
+        return super().translate(layer)
 
     @classmethod
     def keyed_fields(cls) -> dict[str, tuple[str, FieldInfo]]:

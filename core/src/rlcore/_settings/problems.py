@@ -1,0 +1,38 @@
+"""Gather the mistakes in a run's description, so that one error lists them all."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rlcore._errors import ConfigError
+
+
+class _Several(ConfigError):
+    parts: list[ConfigError]
+
+
+class Problems:
+    def __init__(self) -> None:
+        self._found: dict[str, ConfigError] = {}
+
+    def add(self, message: str) -> None:
+        self._found.setdefault(message, ConfigError(message))
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        """A `ConfigError` ends the block and joins the list."""
+        try:
+            yield
+        except ConfigError as error:
+            for part in error.parts if isinstance(error, _Several) else [error]:
+                self._found.setdefault(str(part), part)
+
+    def refuse(self) -> None:
+        """Raise what was found, if anything was."""
+        parts = list(self._found.values())
+        if len(parts) == 1:
+            raise parts[0]
+        if parts:
+            lines = "".join(f"\n  - {part}" for part in parts)
+            several = _Several(f"The settings have {len(parts)} problems:{lines}")
+            several.parts = parts
+            raise several
