@@ -155,7 +155,7 @@ class Architecture:
         return outputs, state
 
     def critics(self, ops: Ops, weights: Tensors, columns: Tensors) -> dict[str, Tensor]:
-        """The heads of the acting network's critic tower, which has no memory, for rows [N, ...]."""
+        """The heads of the acting network's critic tower, without memory, for rows [N, ...]."""
         tower = self.networks[self.acting].towers[1]
         features, _ = tower.step(ops, weights, self.prepare(ops, weights, columns), ())
         return tower.outputs(ops, weights, features)

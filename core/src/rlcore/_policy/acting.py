@@ -14,6 +14,7 @@ from rlcore._networks.architecture import Architecture, Outputs
 from rlcore._numpy.ops import numpy_ops
 from rlcore._sampling.fragments import as_floats, unpack
 from rlcore._spaces.nests import MisfitError
+from rlcore._tensor_nests import map_tensors
 from rlcore._types import Array, Columns, Weights
 from rlcore.interfaces.exploration import ExplorationContext
 from rlcore.interfaces.policy import Policy
@@ -107,10 +108,10 @@ class ActingPolicy(Policy):
         with self._lock, backend.on(self._device):
             if key not in self._calls:
                 self._calls[key] = backend.compile(partial(fn, backend.ops), small=False)
-            return _map(backend.array, self._calls[key](tensors, *self._upload(inputs)))
+            return map_tensors(backend.array, self._calls[key](tensors, *self._upload(inputs)))
 
     def _upload(self, arrays: Any) -> Any:
-        return _map(partial(self.architecture.backend.tensor, device=self._device), arrays)
+        return map_tensors(partial(self.architecture.backend.tensor, device=self._device), arrays)
 
     def forward(
         self, columns: Columns, state: Sequence[Array], critics: bool
@@ -247,11 +248,3 @@ def _numbers(values: Any, shape: tuple[int, ...], name: str) -> Array:
         if array.shape == shape and np.isfinite(array).all():
             return array
     raise MisfitError(f"{name} must be finite numbers of shape {shape[1:]} for each observation")
-
-
-def _map(fn: Callable[[Any], Any], nest: Any) -> Any:
-    if isinstance(nest, Mapping):
-        return {key: _map(fn, item) for key, item in nest.items()}
-    if isinstance(nest, list | tuple):
-        return [_map(fn, item) for item in nest]
-    return fn(nest)

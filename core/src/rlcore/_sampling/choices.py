@@ -61,7 +61,7 @@ class Choices:
             self._heads[name][at] = values
 
     def finish(self, at: Any, inputs: Columns, state: Sequence[Array], seen: Columns) -> Columns:
-        """The columns. `inputs` and `state` are the last row's, and `seen` holds all rows' inputs."""
+        """`inputs` and `state` are the last row's, and `seen` holds all rows' inputs."""
         policy, algorithm, length = self._policy, self._policy.algorithm, self._length
         columns = {"actions": self._actions, "action_logp": self._logp}
         if self._logp_waits:

@@ -1,6 +1,6 @@
 """Gradients and devices in TensorFlow."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -36,6 +36,10 @@ class TfBackend(Backend):
     def tensor(self, array: Array, device: Any) -> Tensor:
         with tf.device(device):
             return tf.constant(array)
+
+    def stage(self, columns: Mapping[str, Array], device: Any) -> dict[str, Tensor]:
+        with tf.device(device):
+            return {name: tf.constant(column) for name, column in columns.items()}
 
     def array(self, tensor: Tensor) -> Array:
         return np.asarray(tensor.numpy())

@@ -1,11 +1,11 @@
 """Trace a function once for each shape of its arguments, and call the graph cheaply."""
 
 import logging
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rlcore.api import Tensor
+from rlcore.api import Tensor, flatten_tensors, map_tensors
 from rlcore_tf.loading import tf
 
 XLA_AFTER_CALLS = 256
@@ -19,29 +19,10 @@ _XLA_MAX_SIZE = 1000
 """Graphs of more operations are unrolled LSTMs, which XLA compiles for long and runs no faster."""
 
 
-def _flatten(nest: Any, leaves: list[Tensor]) -> Hashable:
-    """Append a nest's tensors to `leaves`, and return its structure, shapes and dtypes."""
-    if isinstance(nest, tf.Tensor):
-        leaves.append(nest)
-        return nest.shape, nest.dtype.as_datatype_enum
-    if isinstance(nest, Mapping):
-        return dict, *[(key, _flatten(item, leaves)) for key, item in nest.items()]
-    if isinstance(nest, list | tuple):
-        return type(nest), *[_flatten(item, leaves) for item in nest]
-    constant: Hashable = nest
-    return constant
-
-
-def _refill(nest: Any, leaves: Iterator[Any]) -> Any:
-    """The nest with other leaves. Unlike `tf.nest`, it keeps the order of a dict's keys."""
-    if isinstance(nest, tf.Tensor):
-        return next(leaves)
-    if isinstance(nest, Mapping):
-        return {key: _refill(item, leaves) for key, item in nest.items()}
-    if isinstance(nest, list | tuple):
-        items = [_refill(item, leaves) for item in nest]
-        return items if isinstance(nest, list) else tuple(items)
-    return nest
+def _refill(nest: Any, leaves: Sequence[Tensor]) -> Any:
+    """The nest with other tensors. Unlike `tf.nest`, it keeps the order of a dict's keys."""
+    remaining = iter(leaves)
+    return map_tensors(lambda _: next(remaining), nest, tf.Tensor)
 
 
 class _Graph:
@@ -94,7 +75,9 @@ class Traced:
 
     def __call__(self, *arguments: Any) -> Any:
         leaves: list[Tensor] = []
-        key = _flatten(arguments, leaves)
+        structure = flatten_tensors(arguments, tf.Tensor, leaves)
+        # `shape` builds an object each time, which takes ten times as long.
+        key = structure, *[(x._shape_tuple(), x.dtype.as_datatype_enum) for x in leaves]
         # Put back last, so that the first is the one that has gone unused for longest.
         trace = self._traces.pop(key) if key in self._traces else self._trace(arguments, leaves)
         self._traces[key] = trace
@@ -103,7 +86,7 @@ class Traced:
         trace.calls += 1
         if self._xla and trace.calls == XLA_AFTER_CALLS:
             trace.graph = trace.graph.with_xla(leaves)
-        return _refill(trace.result, iter(trace.graph(leaves)))
+        return _refill(trace.result, trace.graph(leaves))
 
     def _trace(self, arguments: Any, leaves: list[Tensor]) -> _Trace:
         # Handed over in a list, so that the graph's closure keeps no batch alive.
@@ -111,8 +94,8 @@ class Traced:
 
         def flat(*inputs: Tensor) -> list[Tensor]:
             outputs: list[Tensor] = []
-            handed[0] = self._fn(*_refill(handed[0], iter(inputs)))
-            _flatten(handed[0], outputs)
+            handed[0] = self._fn(*_refill(handed[0], inputs))
+            flatten_tensors(handed[0], tf.Tensor, outputs)
             return outputs
 
         return _Trace(_Graph(flat, leaves), handed[0])
