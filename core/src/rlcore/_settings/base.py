@@ -166,7 +166,9 @@ class Settings(Section):
 
     @field_validator("callbacks", mode="before")
     @classmethod
-    def _without_unset_hooks(cls, value: Any) -> Any:
+    def _check_callbacks(cls, value: Any) -> Any:
+        if isinstance(value, str) and ":" not in value:
+            raise ValueError("it must name a class as 'module:Class'; remove it to have none")
         if isinstance(value, dict):
             return {name: hook for name, hook in value.items() if hook is not None}
         return value

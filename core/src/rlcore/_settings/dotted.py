@@ -31,7 +31,8 @@ def remove_dotted(tree: dict[str, Any], key: str) -> None:
     first, _, rest = key.partition(".")
     if not rest:
         tree.pop(first, None)
-    elif isinstance(group := tree.get(first), dict) and group:
+    elif get_dotted(tree, key, ABSENT) is not ABSENT:
+        tree[first] = group = dict(tree[first])  # It may be the caller's own mapping.
         remove_dotted(group, rest)
         if not group:
             del tree[first]

@@ -49,10 +49,9 @@ def normalised(schema: type[Settings], given: Mapping[str, Any]) -> dict[str, An
     """A copy of the layer. A spelling that contradicts another stays, for validation to refuse."""
     if not isinstance(given, Mapping):
         raise ConfigError(f"Settings must be a dict, not {given!r}.")
-    layer = plain_copy(dict(given))
-    for key in idle_keys(schema, given):
+    layer = schema.translate(plain_copy(dict(given)))
+    for key in list(idle_keys(schema, layer)):
         remove_dotted(layer, key)
-    layer = schema.translate(layer)
     for key in ("exploration", "exploration_config"):
         if isinstance(layer.get(key), str | type):
             layer[key] = {"type": layer[key]}

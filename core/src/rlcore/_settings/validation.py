@@ -47,17 +47,22 @@ def examined(
     for message in report.messages():
         problems.add(message)
     if settings is None:
-        model = ModelSettings.model_construct(**mended["model"])
-        return schema.model_construct(**mended | {"model": model})
+        model = ModelSettings.model_construct(**_named(mended.get("model", {})))
+        return schema.model_construct(**_named(mended | {"model": model}))
     return settings
 
 
+def _named(group: Mapping[Any, Any]) -> dict[str, Any]:
+    """YAML also lets a key be a number."""
+    return {str(key): value for key, value in group.items()}
+
+
 def _reset(config: dict[str, Any], key: str, defaults: Mapping[str, Any]) -> None:
-    default = get_dotted(defaults, key, ABSENT)
-    if default is not ABSENT:
-        set_dotted(config, key, default)
-    elif config.pop(key, ABSENT) is ABSENT:  # An unknown key may itself have a dot in it.
+    # An unknown key may itself have a dot in it, so the whole key is tried first.
+    if config.pop(key, ABSENT) is ABSENT:
         remove_dotted(config, key)
+    if (default := get_dotted(defaults, key, ABSENT)) is not ABSENT:
+        set_dotted(config, key, default)
 
 
 class _Report:
