@@ -131,10 +131,10 @@ class Architecture:
         inputs = {}
         for leaf in self.spaces.observations.leaves:
             x = columns[leaf.key]
-            if leaf.image:
-                x = ops.to_float(x)
-                x = x if leaf.image.scale == 1 else x * leaf.image.scale
-                x = x + leaf.image.shift if leaf.image.shift else x
+            if image := leaf.image:
+                moved = image.channels_first and image.convolved and self.blueprint.model is None
+                x = ops.scale_images(x, image.scale, transposed_next=moved)
+                x = x + image.shift if image.shift else x
             inputs[leaf.key] = x
         for leaf in self.filtered:
             mean, var = (weights[f"{statistics.PREFIX}{leaf.key}/{x}"] for x in ("mean", "var"))

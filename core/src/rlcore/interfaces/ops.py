@@ -108,6 +108,13 @@ class Ops(ABC):
         """The sum of all of `a * b`."""
         return self.sum(a * b)
 
+    def scale_images(self, x: Tensor, scale: float, *, transposed_next: bool) -> Tensor:
+        """`x` [N, ...] of any dtype as floats, times `scale`.
+
+        `transposed_next` is a hint for the memory's layout: axis 1 will next be moved last.
+        """
+        return self.to_float(x) if scale == 1 else self.to_float(x) * scale
+
     def lstm(
         self, x: Tensor, w: Tensor, h: Tensor, c: Tensor, keep: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:

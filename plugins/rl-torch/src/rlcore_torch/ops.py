@@ -99,6 +99,13 @@ class TorchOps(Ops):
             return super().sum_of_products(a, b)
         return torch.dot(a.reshape(-1), b.reshape(-1))
 
+    def scale_images(self, x: Tensor, scale: float, *, transposed_next: bool) -> Tensor:
+        if x.is_floating_point():
+            return super().scale_images(x, scale, transposed_next=transposed_next)
+        if transposed_next:  # While they are bytes, there is a quarter as much to move.
+            x = x.contiguous(memory_format=torch.channels_last)
+        return x.float().mul_(scale)
+
     def adam(
         self, weights: Tensor, gradient: Tensor, m: Tensor, v: Tensor, rate: Tensor, epsilon: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
