@@ -160,7 +160,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         self.num_steps_trained += learned.steps
         self.num_target_updates += any(not t.period for t in self._update.targets.values())
         self._measured.append(learned.metrics)
-        del self._measured[:-10_000]
+        del self._measured[:-10_000]  # A caller who trains by hand never takes them.
 
     def learn_on_batch(self, batch: Mapping[str, Array] | StagedBatch) -> Learned:
         staged = batch if isinstance(batch, StagedBatch) else self.stage(batch)

@@ -32,10 +32,10 @@ class TorchOps(Ops):
         return torch.where(condition, a, b)
 
     def minimum(self, a: Tensor, b: Tensor | float) -> Tensor:
-        return torch.clamp(a, max=b)
+        return a.clamp(max=b) if torch.is_tensor(a) else super().minimum(a, b)
 
     def maximum(self, a: Tensor, b: Tensor | float) -> Tensor:
-        return torch.clamp(a, min=b)
+        return a.clamp(min=b) if torch.is_tensor(a) else super().maximum(a, b)
 
     def sum(self, x: Tensor, axis: int | None = None) -> Tensor:
         return x.sum(axis)
@@ -91,7 +91,7 @@ class TorchOps(Ops):
 
     def dense(self, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
         if x.is_cpu and 1 < w.shape[1] < _NARROW and x.numel() >= _LARGE:
-            return torch.addmm(b[:, None], w.T.contiguous(), x.T).T
+            return torch.addmm(b[:, None], w.T.contiguous(), x.T).T.contiguous()
         return torch.addmm(b, x, w)
 
     def sum_of_products(self, a: Tensor, b: Tensor) -> Tensor:

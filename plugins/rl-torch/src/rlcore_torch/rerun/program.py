@@ -9,7 +9,7 @@ import torch
 from rlcore.api import Tensor, map_tensors
 from rlcore_torch.rerun.calls import run_and_keep
 from rlcore_torch.rerun.planning import needed, share_memory
-from rlcore_torch.rerun.recording import Kernel, tensors_in
+from rlcore_torch.rerun.recording import Kernel, block_of, memory_of, tensors_in
 
 
 def _same(a: Tensor, b: Tensor) -> bool:
@@ -28,6 +28,8 @@ class Program:
             self._calls = [run_and_keep(kernel) for kernel in useful]
         self._inputs, self._result = inputs, map_tensors(place, result, torch.Tensor)
         self._outputs = tensors_in(self._result)
+        read = memory_of([x for kernel in kernels for x in kernel.given] + tensors_in(result))
+        self._read = [i for i, x in enumerate(inputs) if block_of(x) in read]
         self._held: dict[int, Tensor] = {}
         """By input, the returned tensor whose values are still in that input's memory."""
         self._overwrites = {
@@ -36,7 +38,7 @@ class Program:
 
     def __call__(self, given: Sequence[Tensor]) -> Any:
         held, self._held = self._held, {}
-        new = [i for i, x in enumerate(given) if held.get(i) is not x]
+        new = [i for i in self._read if held.get(i) is not given[i]]
         with torch.inference_mode(), np.errstate(all="ignore"):
             if new:
                 torch._foreach_copy_([self._inputs[i] for i in new], [given[i] for i in new])
