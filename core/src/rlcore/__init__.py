@@ -50,6 +50,10 @@ else:
         },
     )
 
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
 __all__ = [
     "Callbacks",
     "CheckpointError",

@@ -16,6 +16,7 @@ from rlcore._plugins import host
 from rlcore._plugins.references import load_reference
 from rlcore._sampling.callbacks import BoundCallbacks
 from rlcore._settings.base import Settings
+from rlcore._settings.problems import Problems
 from rlcore._spaces.spaces import Spaces
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.interfaces.backend import Backend
@@ -98,6 +99,11 @@ def _check_call(target: Any, setting: str, arguments: Any, options: dict[str, An
     except TypeError as error:
         unknown = [key for key in options if key not in signature.parameters]
         hint = suggest(unknown[0], signature.parameters) if unknown else ""
+        kinds = [each.kind for each in signature.parameters.values()]
+        if unknown and inspect.Parameter.VAR_KEYWORD not in kinds:
+            taken = ", ".join(list(signature.parameters)[is_class + len(arguments) :]) or "none"
+            hint = hint if len(unknown) == 1 else ""
+            hint += f" Remove or rename {', '.join(map(str, unknown))}. Its options: {taken}."
         name = getattr(target, "__name__", target)
         raise ConfigError(f"Cannot build {name} with {setting} {options}: {error}.{hint}") from None
 
@@ -117,31 +123,53 @@ def choose_backend(name: str | None, *, fall_back: bool = False) -> host.Offer:
     return host.require("backend", _PREFERRED_BACKENDS[-1])
 
 
-def resolve_blueprint(
-    algorithm: Algorithm, settings: Settings, *, training: bool, with_env: bool = True
-) -> Blueprint:
-    """Without `training`, resolve only what acting needs, and the environment if `with_env`."""
-    exploration = host.resolve("exploration", settings.exploration_config.get("type"))
-    model = host.resolve("model", settings.model.custom_model)
+def _resolve_exploration(settings: Settings) -> Callable[..., Exploration]:
+    kind, options = settings.exploration_config.get("type"), _exploration_options(settings)
+    try:
+        exploration: Callable[..., Exploration] = host.resolve("exploration", kind)
+    except ConfigError as error:
+        if not options:
+            raise
+        keys = ", ".join(map(str, options))
+        raise ConfigError(f"{error} With another type, remove this one's {keys}.") from error
     if not callable(exploration):
         raise ConfigError(f"exploration_config.type must name an exploration, not {exploration!r}.")
-    _check_call(exploration, "exploration_config", [None], _exploration_options(settings))
+    _check_call(exploration, "exploration_config", [None], options)
+    return exploration
+
+
+def _resolve_model(settings: Settings) -> Any:
+    model = host.resolve("model", settings.model.custom_model)
     if model is not None and not (isinstance(model, type | partial) or inspect.isroutine(model)):
         raise ConfigError(
             f"model.custom_model must be a name or a class, not a {type(model).__name__} object."
         )
-    env = resolve_env(settings) if with_env and settings.env is not None else None
+    return model
+
+
+def resolve_blueprint(
+    algorithm: Algorithm, settings: Settings, *, training: bool, with_env: bool = True
+) -> Blueprint:
+    """Without `training`, resolve only what acting needs, and the environment if `with_env`."""
+    problems = Problems()
+    with problems.noted():
+        exploration = _resolve_exploration(settings)
+    with problems.noted():
+        model = _resolve_model(settings)
+    with problems.noted():
+        env = resolve_env(settings) if with_env and settings.env is not None else None
     if not training:
+        problems.refuse()
         return Blueprint(algorithm, settings, env, model, exploration, None, None)
 
     if settings.env is None and algorithm.source is None:
-        raise ConfigError(f"{algorithm.name} needs an environment. Give `env`, or --env.")
+        problems.add(f"{algorithm.name} needs an environment. Give `env`, or --env.")
     callbacks = settings.callbacks
-    if isinstance(callbacks, str):
-        if ":" not in callbacks:
-            raise ConfigError(f"callbacks must name a class as 'module:Class', not {callbacks!r}.")
-        callbacks = load_reference(callbacks)
-    backend = choose_backend(settings.framework)
+    with problems.noted():
+        callbacks = load_reference(callbacks) if isinstance(callbacks, str) else callbacks
+    with problems.noted():
+        backend = choose_backend(settings.framework)
+    problems.refuse()
     seed = secrets.randbelow(2**31) if settings.seed is None else settings.seed
     settings = settings.model_copy(update={"framework": backend.name, "seed": seed})
     return Blueprint(algorithm, settings, env, model, exploration, callbacks, backend)

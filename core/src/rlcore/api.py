@@ -24,7 +24,6 @@ from rlcore._optimizers.sync_replay import SyncReplayOptimizer, SyncReplaySettin
 from rlcore._optimizers.sync_samples import SyncSamplesOptimizer, SyncSamplesSettings
 from rlcore._policy.loss_inputs import Batch, Networks
 from rlcore._sampling.fragments import as_floats, join, unpack
-from rlcore._sampling.playing import check_spaces
 from rlcore._sampling.worker import RolloutWorker
 from rlcore._settings.base import Settings, with_default
 from rlcore._settings.experiment import parse_assignments, read_preset
@@ -32,6 +31,7 @@ from rlcore._settings.layers import resolve_settings
 from rlcore._settings.model import ModelSettings
 from rlcore._settings.schedule import Schedule, value_at
 from rlcore._settings.section import Section
+from rlcore._spaces.fit import check_spaces
 from rlcore._spaces.nests import MisfitError
 from rlcore._spaces.observations import is_observation
 from rlcore._spaces.spaces import Spaces

@@ -13,7 +13,10 @@ from rlcore._errors import CheckpointError, ConfigError, Error
 from rlcore._plugins import host
 from rlcore._plugins.registration import find_algorithm
 from rlcore._settings.base import Settings
-from rlcore._settings.layers import get_dotted, merged, normalised, set_dotted, validated
+from rlcore._settings.dotted import get_dotted, set_dotted
+from rlcore._settings.layers import merged
+from rlcore._settings.spellings import normalised
+from rlcore._settings.validation import validated
 from rlcore.interfaces.algorithm import Algorithm
 
 ACTING_KEYS = ("model", "exploration_config", "framework")

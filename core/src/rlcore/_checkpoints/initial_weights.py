@@ -10,10 +10,10 @@ from rlcore._checkpoints.values import Unavailable
 from rlcore._errors import ConfigError
 from rlcore._plugins.references import reference_to
 from rlcore._policy.learning import LearningPolicy
-from rlcore._sampling.playing import check_spaces
 from rlcore._settings.base import Settings
-from rlcore._settings.layers import get_dotted, set_dotted
+from rlcore._settings.dotted import get_dotted, set_dotted
 from rlcore._settings.model import ModelSettings
+from rlcore._spaces.fit import check_spaces
 
 _FREE = ("vf_share_layers", "max_seq_len")
 """Model settings that leave the policy's actions as they are."""

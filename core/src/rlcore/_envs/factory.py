@@ -13,8 +13,10 @@ from gymnasium.vector import VectorEnv
 from rlcore._envs.batches import EnvBatch, SeparateEnvs, VectorEnvs
 from rlcore._errors import ConfigError, suggest
 from rlcore._plugins import host
+from rlcore._plugins.install_hints import extra_hint
 from rlcore._plugins.references import load_reference
 from rlcore._settings.base import Settings
+from rlcore._settings.old_envs import check_old_env
 from rlcore._settings.section import plain_copy
 
 _CONFIG_PARAMETERS = ("config", "env_config", "cfg", "ctx")
@@ -145,9 +147,8 @@ def _find_spec(name: str) -> EnvSpec:
         try:
             import ale_py  # noqa: F401  (importing it registers its games)
         except ImportError:
-            raise ConfigError(
-                f"The environment {name} needs ale-py: pip install './core[atari]'"
-            ) from None
+            hint = extra_hint("atari")
+            raise ConfigError(f"The environment {name} needs ale-py.{hint}") from None
     if name in registry:
         return registry[name]
     versions = [spec for spec in registry.values() if spec.id.rpartition("-v")[0] == name]
@@ -157,7 +158,8 @@ def _find_spec(name: str) -> EnvSpec:
         return latest
     raise ConfigError(
         f"Unknown environment {name!r}.{suggest(name, [*registry, *host.names('environment')])} "
-        "Give a Gymnasium id, a name from rlcore.register_env, or 'module:Name'."
+        "Give a Gymnasium id, a name from rlcore.register_env, or 'module:Name', as in "
+        "maze:Maze for the class Maze in maze.py."
     )
 
 
@@ -168,6 +170,7 @@ def resolve_env(settings: Settings) -> EnvFactory:
         if offer := host.find("environment", env):
             target = offer.load()
         elif not colon:
+            check_old_env(env, settings.env_config)
             target = _find_spec(env)
         elif all(part.isidentifier() for part in name.split(".")):
             target = load_reference(env)
@@ -176,7 +179,8 @@ def resolve_env(settings: Settings) -> EnvFactory:
             target = _find_spec(name)
     if not isinstance(target, EnvSpec) and not callable(target):
         raise ConfigError(
-            f"env must be a name, a class or a function that makes an environment, not {target!r}."
+            f"env must be a name, a class or a function that makes an environment, not {target!r}. "
+            "A run makes many, so give `Maze` or `lambda: Maze(...)` in place of `Maze(...)`."
         )
     label = env if isinstance(env, str) else getattr(env, "__name__", getattr(env, "id", repr(env)))
     config = settings.env_config

@@ -11,6 +11,7 @@ from rlcore._checkpoints.files import replace_text
 from rlcore._errors import ConfigError
 from rlcore._settings.files import read_mapping
 from rlcore._settings.layers import merged
+from rlcore._settings.problems import Problems
 from rlcore._training.results import to_json
 from rlcore._training.run_folder import RunFolder, new_run_path
 from rlcore.interfaces.algorithm import Algorithm
@@ -91,12 +92,15 @@ def run_sweep(
     template, grid = _take_grids(algorithm, layers)
     job = Job(algorithm, limits, template)
     space = {key: {"grid_search": values} for key, values in grid.items()}
-    foreseen = job.foreseen(space)
+    problems = Problems()
+    with problems.noted():
+        foreseen = job.foreseen(space)
     if not limits:
-        raise ConfigError(
+        problems.add(
             "A sweep needs a stop, or its first trials would never make room for the others. Give "
             "one, as in --stop timesteps_total=100000."
         )
+    problems.refuse()
     description = json.loads(to_json({"run": algorithm.name, "grid": grid, "stop": limits}))
     with RunFolder(out or new_run_path(algorithm.name, foreseen[0].env)) as folder:
         earlier = _earlier(folder, description, resume)

@@ -26,6 +26,9 @@ _FILTER_CLIP = 10.0
 class Outputs(dict[str, Tensor]):
     """A network's heads [R, B, ...] by name, with `action_mask` where there is one."""
 
+    def __missing__(self, key: str) -> Tensor:
+        raise KeyError(f"The network has no head {key!r}, only {', '.join(self)}.")
+
     def rows(self, rows: slice) -> "Outputs":
         return Outputs({name: x[rows] for name, x in self.items()})
 

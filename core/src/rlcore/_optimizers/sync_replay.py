@@ -24,7 +24,7 @@ class SyncReplaySettings(ReplaySettings):
         **ReplaySettings.refused,
         "num_multi_gpu_tower_stacks": "each batch is drawn when the last is done; remove it.",
         "optimizer.max_weight_sync_delay": "workers get new weights for every fragment; remove it.",
-        "optimizer.num_replay_buffer_shards": "this algorithm has one buffer; APEX has shards.",
+        "optimizer.num_replay_buffer_shards": "this algorithm has one buffer; remove it.",
     }
 
 

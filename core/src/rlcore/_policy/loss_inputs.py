@@ -26,9 +26,21 @@ class Batch(dict[str, Tensor]):
         """This device's part of the mean of `x` ([T, B] or a scalar) over all valid steps."""
         if tuple(x.shape) not in ((), tuple(self[SHARE].shape)):
             raise ConfigError(
-                f"batch.mean takes {tuple(self[SHARE].shape)} values, not {tuple(x.shape)}."
+                f"batch.mean takes {tuple(self[SHARE].shape)} values, not {tuple(x.shape)}. Give "
+                "it one for each step: leave out a head's last row with [:-1], and sum any "
+                "further axis."
             )
         return self._ops.sum_of_products(x, self[SHARE])
+
+
+class Coefficients(dict[str, Tensor]):
+    """The settings that the algorithm lists as `coefficients`, and its state."""
+
+    def __missing__(self, key: str) -> Tensor:
+        raise KeyError(
+            f"The loss has no coefficient {key!r}, only {', '.join(self) or 'none'}. List the "
+            "setting under the Algorithm's `coefficients`."
+        )
 
 
 class Networks:
@@ -64,7 +76,9 @@ class Networks:
         known = self._targets if target else self._architecture.networks
         if name not in known:
             kind = "target network" if target else "network"
-            raise ConfigError(f"The algorithm has no {kind} {name!r}.{suggest(name, known)}")
+            field = "targets" if target else "networks"
+            hint = suggest(name, known) or f" Add it to its `{field}`."
+            raise ConfigError(f"The algorithm has no {kind} {name!r}.{hint}")
         weights = self._constants if frozen else self._weights
         if target:
             weights = {**self._constants, **self._targets[name]}

@@ -17,7 +17,7 @@ from typing import Any
 from rlcore._errors import ConfigError, suggest
 from rlcore._networks.architecture import Architecture
 from rlcore._networks.layers import Tensors
-from rlcore._policy.loss_inputs import Batch, Networks
+from rlcore._policy.loss_inputs import Batch, Coefficients, Networks
 from rlcore._policy.update_rules import update_rule
 from rlcore._types import Tensor
 from rlcore.interfaces.algorithm import Objective
@@ -71,6 +71,10 @@ class Update:
                 raise ConfigError(f"{algorithm.name} has no network or scalar {group!r}.{hint}")
             if not self.layouts[group].sizes:
                 raise ConfigError(f"The network {group!r} has no trainable parameter.")
+        for name in algorithm.coefficients:
+            if not hasattr(settings, name):
+                hint = suggest(name, type(settings).model_fields)
+                raise ConfigError(f"{algorithm.name}'s coefficient {name!r} is no setting.{hint}")
         self.coefficient_names = [*algorithm.coefficients, *algorithm.initial_state(settings)]
         """`numbers` holds these, and then two factors for each objective's update rule."""
         self.metric_names: dict[str, list[str]] = {}
@@ -192,9 +196,15 @@ class Update:
             weights = constants | dict(zip(names, parameters, strict=True))
             networks = Networks(ops, self._architecture, weights, constants, targets)
             value, metrics, per_sample = objective.loss(
-                ops, networks, Batch(ops, shard), coefficients
+                ops, networks, Batch(ops, shard), Coefficients(coefficients)
             )
             metrics = {**metrics, f"{objective.name}_loss": value}
+            for name, x in metrics.items():
+                if shape := tuple(getattr(x, "shape", ())):
+                    raise ConfigError(
+                        f"The loss's {name} has the shape {shape}. Make it one number with "
+                        "batch.mean."
+                    )
             # Lists, because some frameworks sort a dict's keys.
             keys[:] = list(metrics), list(per_sample)
             return value, [list(map(ops.stop_gradient, x.values())) for x in (metrics, per_sample)]

@@ -16,8 +16,8 @@ from rlcore._checkpoints.trust import needs_trust
 from rlcore._checkpoints.values import encode
 from rlcore._errors import ConfigError, RunError
 from rlcore._plugins.registration import find_algorithm
-from rlcore._settings.layers import resolve_settings
 from rlcore._training.logs import Logs
+from rlcore._training.preflight import checked_settings
 from rlcore._training.run_folder import RunFolder, is_save_due, new_run_path, run_root
 from rlcore._training.signals import Interruption
 from rlcore._training.stop import Stop
@@ -73,7 +73,7 @@ class Run:
                 self.folder.refuse_if_used()
         if checkpoint is None:
             algorithm = find_algorithm(plan.algorithm)
-            settings = resolve_settings(algorithm.settings, *plan.layers)
+            settings = checked_settings(algorithm, stop, *plan.layers)
         else:
             algorithm = saved_algorithm(checkpoint, plan.algorithm)
             if algorithm.name != checkpoint.data["algorithm"]:

@@ -7,6 +7,8 @@ from typing import Any
 
 from rlcore._errors import ConfigError, suggest
 from rlcore._plugins import host
+from rlcore._settings.problems import Problems
+from rlcore._settings.rllib import result_key
 from rlcore._training.results import flatten
 from rlcore.interfaces.algorithm import Algorithm
 
@@ -32,24 +34,31 @@ class Stop:
         self._window = settings.metrics_num_episodes_for_smoothing
         known = [*_ALWAYS, *host.resolve("optimizer", algorithm.optimizer).result_keys]
         plays = algorithm.source is None and not settings.fake_sampler
+        problems = Problems()
         for name, value in (given or {}).items():
-            if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
-                raise ConfigError(f"The stop value of {name} must be a number, not {value!r}.")
-            key = str(name).replace(".", "/").removeprefix("sampler_results/")
-            key = key.removeprefix("env_runners/").replace("episode_return_", "episode_reward_")
-            group, nested, _ = key.partition("/")
-            if group == "evaluation" and not settings.evaluation_interval:
-                raise ConfigError(f"A stop on {name} needs the setting evaluation_interval.")
-            if key.startswith("episode") and key in known and not plays and len(given or ()) == 1:
-                raise ConfigError(
-                    f"This run plays no episodes as it trains, so {key} would never stop it. Stop "
-                    "on training_iteration, or set evaluation_interval and stop on "
-                    "evaluation/episode_reward_mean."
-                )
-            may_exist = key in known or (nested and group in ("info", "timers", "evaluation"))
-            if not may_exist and not settings.callbacks:
-                self._refuse(key, known)
-            self.limits[key] = float(value)
+            with problems.noted():
+                if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
+                    raise ConfigError(f"The stop value of {name} must be a number, not {value!r}.")
+                key = result_key(str(name))
+                group, nested, _ = key.partition("/")
+                if group == "evaluation" and not settings.evaluation_interval:
+                    raise ConfigError(f"A stop on {name} needs the setting evaluation_interval.")
+                if (
+                    key.startswith("episode")
+                    and key in known
+                    and not plays
+                    and len(given or ()) == 1
+                ):
+                    raise ConfigError(
+                        f"This run plays no episodes as it trains, so {key} would never stop it. "
+                        "Stop on training_iteration, or set evaluation_interval and stop on "
+                        "evaluation/episode_reward_mean."
+                    )
+                may_exist = key in known or (nested and group in ("info", "timers", "evaluation"))
+                if not may_exist and not settings.callbacks:
+                    self._refuse(key, known)
+                self.limits[key] = float(value)
+        problems.refuse()
 
     @staticmethod
     def _refuse(key: str, known: Any) -> None:

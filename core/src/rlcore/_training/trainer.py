@@ -25,10 +25,10 @@ from rlcore._plugins import host
 from rlcore._plugins.registration import find_algorithm
 from rlcore._policy.learning import LearningPolicy, mean_metrics
 from rlcore._remote.supervisor import Supervisor
-from rlcore._sampling.playing import check_spaces
 from rlcore._sampling.worker_set import RolloutWorkerSet
 from rlcore._settings.base import Settings
 from rlcore._settings.layers import resolve_settings
+from rlcore._spaces.fit import check_spaces
 from rlcore._spaces.spaces import Spaces
 from rlcore._threads import learner_threads, numpy_threads
 from rlcore._training.evaluation import Evaluator

@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from rlcore._blueprint import resolve_blueprint
 from rlcore._checkpoints.files import open_checkpoint
 from rlcore._errors import ConfigError
 from rlcore._settings.base import Settings
 from rlcore._settings.layers import resolve_settings
+from rlcore._settings.problems import Problems
+from rlcore._training.preflight import checked_settings
 from rlcore._training.stop import Stop
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.tune._space import from_tune, grid_points, has_draws
@@ -35,11 +36,7 @@ class Job:
 
     def checked(self, config: Mapping[str, Any]) -> Settings:
         """A trial's settings, after every check that needs no environment and no framework."""
-        settings = self.settings(config)
-        self.stop(settings)
-        # Choosing among the installed frameworks would import one.
-        named = settings.model_copy(update={"framework": settings.framework or "numpy"})
-        resolve_blueprint(self.algorithm, named, training=True)
+        settings = checked_settings(self.algorithm, self.limits, *self.layers(from_tune(config)))
         if settings.initial_weights is not None:
             open_checkpoint(settings.initial_weights)
         return settings
@@ -50,11 +47,13 @@ class Job:
         A fault is raised only where nothing is drawn. Drawing here would use up a user's iterator
         or random numbers, so the other points are checked when Tune makes their trials.
         """
-        found = []
+        found, problems = [], Problems()
         for point in grid_points(space):
             if not has_draws(point):
-                found.append(self.checked(point))
+                with problems.noted():
+                    found.append(self.checked(point))
                 continue
             with suppress(ConfigError):
                 found.append(self.settings({k: x for k, x in point.items() if not has_draws(x)}))
+        problems.refuse()
         return found

@@ -20,7 +20,7 @@ from rlcore._plugins.references import load_reference, reference_to
 from rlcore._remote import runtime
 from rlcore._remote.shipping import import_path, ship
 from rlcore._settings.base import Settings
-from rlcore._settings.layers import get_dotted
+from rlcore._settings.dotted import get_dotted
 from rlcore.tune._job import Job
 from rlcore.tune._space import leaves
 

@@ -29,7 +29,12 @@ def record(
         bool, typer.Option("--trust", help="Let the checkpoint import the modules that it names.")
     ] = False,
 ) -> None:
-    """Play episodes with a saved policy, greedily, and write them as a dataset."""
+    """Write a saved policy's greedy episodes as a dataset.
+
+    \b
+    Example:
+      rlcore record runs/first --episodes 20 --out demos.npz
+    """
     config = parse_assignments("--set", set_ or (), nest=True) | ({"env": env} if env else {})
     policy = rlcore.load_policy(folder, config, trust=trust, with_env=True)
     if policy.env is None:

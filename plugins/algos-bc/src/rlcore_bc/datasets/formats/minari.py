@@ -39,7 +39,8 @@ def require(module: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise ConfigError(
-            f"Minari datasets need {error.name or module}: pip install 'rlcore-bc[minari]'"
+            f"Minari datasets need {error.name or module}. Add it from rlcore's checkout: "
+            "pip install './plugins/algos-bc[minari]'"
         ) from None
 
 
