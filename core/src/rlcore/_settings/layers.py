@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rlcore._settings.base import Settings
-from rlcore._settings.dotted import get_dotted, remove_dotted, set_dotted  # noqa: F401
+from rlcore._settings.dotted import get_dotted, remove_dotted
 from rlcore._settings.spellings import idle_keys, normalised
 from rlcore._settings.validation import AnySettings, validated
 

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 
 from rlcore._errors import ConfigError
 
-
-class _Several(ConfigError):
-    parts: list[ConfigError]
+_PARTS = "_parts"
+"""Where an error that lists several keeps them. A subclass would show its name in tracebacks."""
 
 
 class Problems:
@@ -23,7 +22,7 @@ class Problems:
         try:
             yield
         except ConfigError as error:
-            for part in error.parts if isinstance(error, _Several) else [error]:
+            for part in getattr(error, _PARTS, [error]):
                 self._found.setdefault(str(part), part)
 
     def refuse(self) -> None:
@@ -33,6 +32,6 @@ class Problems:
             raise parts[0]
         if parts:
             lines = "".join(f"\n  - {part}" for part in parts)
-            several = _Several(f"The settings have {len(parts)} problems:{lines}")
-            several.parts = parts
+            several = ConfigError(f"The settings have {len(parts)} problems:{lines}")
+            setattr(several, _PARTS, parts)
             raise several

@@ -165,6 +165,7 @@ _FOREIGN = [
     ),
     Foreign("categorical_distribution_temperature", "SoftQ has a temperature; remove it.", (1.0,)),
     # Learning.
+    Foreign("learning_rate", "set lr instead."),
     Foreign("vtrace", "an algorithm that has V-trace always uses it; remove it.", (True,)),
     Foreign("vtrace_drop_last_ts", "no step is ever dropped; remove it.", (False,)),
     Foreign(

@@ -129,6 +129,8 @@ class _Report:
 
     def _hint(self, key: str) -> str:
         group, _, name = key.rpartition(".")
+        if key in self._known:
+            return f" Write it nested, as {{{group!r}: {{{name!r}: ...}}}}."
         groups = {x.partition(".")[0] for x in self._known}
         if group not in groups and (siblings := self._spelt_within(group)):
             return suggest(name, siblings) or f" Remove it: {group} takes {', '.join(siblings)}."
