@@ -1,5 +1,7 @@
 """One algorithm gives the same numbers on every backend, and checkpoints move between them."""
 
+import sys
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -85,3 +87,15 @@ def test_a_checkpoint_resumes_and_keeps_learning_on_the_other_framework(first, s
     assert results[0]["training_iteration"] == 2
     assert results[0]["timesteps_total"] > before["timesteps_total"]
     assert results[-1]["episode_reward_mean"] > 0.9
+
+
+@pytest.mark.parametrize("name", ["IMPALA", "PPO", "DQN"])
+def test_torch_reruns_our_algorithms_steps(name, caplog, monkeypatch):
+    """A loss that torch cannot record still trains, at half the speed and with a line of log."""
+    monkeypatch.setattr(sys, "gettrace", lambda: None)
+    config = {"framework": "torch", "seed": 0, "env": "CartPole-v1"}
+    (batch,) = first_batches(name, config)
+    with rlcore.build(name, config) as trainer, caplog.at_level("INFO", "rlcore"):
+        for _ in range(8):
+            trainer.get_policy().learn_on_batch(batch)
+    assert not caplog.messages

@@ -6,6 +6,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rlcore
 from rlcore._sampling.fragments import Batcher, pack, unpack
+from rlcore.api import StochasticSampling
 from rlcore.testing import REFERENCE, RandomEnv
 
 
@@ -109,6 +110,38 @@ def test_the_learner_sees_what_the_recurrent_actor_saw(layout, backend):
     assert not fragment["previous"][starts].any()
     assert fragment["previous"][1:][valid].any(axis=-1).all()
     assert not any(fragment[f"state/{i}"][starts[::4]].any() for i in range(4))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shared", [False, True])
+def test_what_waits_for_the_fragments_end_is_what_each_step_would_give(layout, shared):
+    config = {"rollout_fragment_length": 200, "observation_filter": "MeanStdFilter"}
+    with build(LAYOUTS[layout], model={"vf_share_layers": shared}, **config) as trainer:
+        policy = trainer.get_policy()
+        rng = np.random.default_rng(0)
+        noisy = {k: rng.normal(0, 0.1, x.shape) ** 2 for k, x in policy.get_weights().items()}
+        policy.set_weights(noisy)
+        trainer.workers.sync_weights()
+        (fragment,) = trainer.workers.sample()
+        policy.set_weights(noisy)
+        valid, found = fragment["valid"], policy.evaluate_batch(fragment)
+    for name, rows in [
+        ("action_logp", slice(None)),
+        ("vf_preds", slice(-1)),
+        ("vf_preds", np.s_[1:]),
+    ]:
+        np.testing.assert_allclose(found[name][rows][valid], fragment[name][rows][valid], atol=1e-5)
+
+
+class SureOfItself(StochasticSampling):
+    def act(self, distribution, timestep, rng):
+        actions, logp = super().act(distribution, timestep, rng)
+        return actions, logp * 0 - 7
+
+
+def test_a_variant_of_sampling_reports_its_own_probabilities():
+    with build(RandomEnv, exploration_config={"type": SureOfItself}) as trainer:
+        assert (trainer.workers.sample()[0]["action_logp"] == -7).all()
 
 
 def test_rows_that_are_not_valid_add_nothing_to_the_loss(backend):

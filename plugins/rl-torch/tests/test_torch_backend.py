@@ -9,6 +9,7 @@ from rlcore.testing import (
     PixelEnv,
     RandomEnv,
     check_backend_conformance,
+    check_backend_parity,
     check_learning,
     check_shard_equivalence,
     first_batches,
@@ -37,8 +38,10 @@ def test_fake_gpus_give_one_devices_gradients(env):
     ("rule", "peer", "options"),
     [("adam", torch.optim.Adam, {}), ("rmsprop", torch.optim.RMSprop, {"momentum": 0.5})],
 )
-def test_the_update_rules_match_torch_optim(rule, peer, options):
+@pytest.mark.parametrize("width", [8, 128])  # Adam has another kernel for many weights.
+def test_the_update_rules_match_torch_optim(rule, peer, options, width):
     config = TORCH | {"env": RandomEnv, "opt_type": rule, "lr": 1e-3, **options}
+    config["model"] = {"fcnet_hiddens": [width, width]}
     (batch,) = first_batches(REFERENCE, config)
     with rlcore.build(REFERENCE, config) as trainer:
         policy = trainer.get_policy()
@@ -52,6 +55,11 @@ def test_the_update_rules_match_torch_optim(rule, peer, options):
         optimizer.step()
     for name, value in policy.get_weights().items():
         np.testing.assert_allclose(value, weights[name], atol=1e-6)
+
+
+def test_the_kernels_for_large_batches_match_numpy():
+    config = {"seed": 0, "env": RandomEnv, "num_envs_per_worker": 32, "train_batch_size": 1024}
+    check_backend_parity(REFERENCE, config | {"rollout_fragment_length": 32}, ["numpy", "torch"])
 
 
 def test_a_gpu_that_is_not_there_is_refused():

@@ -41,6 +41,7 @@ _CASES: dict[str, Callable[[Ops, Any, Any], Any]] = {
     "split": lambda ops, a, b: ops.split(a, [1, 3])[0] * ops.split(b, [1, 3])[1],
     "to_float": lambda ops, a, b: ops.to_float(a > 0) * b,
     "dense": lambda ops, a, b: ops.dense(a[0], ops.transpose(b[0], (1, 0)), b[1, :, 0]),
+    "sum_of_products": lambda ops, a, b: ops.sum_of_products(a, b) + ops.sum_of_products(a, b[0]),
 }
 
 
@@ -103,6 +104,11 @@ def _check_ops(backend: Backend) -> None:
     assert da.any() and not db.any(), "at a tie the gradient goes to the first argument"
     assert not _differentiated(backend, lambda ops, a: ops.relu(a), [0 * a])[1].any(), "relu at 0"
     if backend.convolutions:
+        pixels = rng.integers(256, size=(2, 3, 4, 5), dtype=np.uint8)
+        for hint in (False, True):
+            given = backend.tensor(pixels, backend.devices(0, False)[0])
+            scaled = backend.array(backend.ops.scale_images(given, 0.5, transposed_next=hint))
+            np.testing.assert_array_equal(scaled, pixels * np.float32(0.5), "scale_images")
         shapes = (2, 7, 6, 3), (4, 3, 2, 3), (4,)
         x, w, bias = (rng.standard_normal(shape, np.float32) for shape in shapes)
         for options in ((1, (0, 0, 0, 0)), (2, (1, 2, 0, 1))):

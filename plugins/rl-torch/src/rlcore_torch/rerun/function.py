@@ -21,6 +21,8 @@ RECORD_AT_CALL = 4
 """Recording costs as much as tens of calls, so it waits for a shape to recur."""
 CHECK_EVERY_CALLS = 256
 MAX_SHAPES = 8
+_LOG = logging.getLogger("rlcore")
+_PLAIN = "The training step runs without a recording: %s"
 
 
 @dataclass
@@ -76,7 +78,12 @@ class Rerun:
             # On copies, because a product's rounding can depend on how its inputs are aligned.
             result = self._fn(*_copy(arguments))
             if not _agree(result, shape.program(given)):
-                _give_up(shape, "it depends on more than its arguments")
+                shape.program = None
+                _LOG.log(
+                    logging.INFO if shape.calls < CHECK_EVERY_CALLS else logging.WARNING,
+                    "A loss depends on more than its arguments, so it is called for every update "
+                    "from now on. A number that changes belongs in the algorithm's `coefficients`.",
+                )
             return result
 
     def _record(self, shape: _Shape, arguments: Any) -> Any:
@@ -85,15 +92,10 @@ class Rerun:
             result, kernels = record(self._fn, copies)
             returned = _copy(result)
             if kernels is None:
-                _give_up(shape, "it is large, reads values in Python or draws random numbers")
+                _LOG.info(_PLAIN, "it is large, reads values in Python or draws random numbers")
             else:
                 shape.program = Program(kernels, tensors_in(copies), result)
             return returned
         except Exception as error:  # One that is the function's own is raised by the call below.
-            _give_up(shape, repr(error))
+            _LOG.info(_PLAIN, error)
         return self._fn(*arguments)
-
-
-def _give_up(shape: _Shape, reason: str) -> None:
-    shape.program = None
-    logging.getLogger("rlcore").info("The training step runs without a recording: %s.", reason)
