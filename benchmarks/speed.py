@@ -58,7 +58,7 @@ def report(title, ours, theirs, key="rate", unit="steps/s", lower_is_better=Fals
         return f"{statistics.median(r[key] for r in runs):,.{int(unit == 's')}f} {unit}{reached}"
 
     spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-    print(f"{title:58} {spread:24} {side(ours)} | {side(theirs)}", flush=True)
+    print(f"{title:60} {spread:24} {side(ours)} | {side(theirs)}", flush=True)
 
 
 def in_turn(seeds, *contenders):
@@ -109,18 +109,18 @@ def compare(title, seeds, name, against, **options):
 
 
 def dqn(seeds):
-    compare("DQN against SB3", seeds, "dqn", "peer", steps=12_000)
+    compare("DQN against SB3", seeds, "dqn", "peer", steps=24_000)
 
 
 def pong(seeds):
-    compare(
-        "IMPALA on Pong against SB3 A2C, all cores",
+    work = {"steps": 12_800, "one_thread": False}
+    remote, local, peer = in_turn(
         seeds,
-        "pong",
-        "peer",
-        steps=6400,
-        one_thread=False,
+        *(lambda s, n=n: run("ours", "pong", seed=s, workers=n, **work) for n in (1, 0)),
+        lambda s: run("peer", "pong", seed=s, **work),
     )
+    report("IMPALA on Pong with a Ray worker against SB3 A2C, all cores", remote, peer)
+    report("  in one process", local, peer)
 
 
 def limit(seeds):

@@ -66,11 +66,12 @@ def dqn(seed, steps):
     return measure("DQN", config | ONE_THREAD, steps)
 
 
-def pong(seed, steps):
+def pong(seed, steps, workers):
     config = {
         "env": "ALE/Pong-v5",
         "seed": seed,
         "framework": "torch",
+        "num_workers": workers,
         "timesteps_per_iteration": 640,
     }
     return measure("IMPALA", read_preset("IMPALA", "atari").config | config, steps)

@@ -67,7 +67,8 @@ class Choices:
         if self._logp_waits:
             heads = _flat(self._heads, length)
             distribution = algorithm.distribution(numpy_ops, policy.spaces, heads)
-            self._logp.flat = distribution.log_prob(_flat(columns, length)["actions"])
+            logp = distribution.log_prob(_flat(columns, length)["actions"])
+            self._logp[:] = logp.reshape(length, self._width)
         if not algorithm.record:
             return columns
         self._keep(at, policy.forward(inputs, state, self._critics_now)[0])

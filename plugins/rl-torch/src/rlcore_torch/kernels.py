@@ -52,7 +52,7 @@ def _adam(
     return weights, m, v
 
 
-_LIBRARY: Any = torch.library.Library("rlcore", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY: Any = torch.library.Library("rlcore", "FRAGMENT")
 _LIBRARY.define("discounted_sum(Tensor x, Tensor discount) -> Tensor")
 _LIBRARY.impl("discounted_sum", _discounted_sum, "CompositeExplicitAutograd")
 _LIBRARY.define(

@@ -65,7 +65,7 @@ class Rerun:
         key = _form(arguments, given)
         with self._lock:
             # Put back last, so that the first is the one that has gone unused for longest.
-            shape = self._shapes[key] = self._shapes.pop(key, None) or _Shape()
+            shape = self._shapes[key] = self._shapes.pop(key, _Shape())
             if len(self._shapes) > MAX_SHAPES:
                 del self._shapes[next(iter(self._shapes))]
             shape.calls += 1
