@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 
 TRAIN = "train IMPALA --env CartPole-v1 --framework numpy --seed 0"
 WORLDS = """
+import os
 from rlcore.testing import MatchEnv
 
 class Chatty(MatchEnv):
@@ -19,11 +21,27 @@ class Chatty(MatchEnv):
 class Broken(MatchEnv):
     def step(self, action):
         raise KeyError("no such lever")
+
+class Late(MatchEnv):
+    calls = 0
+    def step(self, action):
+        self.calls += 1
+        if self.calls == 100 and not os.path.exists("mended"):
+            raise KeyError("no such lever")
+        return super().step(action)
+
+class Endless(MatchEnv):
+    def step(self, action):
+        return self.reset()[0], 0.0, False, False, {}
 """
 
 
 def lines(completed):
     return [json.loads(line) for line in completed.stdout.splitlines()]
+
+
+def commands(said, heading):
+    return [shlex.split(row)[1:] for row in said.partition(f"{heading}\n")[2].splitlines()]
 
 
 def test_the_commands_that_a_run_suggests_work(cli):
@@ -33,7 +51,7 @@ def test_the_commands_that_a_run_suggests_work(cli):
     said = cli(line, "--out", "my run").stdout
     assert "steps/s" in said
     assert "saved in my run" in said
-    suggested = [shlex.split(row)[1:] for row in said.partition("Next:\n")[2].splitlines()]
+    suggested = commands(said, "Next:")
     assert [words[0] for words in suggested] == ["evaluate", "resume", "plot"]
     for words in suggested:
         cli("", *words)
@@ -77,6 +95,10 @@ def test_json_output_is_strict_and_later_settings_win(cli):
         (f"{TRAIN} --address 127.0.0.1:1", ["No Ray cluster answers"]),
         ("evaluate absent", ["absent does not exist"]),
         ("resume .", ["no checkpoint"]),
+        ("config", ["rlcore config ALGO", "IMPALA"]),
+        (f"{TRAIN} --lr 0.1", ["--lr", "--set lr="]),
+        ("train IMPALA CartPole-v1", ["--env CartPole-v1"]),
+        ("train IMPALA --env ./envs/a.py:A", ["'envs.maze:Maze'"]),
         ("trian", ["'train'"]),
     ],
 )
@@ -92,9 +114,57 @@ def test_an_environments_exception_shows_the_users_traceback(cli, workers):
     (cli.folder / "worlds.py").write_text(WORLDS)
     line = f"train IMPALA --env worlds:Broken --framework numpy --set num_workers={workers}"
     message = cli(line, "--set", "max_worker_restarts=0", status=1).stderr
-    assert 'worlds.py", line 11, in step' in message
+    assert 'worlds.py", line 12, in step' in message
     assert "no such lever" in message
     assert not cli.survivors()
+
+
+@pytest.mark.parametrize(
+    ("source", "last"),
+    [
+        (WORLDS, "no such lever"),
+        ("import absent_module", "ModuleNotFoundError"),
+        ("class Broken(:", "SyntaxError"),
+    ],
+    ids=["step", "import", "syntax"],
+)
+def test_a_traceback_starts_at_the_users_code_and_no_command_is_suggested(cli, source, last):
+    (cli.folder / "worlds.py").write_text(source)
+    done = cli("train IMPALA --env worlds:Broken --framework numpy", status=1)
+    (frame,) = re.findall(r'File "(.*)"', done.stderr)
+    assert frame.endswith("worlds.py")
+    assert last in done.stderr
+    assert "rlcore " not in done.stdout
+
+
+def test_a_traceback_without_any_of_the_users_code_is_whole(capsys):
+    from rlcore._cli.reports import print_traceback
+
+    with pytest.raises(json.JSONDecodeError) as caught:
+        json.loads("{")
+    print_traceback(caught.value.with_traceback(caught.tb.tb_next))
+    assert "in loads" in capsys.readouterr().err
+
+
+def test_a_run_that_fails_later_says_how_to_go_on(cli):
+    (cli.folder / "worlds.py").write_text(WORLDS)
+    line = "train IMPALA --env worlds:Late --framework numpy --stop training_iteration=3"
+    (resume,) = commands(cli(line, status=1).stdout, "Once the cause is fixed:")
+    (cli.folder / "mended").touch()
+    assert "Reached training_iteration 3" in cli("", *resume).stdout
+
+
+@pytest.mark.parametrize(("env", "notes"), [("Endless", 1), ("MatchEnv", 0)])
+def test_episodes_that_never_end_are_pointed_out_once(cli, env, notes):
+    (cli.folder / "worlds.py").write_text(WORLDS)
+    line = f"train IMPALA --env worlds:{env} --framework numpy --set num_envs_per_worker=1"
+    done = cli(line, "--stop", "timesteps_total=12000")
+    assert done.stderr.count("No episode has ended") == notes
+
+
+def test_a_warning_of_the_cores_is_one_plain_line(cli):
+    done = cli("train IMPALA --env CartPole --framework numpy --stop training_iteration=1")
+    assert done.stderr == "Warning: Using CartPole-v1 for the environment CartPole.\n"
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])

@@ -167,6 +167,17 @@ main()
     assert "pip install ./plugins/algos-ppo" in python("-c", hide, "config", "ppo", status=2)
 
 
+def test_what_a_plugin_prints_as_it_loads_stays_out_of_the_json(cli):
+    about = cli.folder / "chatty-1.dist-info"
+    about.mkdir()
+    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: chatty\nVersion: 1\n")
+    (about / "entry_points.txt").write_text("[rlcore]\nchatty = chatty\n")
+    (cli.folder / "chatty.py").write_text("print('hello')")
+    done = cli("plugins --json")
+    assert "chatty" in [json.loads(line)["name"] for line in done.stdout.splitlines()]
+    assert "hello" in done.stderr
+
+
 @pytest.mark.ray
 def test_a_plugins_names_and_a_scripts_reach_remote_workers(python):
     program = """

@@ -145,3 +145,13 @@ def test_the_command_draws_real_runs_from_their_folders_or_checkpoints(tmp_path)
 def test_listing_the_commands_does_not_import_matplotlib():
     code = "import sys, rlcore._leaves.plot; sys.exit('matplotlib' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
+
+
+def test_the_end_of_a_nested_key_is_enough_unless_two_keys_have_it(tmp_path):
+    one = write_run(tmp_path / "a", [{"learner": {"vf_loss": 3}}], key="info")
+    assert labelled(learning_curves([one], "vf_loss").axes[0])["ALGO"].get_ydata() == [3]
+    with pytest.raises(rlcore.ConfigError, match="Did you mean 'vf_loss'"):
+        learning_curves([one], "vf_los")
+    other = write_run(tmp_path / "b", [{"vf_loss": 4}], key="custom_metrics")
+    with pytest.raises(rlcore.ConfigError, match="custom_metrics/vf_loss or info/learner/vf_loss"):
+        learning_curves([one, other], "vf_loss")

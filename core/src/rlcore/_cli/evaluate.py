@@ -23,7 +23,12 @@ def evaluate(
     trust: options.Trust = False,
     json: options.Json = False,
 ) -> None:
-    """Play fresh episodes with a saved policy, greedily."""
+    """Play fresh episodes with a saved policy, greedily.
+
+    \b
+    Example:
+      rlcore evaluate runs/first --episodes 20 --video first.mp4
+    """
     config = parse_assignments("--set", set_ or (), nest=True) | ({"env": env} if env else {})
     with options.json_lines(json) as emit, numpy_threads(1):
         policy = load_policy(folder, config, trust=trust, with_env=True)

@@ -1,21 +1,17 @@
 """`rlcore config` and `rlcore plugins`."""
 
 import json as jsonlib
-from typing import Annotated
-
-import typer
 
 from rlcore._cli import options
 from rlcore._plugins import host
 
 
-def config(algo: Annotated[str, typer.Argument(help="An installed algorithm.")]) -> None:
-    """Show every setting of an algorithm with its default and meaning, and its presets."""
-    from rlcore._plugins.registration import find_algorithm
+def config(algo: options.Algo = None) -> None:
+    """List an algorithm's settings and presets."""
     from rlcore._settings.experiment import preset_files
     from rlcore._settings.reference import described_settings
 
-    algorithm = find_algorithm(algo)
+    algorithm = options.named_algorithm(algo, "config")
     for key, default, meaning in described_settings(algorithm.settings):
         print(f"{f'{key} = {default}':<44} {meaning}")
     presets = preset_files(algorithm)
@@ -26,7 +22,7 @@ def config(algo: Annotated[str, typer.Argument(help="An installed algorithm.")])
 
 
 def plugins(json: options.Json = False) -> None:
-    """List the installed plugins: their versions, what they offer, and why any failed to load."""
+    """List the plugins, and why any failed to load."""
     for plugin in host.installed_plugins():
         offers = {f"{kind}s": list(offered) for kind, offered in plugin.offers.items()}
         if json:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -12,7 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rlcore._cli.progress import Result, headline, number, summary, time_shares, title
+from rlcore._cli.progress import Result, Show, headline, number, summary, time_shares, title
 from rlcore._training.results import flatten
 from rlcore._training.run import Run
 
@@ -76,7 +76,7 @@ class _View:
 
 
 @contextmanager
-def live(run: Run) -> Iterator[Callable[[Result], None]]:
+def live(run: Run) -> Iterator[Show]:
     view, drawn_at = _View(run), -math.inf
     with Live(auto_refresh=False) as screen:
 

@@ -1,16 +1,28 @@
-"""Flags that several commands share, and the meaning of `--json`."""
+"""Arguments that several commands share, and the meaning of `--json`."""
 
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rlcore._errors import ConfigError
+from rlcore._plugins import host
+
+if TYPE_CHECKING:
+    from rlcore.interfaces.algorithm import Algorithm
+
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, or a checkpoint in it.")]
-Env = Annotated[str | None, typer.Option(help="A Gymnasium id, a registered name or module:Name.")]
+Algo = Annotated[
+    str | None, typer.Argument(metavar="ALGO", help="An algorithm that `rlcore plugins` lists.")
+]
+Env = Annotated[
+    str | None,
+    typer.Option(help="A Gymnasium id, a registered name, or maze:Maze for a class in maze.py."),
+]
 Set = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="A setting; dotted keys and YAML values."),
@@ -21,6 +33,17 @@ Json = Annotated[
 Trust = Annotated[
     bool, typer.Option("--trust", help="Let the checkpoint import the modules that it names.")
 ]
+
+
+def named_algorithm(name: str | None, command: str) -> "Algorithm":
+    from rlcore._plugins.registration import find_algorithm
+
+    if not name:
+        installed = ", ".join(host.names("algorithm")) or "none"
+        raise ConfigError(
+            f"Name an algorithm, as in `rlcore {command} ALGO`. Installed: {installed}."
+        )
+    return find_algorithm(name)
 
 
 @contextmanager

@@ -4,20 +4,24 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from rlcore._training.results import flatten
 from rlcore._training.run import Run
 
 Result = Mapping[str, Any]
-_SECONDS_BETWEEN_LINES = 3.0
+Show = Callable[[Result], None]
+SECONDS_BETWEEN_LINES = 3.0
+_LONG_EPISODE = 5000
 
 
 def title(run: Run) -> str:
     settings = run.trainer.settings
     env = run.trainer.get_policy().env
-    where = f"{settings.num_workers} workers" if settings.num_workers else "one process"
+    where = {0: "one process", 1: "1 worker"}.get(
+        settings.num_workers, f"{settings.num_workers} workers"
+    )
     on = f" on {env.name}" if env else ""
     return f"{run.trainer.algorithm.name}{on} ({settings.framework}, {where}, seed {settings.seed})"
 
@@ -56,14 +60,14 @@ def summary(result: Result) -> str:
 
 
 @contextmanager
-def _lines(run: Run) -> Iterator[Callable[[Result], None]]:
+def _lines(run: Run) -> Iterator[Show]:
     print(title(run), flush=True)
     printed_at, unprinted = -math.inf, None
 
     def show(result: Result, force: bool = False) -> None:
         nonlocal printed_at, unprinted
         unprinted = result
-        if force or time.monotonic() - printed_at >= _SECONDS_BETWEEN_LINES:
+        if force or time.monotonic() - printed_at >= SECONDS_BETWEEN_LINES:
             print(f"{summary(result)}  |  {time_shares(result)}", flush=True)
             printed_at, unprinted = time.monotonic(), None
 
@@ -74,17 +78,42 @@ def _lines(run: Run) -> Iterator[Callable[[Result], None]]:
             show(unprinted, force=True)
 
 
-@contextmanager
-def display(run: Run, emit: Callable[[Any], None] | None) -> Iterator[Callable[[Result], None]]:
-    if not run.stop.limits:
-        print("No --stop was given: Ctrl-C saves the run and ends it.")
+def _is_endless(run: Run, result: Result) -> bool:
+    """Whether every environment has gone unusually long without ending an episode."""
+    settings = run.trainer.settings
+    plays = run.trainer.algorithm.source is None and not settings.fake_sampler
+    envs = max(settings.num_workers, 1) * settings.num_envs_per_worker
+    is_long = result["timesteps_total"] >= _LONG_EPISODE * envs
+    return plays and is_long and not result["episodes_total"]
+
+
+def _screen(run: Run, emit: Show | None) -> AbstractContextManager[Show]:
     if emit:
-        yield emit
-    elif sys.stdout.isatty():
+        return nullcontext(emit)
+    if sys.stdout.isatty():
         from rlcore._cli.live import live
 
-        with live(run) as show:
-            yield show
-    else:
-        with _lines(run) as show:
-            yield show
+        return live(run)
+    return _lines(run)
+
+
+@contextmanager
+def display(run: Run, emit: Show | None) -> Iterator[Show]:
+    if not run.stop.limits:
+        print("No --stop was given: Ctrl-C saves the run and ends it.")
+    warned = False
+    with _screen(run, emit) as draw:
+
+        def show(result: Result) -> None:
+            nonlocal warned
+            draw(result)
+            if not warned and _is_endless(run, result):
+                warned = True
+                print(
+                    f"No episode has ended in {result['timesteps_total']:,} steps, so there is no "
+                    "return yet. If step() never gives terminated or truncated, wrap the "
+                    "environment in gymnasium.wrappers.TimeLimit.",
+                    file=sys.stderr,
+                )
+
+        yield show

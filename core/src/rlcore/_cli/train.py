@@ -1,22 +1,19 @@
 """`rlcore train` and `rlcore resume`."""
 
 import gc
-import shlex
 from collections.abc import Callable, Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from rlcore._cli import options
+from rlcore._checkpoints.files import open_checkpoint
+from rlcore._cli import next_steps, options
 from rlcore._cli.progress import display
 from rlcore._errors import ConfigError
-from rlcore._plugins import host
-from rlcore._plugins.registration import find_algorithm
 from rlcore._remote import runtime
+from rlcore._settings.dotted import get_dotted
 from rlcore._settings.experiment import Experiment, parse_assignments, read_experiment, read_preset
-from rlcore._settings.layers import get_dotted
 from rlcore._training.run import Plan, Run
 
 Stop = Annotated[
@@ -27,13 +24,18 @@ Address = Annotated[str | None, typer.Option(help="Use the Ray cluster at this a
 
 
 def train(
-    algo: Annotated[str | None, typer.Argument(help="An installed algorithm.")] = None,
+    algo: options.Algo = None,
     env: options.Env = None,
     config: Annotated[Path | None, typer.Option(help="A YAML, JSON or TOML file.")] = None,
-    preset: Annotated[str | None, typer.Option(help="See `rlcore config ALGO`.")] = None,
+    experiment: Annotated[
+        str | None, typer.Option(help="One of several experiments in the --config file.")
+    ] = None,
+    preset: Annotated[str | None, typer.Option(help="One that `rlcore config` lists.")] = None,
     set_: options.Set = None,
     stop: Stop = None,
-    framework: Annotated[str | None, typer.Option(help="torch, tf or numpy.")] = None,
+    framework: Annotated[
+        str | None, typer.Option(help="An installed backend, such as numpy.")
+    ] = None,
     seed: Annotated[int | None, typer.Option(help="Makes the run repeatable.")] = None,
     out: Annotated[Path | None, typer.Option(help="The run folder; else one in runs/.")] = None,
     resume: Annotated[
@@ -43,12 +45,18 @@ def train(
     trust: options.Trust = False,
     json: options.Json = False,
 ) -> None:
-    """Train a policy. Later settings win: defaults, preset, file, flags."""
-    file = read_experiment(config) if config else Experiment()
-    if not (name := algo or file.run):
-        installed = ", ".join(host.names("algorithm")) or "none"
-        raise ConfigError(f"Name an algorithm, as in `rlcore train ALGO`. Installed: {installed}.")
-    algorithm = find_algorithm(name)
+    """Train a policy.
+
+    `rlcore config ALGO` lists the settings. Later ones win: defaults, preset, file, flags.
+
+    \b
+    Example:
+      rlcore train ALGO --env CartPole-v1 --set lr=1e-3 --stop timesteps_total=1e5
+    """
+    if experiment and not config:
+        raise ConfigError("--experiment needs --config, the file that holds it.")
+    file = read_experiment(config, experiment) if config else Experiment()
+    algorithm = options.named_algorithm(algo or file.run, "train")
     base = read_preset(algorithm, preset) if preset else Experiment()
     flags = parse_assignments("--set", set_ or (), nest=True)
     for key, value in {"env": env, "framework": framework, "seed": seed}.items():
@@ -69,7 +77,10 @@ def train(
 
             run_sweep(algorithm, layers, limits, out, resume, emit)
             return
-        _execute(Plan(algorithm, layers, limits or None, out, True, resume, trust), emit)
+        plan = Plan(
+            algorithm, layers, limits or None, out, make_folder=True, resume=resume, trust=trust
+        )
+        _execute(plan, emit)
 
 
 def resume(
@@ -80,16 +91,22 @@ def resume(
     trust: options.Trust = False,
     json: options.Json = False,
 ) -> None:
-    """Continue a run in its own folder. Settings and stops that are given here win."""
-    from rlcore._checkpoints.files import open_checkpoint
+    """Continue a run in its own folder.
 
-    open_checkpoint(folder)
+    Settings and stops that are given here win.
+
+    \b
+    Example:
+      rlcore resume runs/first --set lr=1e-4 --stop timesteps_total=1e6
+    """
+    open_checkpoint(folder)  # Refuses a wrong path before the run makes a folder there.
     layer = parse_assignments("--set", set_ or (), nest=True)
     limits = parse_assignments("--stop", stop or (), nest=False)
     with options.json_lines(json) as emit:
         if address:
             runtime.init(address=address)
-        _execute(Plan(None, [layer], limits or None, folder.expanduser(), True, True, trust), emit)
+        plan = Plan(None, [layer], limits or None, folder.expanduser(), resume=True, trust=trust)
+        _execute(plan, emit)
 
 
 def _has_grid(value: Any) -> bool:
@@ -107,34 +124,16 @@ def _execute(plan: Plan, emit: Callable[[Any], None] | None) -> None:
         with Run(plan) as run:
             gc.freeze()
             gc.enable()
-            ending = "The run failed."
             try:
                 with display(run, emit) as show:
                     key = run.train(show)
-                assert key is not None
-                ending = f"Reached {key} {run.stop.limits[key]:,.10g}."
-                if run.last in run.earlier[-1:]:
-                    ending = f"The run had already reached its stop on {key}. Give a later --stop."
             except (KeyboardInterrupt, SystemExit):
-                ending = "Interrupted."
+                next_steps.say_interrupted(run)
                 raise
-            finally:
-                _say_what_next(run, ending)
+            except Exception:
+                next_steps.say_failed(run)
+                raise
+            assert key is not None
+            next_steps.say_reached(run, key)
     finally:
         gc.enable()
-
-
-def _say_what_next(run: Run, ending: str) -> None:
-    assert run.folder is not None
-    folder = shlex.quote(str(run.folder.path))
-    target = f"{folder} --trust" if run.needs_trust else folder
-    steps = 2 * max(run.trainer.get_policy().timestep, 1000)
-    evaluate = f"evaluate {target} --episodes 20" + " --env ENV" * (
-        run.trainer.settings.env is None
-    )
-    more = f" --stop timesteps_total={steps}" if "eached" in ending else ""
-    saved = "The run is saved in" if run.is_saved else "Its last whole checkpoint is in"
-    print(f"{ending} {saved} {run.folder.path}\nNext:")
-    print(f"  rlcore {evaluate}\n  rlcore resume {target}{more}")
-    if find_spec("matplotlib"):
-        print(f"  rlcore plot {folder} --out curve.png")

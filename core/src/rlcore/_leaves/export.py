@@ -9,6 +9,7 @@ import typer
 from rlcore._cli import options
 from rlcore._errors import ConfigError, RunError
 from rlcore._leaves.output_file import output_file
+from rlcore._plugins.install_hints import extra_hint
 
 
 def export(
@@ -17,14 +18,21 @@ def export(
     set_: options.Set = None,
     trust: options.Trust = False,
 ) -> None:
-    """Write a saved policy's greedy step as ONNX, with its preprocessing and memory inside."""
+    """Write a saved policy as ONNX.
+
+    The file holds its greedy step, with the preprocessing and the memory.
+
+    \b
+    Example:
+      rlcore export runs/first --out policy.onnx
+    """
     if find_spec("onnx") is None:
-        raise ConfigError("rlcore export needs onnx: pip install './core[export]'")
+        raise ConfigError(f"rlcore export needs onnx.{extra_hint('export')}")
     from rlcore._checkpoints.files import open_checkpoint
     from rlcore._checkpoints.loaded_policy import saved_architecture
-    from rlcore._leaves.onnx_policy import policy_model
+    from rlcore._leaves.onnx_policy import policy_model, signature
+    from rlcore._settings.dotted import get_dotted
     from rlcore._settings.experiment import parse_assignments
-    from rlcore._settings.layers import get_dotted
 
     checkpoint, out = open_checkpoint(folder), out.expanduser()
     config = parse_assignments("--set", set_ or (), nest=True)
@@ -42,14 +50,4 @@ def export(
             partial.write_bytes(model.SerializeToString())
         except OSError as error:
             raise RunError(f"Could not write {out}: {error.strerror}.") from None
-
-    from onnx.helper import tensor_dtype_to_np_dtype
-
-    print(f"The policy of {checkpoint.folder} is in {out}")
-    for role, values in (("input", model.graph.input), ("output", model.graph.output)):
-        for value in values:
-            tensor = value.type.tensor_type
-            shape = ", ".join(str(size.dim_param or size.dim_value) for size in tensor.shape.dim)
-            print(
-                f"  {role:<6} {value.name}: {tensor_dtype_to_np_dtype(tensor.elem_type)}[{shape}]"
-            )
+    print(f"The policy of {checkpoint.folder} is in {out}", *signature(model), sep="\n  ")

@@ -17,10 +17,14 @@ _TEMPLATE = Path(__file__).with_name("plugin_template")
 
 def new_plugin(
     name: Annotated[
-        str, typer.Argument(help="Names the folder and, in upper case, the algorithm.")
+        str,
+        typer.Argument(metavar="NAME", help="Names the folder and, in upper case, the algorithm."),
     ],
 ) -> None:
-    """Write an installable package with a small working algorithm and its tests into ./NAME."""
+    """Start an algorithm of your own.
+
+    It writes ./NAME, an installable package with a small working algorithm and its tests.
+    """
     names, folder = _names(name), Path(name)
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise ConfigError(f"./{name} exists already. Choose another name, or move it away.")
@@ -42,7 +46,7 @@ def new_plugin(
         raise ConfigError(f"Cannot write ./{name}: {error.strerror}.") from None
     print(
         f"The algorithm {names['algorithm']} is in ./{name}. Its loss is in "
-        f"src/{names['package']}/loss.py. Next:\n"
+        f"{name}/src/{names['package']}/loss.py. Next:\n"
         f"  pip install -e './{name}[test]'\n"
         f"  pytest {name}\n"
         f"  rlcore train {names['algorithm']} --preset cartpole --stop episode_reward_mean=200"

@@ -4,6 +4,7 @@ The networks and the distribution run as they are, on `OnnxOps`. The conversions
 on NumPy arrays alone, so each has its counterpart here.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,16 @@ def policy_model(architecture: Architecture, weights: Weights) -> onnx.ModelProt
     model.doc_string = f"{algorithm.name}: {spaces.observation_space} -> {spaces.action_space}"
     onnx.checker.check_model(model, full_check=True)
     return model
+
+
+def signature(model: onnx.ModelProto) -> Iterator[str]:
+    """A line for each input and output."""
+    for role, values in (("input", model.graph.input), ("output", model.graph.output)):
+        for value in values:
+            tensor = value.type.tensor_type
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            shape = ", ".join(str(size.dim_param or size.dim_value) for size in tensor.shape.dim)
+            yield f"{role:<6} {value.name}: {dtype}[{shape}]"
 
 
 def _name(prefix: str, path: Path) -> str:

@@ -1,87 +1,22 @@
 """`rlcore plot`: learning curves against steps and against time."""
 
-import json
-import math
 import sys
 import textwrap
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
 import typer
 
-from rlcore._checkpoints.files import MANIFEST
-from rlcore._errors import ConfigError, suggest
+from rlcore._errors import ConfigError
+from rlcore._leaves.logged_runs import AXES, METRICS, LoggedRun, choose_metric, read_runs
 from rlcore._leaves.output_file import output_file
-from rlcore._settings.files import read_mapping
-from rlcore._training.logs import RESULTS, read_results
-from rlcore._training.results import flatten
-from rlcore._training.run_folder import SETTINGS, run_root
+from rlcore._plugins.install_hints import extra_hint
 from rlcore._types import Array
 
 Item = TypeVar("Item")
-_AXES = {"timesteps_total": "steps", "time_total_s": "seconds"}
-_METRICS = {
-    "episode_reward_mean": "mean return",
-    "evaluation/episode_reward_mean": "mean return in evaluation",
-    "mean_loss": "mean loss",
-}
-"""Without --metric, the first of these that a run has measured."""
 _GRID = 400
-
-
-@dataclass(frozen=True)
-class _Run:
-    folder: Path
-    settings: dict[str, str]
-    """Dotted keys and their values as text, with `run` and without `seed`."""
-    results: list[dict[str, Any]]
-    """Flattened."""
-
-    def points(self, metric: str) -> Array:
-        """[3, N]: steps, seconds and the metric, where all three are known."""
-        rows = ([result.get(key) for key in (*_AXES, metric)] for result in self.results)
-        known = [row for row in rows if all(map(_is_number, row))]
-        return np.array(known, np.float64).reshape(-1, 3).T
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and math.isfinite(value)
-
-
-def _run_folders(given: Path) -> list[Path]:
-    if given.is_file() and given.name in (RESULTS, "progress.csv"):
-        given = given.parent
-    if not given.is_dir():
-        raise ConfigError(f"{given} is not a folder. Give the --out of `rlcore train`.")
-    folder = run_root(given) if (given / MANIFEST).exists() else given
-    found = [folder] if (folder / RESULTS).exists() else []
-    found = found or sorted(file.parent for file in folder.rglob(RESULTS))
-    if not found:
-        raise ConfigError(
-            f"There is no {RESULTS} in {given} or below it. Give a run folder in which an "
-            "iteration has ended, or a folder of such runs."
-        )
-    return found
-
-
-def _read(folder: Path) -> _Run:
-    settings = {"run": folder.resolve().name}
-    if (folder / SETTINGS).exists():
-        saved = read_mapping(folder / SETTINGS)
-        config = saved.get("config")
-        named = {"run": saved.get("run")} | flatten(config if isinstance(config, dict) else {})
-        settings = {
-            key.replace("/", "."): value if isinstance(value, str) else json.dumps(value)
-            for key, value in named.items()
-            if key != "seed"
-        }
-    try:
-        return _Run(folder, settings, [flatten(result) for result in read_results(folder)])
-    except OSError as error:
-        raise ConfigError(f"Cannot read {folder / RESULTS}: {error.strerror}.") from None
 
 
 def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
@@ -91,20 +26,7 @@ def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[lis
     return list(groups.values())
 
 
-def _choose_metric(runs: Sequence[_Run], asked: str | None) -> str:
-    """The metric that the most runs have."""
-    choices = [asked, asked.replace(".", "/")] if asked else list(_METRICS)
-    counts = {key: sum(bool(run.points(key).size) for run in runs) for key in choices}
-    if not any(counts.values()):
-        known = {k for run in runs for row in run.results for k, x in row.items() if _is_number(x)}
-        hint = suggest(choices[-1], known) if asked else " No episode has ended yet."
-        raise ConfigError(
-            f"No result has a value for {choices[0]}.{hint} --metric takes any number in {RESULTS}."
-        )
-    return max(counts, key=counts.__getitem__)
-
-
-def _label(seeds: Sequence[_Run], groups: Sequence[Sequence[_Run]]) -> str:
+def _label(seeds: Sequence[LoggedRun], groups: Sequence[Sequence[LoggedRun]]) -> str:
     """The algorithm, and the settings that tell these runs from its others."""
     mine = seeds[0].settings
     rivals = [group[0].settings for group in groups if group[0].settings["run"] == mine["run"]]
@@ -141,12 +63,9 @@ def learning_curves(folders: Iterable[Path], metric: str | None = None) -> Any:
         from matplotlib.figure import Figure
         from matplotlib.ticker import EngFormatter
     except ImportError:
-        raise ConfigError(
-            "Plots need matplotlib. Install the plot extra: pip install './core[plot]'."
-        ) from None
-    found = [each for given in folders for each in _run_folders(given.expanduser())]
-    runs = [_read(folder) for folder in {each.resolve(): each for each in found}.values()]
-    metric = _choose_metric(runs, metric)
+        raise ConfigError(f"Plots need matplotlib.{extra_hint('plot')}") from None
+    runs = read_runs(folders)
+    metric = choose_metric(runs, metric)
     for run in runs:
         if not run.points(metric).size:
             print(f"{run.folder} is left out: it has no {metric}.", file=sys.stderr)
@@ -154,7 +73,7 @@ def learning_curves(folders: Iterable[Path], metric: str | None = None) -> Any:
         (run for run in runs if run.points(metric).size), lambda run: run.settings.get("env")
     )
     figure = Figure(figsize=(10, 3.4 * len(tasks)), layout="constrained")
-    rows = figure.subplots(len(tasks), len(_AXES), sharey="row", squeeze=False)
+    rows = figure.subplots(len(tasks), len(AXES), sharey="row", squeeze=False)
     for row, task in zip(rows, tasks, strict=True):
         groups = _grouped(task, lambda run: frozenset(run.settings.items()))
         many = len(groups) > 10
@@ -163,12 +82,12 @@ def learning_curves(folders: Iterable[Path], metric: str | None = None) -> Any:
             points, label = [run.points(metric) for run in seeds], _label(seeds, groups)
             for column, axes in enumerate(row):
                 _draw(axes, [(each[column], each[-1]) for each in points], palette(index), label)
-        for axes, unit in zip(row, _AXES.values(), strict=True):
+        for axes, unit in zip(row, AXES.values(), strict=True):
             axes.set_xlabel(unit)
             axes.set_xlim(left=0)
             axes.grid(alpha=0.3)
         row[0].xaxis.set_major_formatter(EngFormatter(sep=""))
-        row[0].set_ylabel(textwrap.fill(_METRICS.get(metric, metric), 40), parse_math=False)
+        row[0].set_ylabel(textwrap.fill(METRICS.get(metric, metric), 40), parse_math=False)
         env = task[0].settings.get("env", "null")
         row[0].set_title("" if env == "null" else env, loc="left", parse_math=False)
         _legend(row[-1], len(groups))
@@ -190,10 +109,17 @@ def plot(
     ],
     out: Annotated[Path, typer.Option(help="The picture: .png, .svg or .pdf.")] = Path("plot.png"),
     metric: Annotated[
-        str | None, typer.Option(help="A result's key. By default, the mean return.")
+        str | None, typer.Option(help="A result's key, such as vf_loss; else the return.")
     ] = None,
 ) -> None:
-    """Draw the return against steps and time. Runs that differ only in seed form one band."""
+    """Draw the return against steps and time.
+
+    Runs that differ only in seed form one band.
+
+    \b
+    Example:
+      rlcore plot runs/first runs/second --out curves.png
+    """
     with output_file(out.expanduser(), ".png", ".svg", ".pdf") as file:
         figure = learning_curves(folders, metric)
         legends = filter(None, (axes.get_legend() for axes in figure.axes))

@@ -11,21 +11,22 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
-from unittest.mock import patch
 
 from ray.tune import Callback
 from ray.tune.experiment import Trial
 
 from rlcore._checkpoints.files import open_checkpoint
 from rlcore._checkpoints.trust import needs_trust
-from rlcore._cli.progress import headline, number, summary
+from rlcore._cli.next_steps import evaluate_command, plot_command, say_next
+from rlcore._cli.progress import SECONDS_BETWEEN_LINES, headline, number, summary
 from rlcore._errors import CheckpointError, ConfigError, RunError
 from rlcore._training.results import to_json
 from rlcore._training.signals import Terminated
 from rlcore.tune._driver import failure_of, failure_report
 from rlcore.tune._folders import own_result
 
-_SECONDS_BETWEEN_LINES = 3.0
+_QUIET = {"TUNE_PRINT_ALL_TRIAL_ERRORS": "0", "RAY_AIR_NEW_OUTPUT": "0"}
+_LOUD_LOGGERS = ("ray.tune.tune", "ray.tune.analysis.experiment_analysis")
 
 
 class SweepProgress(Callback):
@@ -41,10 +42,15 @@ class SweepProgress(Callback):
     def __enter__(self) -> Self:
         print(self._title, flush=True)
         self._undo = undo = ExitStack()
-        quiet = {"TUNE_PRINT_ALL_TRIAL_ERRORS": "0", "RAY_AIR_NEW_OUTPUT": "0"}
-        undo.enter_context(patch.dict(os.environ, quiet))
-        for name in ("ray.tune.tune", "ray.tune.analysis.experiment_analysis"):
-            undo.enter_context(patch.object(logging.getLogger(name), "disabled", True))
+        for name, value in _QUIET.items():
+            if name in os.environ:
+                undo.callback(os.environ.update, {name: os.environ[name]})
+            else:
+                undo.callback(os.environ.pop, name, None)
+            os.environ[name] = value
+        for logger in map(logging.getLogger, _LOUD_LOGGERS):
+            undo.callback(setattr, logger, "disabled", logger.disabled)
+            logger.disabled = True
         if threading.current_thread() is threading.main_thread():
             previous = signal.signal(signal.SIGTERM, self._terminate)
             undo.callback(signal.signal, signal.SIGTERM, previous or signal.SIG_DFL)
@@ -75,7 +81,7 @@ class SweepProgress(Callback):
         if self._emit:
             about = {"trial": self._path(trial), "params": self._values(trial)}
             self._emit(about | own_result(result))
-        elif now - self._printed_at.get(trial.trial_id, -math.inf) >= _SECONDS_BETWEEN_LINES:
+        elif now - self._printed_at.get(trial.trial_id, -math.inf) >= SECONDS_BETWEEN_LINES:
             self._printed_at[trial.trial_id] = now
             print(f"{self._label(trial)}  |  {summary(result)}", flush=True)
 
@@ -108,11 +114,11 @@ class SweepProgress(Callback):
             raise (ConfigError if mistake else RunError)(report)
 
     def _say_what_next(self, best: Path) -> None:
-        print("Next:")
+        commands = [plot_command(self._folder)]
         with suppress(CheckpointError):
-            trust = " --trust" * needs_trust(open_checkpoint(best).data["config"])
-            print(f"  rlcore evaluate {shlex.quote(str(best))}{trust} --episodes 20")
-        print(f"  rlcore plot {shlex.quote(str(self._folder))} --out curves.png")
+            trust = needs_trust(open_checkpoint(best).data["config"])
+            commands.insert(0, evaluate_command(best, trust))
+        say_next(commands)
 
 
 def _rank(trial: Trial) -> float:

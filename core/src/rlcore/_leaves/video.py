@@ -18,12 +18,12 @@ from rlcore._envs.batches import EnvBatch, VectorEnvs
 from rlcore._envs.factory import EnvFactory
 from rlcore._errors import ConfigError, EnvError, RunError
 from rlcore._leaves.output_file import output_file
+from rlcore._plugins.install_hints import extra_hint
 from rlcore._policy.acting import ActingPolicy
 from rlcore._sampling.lanes import Lanes
-from rlcore._sampling.playing import check_spaces
+from rlcore._spaces.fit import check_spaces
 from rlcore._types import Array
 
-_EXTRA = "pip install './core[video]'"
 _SMALLEST_SIDE = 256
 _FILTERS = {
     # Players want even sides and 4:2:0.
@@ -38,7 +38,7 @@ def film(policy: ActingPolicy, path: Path, seed: int | None, explore: bool) -> N
     try:
         from imageio_ffmpeg import get_ffmpeg_exe
     except ImportError:
-        raise ConfigError(f"--video needs imageio-ffmpeg: {_EXTRA}") from None
+        raise ConfigError(f"--video needs imageio-ffmpeg.{extra_hint('video')}") from None
     if policy.env is None:
         raise ConfigError("A video needs an environment. Give --env.")
     if "DISPLAY" not in os.environ:  # pygame would look for a screen, and print errors.
@@ -69,7 +69,7 @@ def _play(envs: EnvBatch, policy: ActingPolicy, seed: int, explore: bool) -> Ite
     policy.acting_rng = np.random.default_rng(seed)
     yield lanes
     for _ in range(limit):
-        lanes.advance(policy.act(lanes.inputs, lanes.state, explore, False))
+        lanes.play(policy, explore)
         yield lanes
         if lanes.ended[0]:
             return
@@ -85,7 +85,8 @@ def _frame(env: Any, policy: ActingPolicy, lanes: Lanes) -> Array:
     except NotImplementedError:
         rendered = None
     except gymnasium.error.DependencyNotInstalled as error:
-        raise ConfigError(f"The environment cannot render: {error}\nFor pygame: {_EXTRA}") from None
+        hint = f"The video extra has pygame.{extra_hint('video')}"
+        raise ConfigError(f"The environment cannot render: {error}\n{hint}") from None
     if isinstance(env, gymnasium.vector.VectorEnv) and rendered is not None:
         rendered = rendered[0]
     if rendered is None or isinstance(rendered, str):

@@ -1,7 +1,6 @@
 """Find the installed plugins, and resolve the names that they offer."""
 
 import inspect
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -12,19 +11,10 @@ import pluggy
 
 from rlcore._errors import ConfigError, Error, suggest
 from rlcore._plugins import hooks
+from rlcore._plugins.install_hints import plugin_hint
 from rlcore._plugins.references import load_reference
 
 KINDS = ("algorithm", "backend", "model", "exploration", "optimizer", "environment", "command")
-_OUR_FOLDERS = {
-    "algorithm impala": "algos-impala",
-    "algorithm ppo": "algos-ppo",
-    "algorithm dqn apex": "algos-apex",
-    "algorithm bc": "algos-bc",
-    "command record": "algos-bc",
-    "backend torch": "rl-torch",
-    "backend tf tf2 tfe": "rl-tf[tensorflow]",
-}
-"""Only for the message that says how to add a missing one."""
 
 _registered: dict[tuple[str, str], "Offer"] = {}
 
@@ -146,12 +136,7 @@ def require(kind: str, name: str) -> Offer:
     if offer := find(kind, name):
         return offer
     known = names(kind)
-    hint = suggest(name, known)
-    for words, folder in _OUR_FOLDERS.items():
-        if words.split()[0] == kind and name.lower() in words.split()[1:]:
-            hint = (
-                f" Add it from rlcore's checkout: pip install {shlex.quote(f'./plugins/{folder}')}"
-            )
+    hint = plugin_hint(kind, name) or suggest(name, known)
     message = f"Unknown {kind} {name!r}. Installed: {', '.join(sorted(known)) or 'none'}.{hint}"
     for plugin in installed_plugins():
         if plugin.error:

@@ -16,7 +16,7 @@ def load_reference(reference: str) -> Any:
     if not all(part.isidentifier() for part in module_name.split(".")):
         raise ConfigError(
             f"{reference!r} is not of the form 'module:Name'. Name the module with dots, as seen "
-            "from the current folder."
+            "from the current folder: 'envs.maze:Maze' is the class Maze in envs/maze.py."
         )
     if module_name not in sys.modules and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
