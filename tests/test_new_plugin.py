@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -66,3 +69,43 @@ def test_a_bad_name_is_refused_and_nothing_is_written(home, name, message):
     assert done.returncode == 2
     assert message in done.stderr and "Traceback" not in done.stderr
     assert {file: time for file, time in files().items() if file.is_file()} == before
+
+
+def test_the_manuals_recipe_adds_a_term_that_acts(home, tmp_path):
+    page = (Path(__file__).parent.parent / "docs/writing-an-algorithm.md").read_text("utf-8")
+    added = dict(re.findall(r"^\| `(\w+\.py)` \| `(.*?)`", page, re.MULTILINE))
+    site = shutil.copytree(home / "site", tmp_path / "site")
+    for name, anchor, joint in [
+        ("config.py", "gae_lambda: float", "\n    "),
+        ("algorithm.py", '"gamma"', ", "),
+        ("loss.py", "policy_loss + ", " + "),
+    ]:
+        file = site / "rlcore_my_a2c" / name
+        file.write_text(file.read_text().replace(anchor, added[name] + joint + anchor))
+
+    def total_loss(weight):
+        flags = "--preset cartpole --framework numpy --seed 0 --json --stop training_iteration=1"
+        line = f"train MY-A2C {flags} --set size_coeff={weight} --out {weight}".split()
+        result = json.loads(succeeded(python("rlcore", *line, cwd=tmp_path, site=site)))
+        return result["info"]["learner"]["default_policy"]["total_loss"]
+
+    assert total_loss(10) > total_loss(0)
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong", "message"),
+    [
+        ("algorithm.py", '"gae_lambda", ', "", "List the setting under"),
+        ("algorithm.py", '"gae_lambda"', '"gae_lamda"', "Did you mean 'gae_lambda'"),
+        ("loss.py", "batch.mean(policy.entropy())", "policy.entropy()", "entropy has the shape"),
+        ("loss.py", 'acted["value"]', 'acted["values"]', "no head 'values', only policy, value"),
+        ("loss.py", '"policy", batch)', '"policy", batch, target=True)', "its `targets`"),
+    ],
+)
+def test_an_authors_slip_is_named(home, tmp_path, name, right, wrong, message):
+    site = shutil.copytree(home / "site", tmp_path / "site")
+    file = site / "rlcore_my_a2c" / name
+    file.write_text(file.read_text().replace(right, wrong))
+    line = "train MY-A2C --preset cartpole --framework numpy --stop training_iteration=1"
+    done = python("rlcore", *line.split(), cwd=tmp_path, site=site)
+    assert done.returncode and message in done.stderr
