@@ -167,3 +167,13 @@ def test_a_seed_covers_environments_that_use_the_global_generator_and_leaves_it_
 def test_a_stop_that_can_never_come_is_refused():
     with pytest.raises(rlcore.ConfigError, match="plays no episodes"):
         rlcore.run(REFERENCE, CONFIG | {"fake_sampler": True}, {"episode_reward_mean": 1})
+
+
+def test_a_stopped_trainer_saves_its_weights_though_its_optimizer_cannot(tmp_path, caplog):
+    with rlcore.build(REFERENCE, {"framework": "numpy"}, RandomEnv) as trainer:
+        trainer.optimizer.get_state = lambda: {}["closed"]
+        with pytest.raises(KeyError):
+            trainer.save(tmp_path / "running")
+    saved = rlcore.load_policy(trainer.save(tmp_path / "stopped"), algorithm=REFERENCE)
+    assert saved.get_weights().keys() == trainer.get_policy().get_weights().keys()
+    assert "Saving without" in caplog.text

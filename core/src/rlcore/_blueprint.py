@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from rlcore._envs.factory import EnvFactory, resolve_env
-from rlcore._errors import ConfigError, suggest
+from rlcore._errors import ConfigError
 from rlcore._plugins import host
 from rlcore._plugins.references import load_reference
 from rlcore._sampling.callbacks import BoundCallbacks
 from rlcore._settings.base import Settings
 from rlcore._settings.problems import Problems
+from rlcore._signatures import binding_problem
 from rlcore._spaces.spaces import Spaces
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.interfaces.backend import Backend
@@ -94,18 +95,9 @@ def _check_call(target: Any, setting: str, arguments: Any, options: dict[str, An
     """Refuse options that `target` does not take, by the name of their setting."""
     is_class = bool(inspect.isclass(target))
     signature = inspect.signature(target.__init__ if is_class else target)
-    try:
-        signature.bind(*[None] * is_class, *arguments, **options)
-    except TypeError as error:
-        unknown = [key for key in options if key not in signature.parameters]
-        hint = suggest(unknown[0], signature.parameters) if unknown else ""
-        kinds = [each.kind for each in signature.parameters.values()]
-        if unknown and inspect.Parameter.VAR_KEYWORD not in kinds:
-            taken = ", ".join(list(signature.parameters)[is_class + len(arguments) :]) or "none"
-            hint = hint if len(unknown) == 1 else ""
-            hint += f" Remove or rename {', '.join(map(str, unknown))}. Its options: {taken}."
+    if problem := binding_problem(signature, options, is_class + len(arguments)):
         name = getattr(target, "__name__", target)
-        raise ConfigError(f"Cannot build {name} with {setting} {options}: {error}.{hint}") from None
+        raise ConfigError(f"Cannot build {name} with {setting} {options}: {problem}")
 
 
 def choose_backend(name: str | None, *, fall_back: bool = False) -> host.Offer:

@@ -29,7 +29,9 @@ class Progress:
     episodes: Finished
 
 
-def contents_of(policy: LearningPolicy, optimizer: Optimizer, progress: Progress) -> Contents:
+def contents_of(
+    policy: LearningPolicy, optimizer: Optimizer, progress: Progress, *, stopped: bool
+) -> Contents:
     state, learner = policy.get_state()
     settings: Weights = {}
     spaces: Weights = {}
@@ -45,7 +47,10 @@ def contents_of(policy: LearningPolicy, optimizer: Optimizer, progress: Progress
     held: Mapping[str, Array] = {}
     try:
         held = optimizer.get_state()
-    except RunError as error:  # The weights are saved even when the actors are gone.
+    except Exception as error:
+        # The weights are saved even when the actors are gone, or the optimizer has been closed.
+        if not (stopped or isinstance(error, RunError)):
+            raise
         name = type(optimizer).__name__
         logging.getLogger("rlcore").warning("Saving without what %s holds: %s", name, error)
     parts = {"weights": policy.snapshot(), "learner": learner, "optimizer": held}

@@ -81,10 +81,9 @@ def _lines(run: Run) -> Iterator[Show]:
 def _is_endless(run: Run, result: Result) -> bool:
     """Whether every environment has gone unusually long without ending an episode."""
     settings = run.trainer.settings
-    plays = run.trainer.algorithm.source is None and not settings.fake_sampler
     envs = max(settings.num_workers, 1) * settings.num_envs_per_worker
     is_long = result["timesteps_total"] >= _LONG_EPISODE * envs
-    return plays and is_long and not result["episodes_total"]
+    return run.stop.plays and is_long and not result["episodes_total"]
 
 
 def _screen(run: Run, emit: Show | None) -> AbstractContextManager[Show]:

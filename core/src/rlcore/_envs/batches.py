@@ -109,7 +109,7 @@ class SeparateEnvs(EnvBatch):
         for env in envs:
             for name in ("reset", "step", "observation_space", "action_space"):
                 if not hasattr(env, name):
-                    raise ConfigError(f"{label} has no {name}, as a gymnasium.Env must: {env!r}.")
+                    raise ConfigError(f"{label} lacks {name}, which every Env needs: {env!r}.")
         super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, label)
         self.envs = envs
         self.spec = getattr(envs[0], "spec", None)

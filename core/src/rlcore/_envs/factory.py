@@ -18,6 +18,7 @@ from rlcore._plugins.references import load_reference
 from rlcore._settings.base import Settings
 from rlcore._settings.old_envs import check_old_env
 from rlcore._settings.section import plain_copy
+from rlcore._signatures import binding_problem
 
 _CONFIG_PARAMETERS = ("config", "env_config", "cfg", "ctx")
 
@@ -67,7 +68,7 @@ class EnvFactory:
         return self.target(**config)
 
     def _check(self, creator: Callable[..., Any], config: dict[Any, Any]) -> None:
-        if problem := _binding_problem(creator, config):
+        if problem := binding_problem(_signature(creator), config):
             raise ConfigError(
                 f"The environment {self.name} cannot be made with env_config {self.config}: "
                 f"{problem} To get env_config as one dict, name the first parameter `config`."
@@ -88,8 +89,8 @@ class EnvFactory:
         except BaseException as error:
             for env in made:
                 getattr(env, "close", lambda: None)()
-            is_moved = self.is_stock and isinstance(error, ImportError)
-            if is_moved or isinstance(error, gymnasium.error.DependencyNotInstalled):
+            needs_package = self.is_stock and isinstance(error, ImportError)
+            if needs_package or isinstance(error, gymnasium.error.DependencyNotInstalled):
                 raise ConfigError(f"The environment {self.name} needs a package: {error}") from None
             raise
 
@@ -106,7 +107,7 @@ class EnvFactory:
             # the rewards, and with them the reported scores.
             options = {"reward_clipping": False, "num_threads": min(threads, count)} | options
             self._check(creator, options)
-        elif not self.native or count == 1 or _binding_problem(creator, options):
+        elif not self.native or count == 1 or binding_problem(_signature(creator), options):
             return None
         vector: VectorEnv[Any, Any, Any] = creator(**options)
         return vector
@@ -129,16 +130,6 @@ def _takes_one_dict(target: Callable[..., Any]) -> bool:
         return False
     # `lambda _: ...` is how RLlib's users ignore the config.
     return first.name in (*_CONFIG_PARAMETERS, "_")
-
-
-def _binding_problem(target: Callable[..., Any], options: dict[Any, Any]) -> str | None:
-    signature = _signature(target)
-    try:
-        signature.bind(**options)
-    except TypeError as error:
-        unknown = [str(key) for key in options if key not in signature.parameters]
-        return f"{error}.{suggest(unknown[0], signature.parameters) if unknown else ''}"
-    return None
 
 
 def _find_spec(name: str) -> EnvSpec:

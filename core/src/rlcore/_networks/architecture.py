@@ -67,7 +67,7 @@ class Architecture:
             raise ConfigError(
                 f"The observations {self.spaces.observation_space} need a convolutional network, "
                 f"which the {backend.name} backend cannot run. Use framework torch (pip install "
-                "./plugins/rl-torch) or tf (pip install './plugins/rl-tf[cpu]')."
+                "./plugins/rl-torch) or tf (pip install './plugins/rl-tf[tensorflow]')."
             )
         if self._threads:
             backend.set_threads(self._threads)

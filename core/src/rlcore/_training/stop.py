@@ -33,7 +33,7 @@ class Stop:
         self.limits: dict[str, float] = {}
         self._window = settings.metrics_num_episodes_for_smoothing
         known = [*_ALWAYS, *host.resolve("optimizer", algorithm.optimizer).result_keys]
-        plays = algorithm.source is None and not settings.fake_sampler
+        self.plays = algorithm.source is None and not settings.fake_sampler
         problems = Problems()
         for name, value in (given or {}).items():
             with problems.noted():
@@ -46,7 +46,7 @@ class Stop:
                 if (
                     key.startswith("episode")
                     and key in known
-                    and not plays
+                    and not self.plays
                     and len(given or ()) == 1
                 ):
                     raise ConfigError(

@@ -226,7 +226,7 @@ class Trainer:
     def _contents(self) -> Contents:
         episodes = self.workers.episodes.as_finished()
         progress = Progress(self.iteration, self._seconds, self._restarts, episodes)
-        return contents_of(self._policy, self.optimizer, progress)
+        return contents_of(self._policy, self.optimizer, progress, stopped=not self._close.alive)
 
     def restore(self, path: str | os.PathLike[str]) -> None:
         """Take a checkpoint's weights and progress, and keep this trainer's settings."""

@@ -103,5 +103,5 @@ class Backend(ABC):
         raise ConfigError(
             f"The {self.name} backend cannot run a custom model. Set framework to the one that "
             "the model is written in: torch (pip install ./plugins/rl-torch) or tf "
-            "(pip install './plugins/rl-tf[cpu]')."
+            "(pip install './plugins/rl-tf[tensorflow]')."
         )

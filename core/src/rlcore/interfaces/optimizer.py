@@ -35,7 +35,10 @@ class Optimizer(ABC):
     """It runs in the caller's thread, and never asks for more data than it has room for."""
 
     result_keys: ClassVar[tuple[str, ...]] = ()
-    """Top-level keys that `report` adds, so that a stop on one is accepted."""
+    """Top-level keys that `report` adds, so that a stop on one is accepted.
+
+    Where a run plays no episodes, progress lines and plots follow "mean_loss".
+    """
 
     def __init__(self, context: OptimizerContext) -> None:
         self.settings = context.settings
