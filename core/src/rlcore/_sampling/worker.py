@@ -45,12 +45,12 @@ class RolloutWorker:
     """Holds a source and a policy. The local worker of a run with remote ones has no source."""
 
     def __init__(
-        self, blueprint: Blueprint, index: int, num_workers: int, resumed_at: int, generation: int
+        self, blueprint: Blueprint, index: int, num_workers: int, epoch: int, generation: int
     ) -> None:
-        """`resumed_at`, a timestep, and `generation` give a successor new random streams."""
+        """`epoch`, the timestep of a resume, and `generation` give a successor new streams."""
         self.worker_index, self.num_workers = index, num_workers
         self._blueprint, settings = blueprint, blueprint.settings
-        self._seed = blueprint.stream(_SAMPLING_STREAM, index, resumed_at, generation)
+        self._seed = blueprint.stream(_SAMPLING_STREAM, index, epoch, generation)
         self._learner: LearningPolicy | None = None
         self._num_updates, self._busy = 0, 0.0
         self._repeated: tuple[Report, Columns] | None = None
