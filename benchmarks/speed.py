@@ -131,10 +131,12 @@ def limit(seeds):
 
 
 def overlap(seeds):
-    work = {"steps": 250_000, "native": False}
-    timers = run("ours", "impala", seed=0, **work | {"steps": 50_000})["timers"]
-    # Repeat each update until learning takes as long as sampling.
-    work["num_sgd_iter"] = max(round((timers["env"] + timers["act"]) / timers["learn"]), 1)
+    work = {"steps": 250_000, "native": False, "num_sgd_iter": 1}
+    # Repeat each update until learning takes as long as sampling. Repeats cost less than the first.
+    for _ in range(2):
+        timers = run("ours", "impala", seed=0, **work | {"steps": 100_000})["timers"]
+        shortfall = (timers["env"] + timers["act"]) / timers["learn"]
+        work["num_sgd_iter"] = max(round(work["num_sgd_iter"] * shortfall), 1)
     remote, local = in_turn(
         seeds,
         *(lambda s, n=n: run("ours", "impala", seed=s, num_workers=n, **work) for n in (1, 0)),
