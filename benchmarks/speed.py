@@ -109,7 +109,7 @@ def compare(title, seeds, name, against, **options):
 
 
 def dqn(seeds):
-    compare("DQN against SB3", seeds, "dqn", "peer", steps=24_000)
+    compare("DQN against SB3", seeds, "dqn", "peer", steps=50_000)
 
 
 def pong(seeds):

@@ -61,6 +61,7 @@ def dqn(seed, steps):
         "learning_starts": 1000,
         "timesteps_per_iteration": 1200,
         "lr": 2.3e-3,
+        "adam_epsilon": 1e-8,
         "exploration_config": {"final_epsilon": 0.04, "epsilon_timesteps": 8000},
     }
     return measure("DQN", config | ONE_THREAD, steps)
