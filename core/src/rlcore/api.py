@@ -2,6 +2,7 @@
 
 from rlcore._envs.batches import EnvBatch
 from rlcore._envs.factory import EnvFactory
+from rlcore._envs.families import EnvFamily
 from rlcore._errors import suggest
 from rlcore._exploration.stochastic import GaussianNoise, StochasticSampling
 from rlcore._exploration.value_based import EpsilonGreedy, PerWorkerEpsilonGreedy, SoftQ
@@ -62,6 +63,7 @@ from rlcore.interfaces.policy import (
     TrainablePolicy,
 )
 from rlcore.interfaces.source import Source, SourceContext
+from rlcore.interfaces.units import Units
 from rlcore.interfaces.worker_set import Delivery, WorkerSet
 
 __all__ = [
@@ -88,6 +90,7 @@ __all__ = [
     "Distribution",
     "EnvBatch",
     "EnvFactory",
+    "EnvFamily",
     "EpsilonGreedy",
     "Exploration",
     "ExplorationContext",
@@ -126,6 +129,7 @@ __all__ = [
     "Tensor",
     "Timers",
     "TrainablePolicy",
+    "Units",
     "Weights",
     "WorkerSet",
     "actor_critic",

@@ -68,8 +68,8 @@ def saved_config(
         config = normalised(schema, decode(stored, arrays, load))
     for key in trusting.NAMING_KEYS:
         name = get_dotted(config, key)
-        if isinstance(name, str) and ":" in name and (only is None or key.split(".")[0] in only):
-            set_dotted(config, key, trusting.permitted(name, trust) or name)
+        if name and (only is None or key.split(".")[0] in only):
+            set_dotted(config, key, trusting.checked_names(name, trust))
     return config
 
 
@@ -78,6 +78,7 @@ def _unavailable(value: Any, key: str) -> Iterator[str]:
         yield f"{key}: {value.reason}."
     elif isinstance(value, dict):
         for name, item in value.items():
+            yield from _unavailable(name, key)
             yield from _unavailable(item, f"{key}.{name}".lstrip("."))
     elif isinstance(value, list | tuple):
         for item in value:

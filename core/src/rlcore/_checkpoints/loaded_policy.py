@@ -29,7 +29,7 @@ def saved_architecture(
 ) -> Architecture:
     """The checkpoint's networks. Only a custom model makes this load a backend."""
     found = saved_algorithm(checkpoint, algorithm)
-    only = (*ACTING_KEYS, "env", "env_config") if with_env else ACTING_KEYS
+    only = (*ACTING_KEYS, "env", "env_config", "wrappers") if with_env else ACTING_KEYS
     settings = restored_settings(checkpoint, found, config, trust=trust, only=only)
     if config and config.get("framework"):
         host.require("backend", config["framework"])

@@ -10,7 +10,7 @@ from rlcore._errors import ConfigError
 from rlcore._plugins import host
 from rlcore._plugins.references import load_reference, reference_to
 
-NAMING_KEYS = ("env", "callbacks", "model.custom_model", "exploration_config.type")
+NAMING_KEYS = ("env", "callbacks", "model.custom_model", "exploration_config.type", "wrappers")
 """Settings in which text with a colon is a "module:Name"."""
 _named_here: set[str] = set()
 
@@ -18,7 +18,7 @@ _named_here: set[str] = set()
 def note_named(config: Any, depth: int = 0) -> None:
     """Remember what the caller named in settings: this process may load that again."""
     if isinstance(config, dict | list | tuple) and depth < 4:
-        for value in config.values() if isinstance(config, dict) else config[:100]:
+        for value in [*config, *config.values()] if isinstance(config, dict) else config[:100]:
             note_named(value, depth + 1)
     elif reference := (config if isinstance(config, str) else reference_to(config)):
         _named_here.add(reference)
@@ -49,6 +49,16 @@ def permitted(reference: str, trust: bool) -> Unavailable | None:
     )
 
 
+def checked_names(value: Any, trust: bool) -> Any:
+    """A setting of `NAMING_KEYS`, with `Unavailable` in place of what may not be imported."""
+    if isinstance(value, list | tuple):
+        return [checked_names(item, trust) for item in value]
+    if isinstance(value, dict):  # A wrapper with its arguments.
+        names = checked_names(list(value), trust)
+        return next((name for name in names if isinstance(name, Unavailable)), value)
+    return (permitted(value, trust) or value) if isinstance(value, str) and ":" in value else value
+
+
 def load_if_permitted(reference: str, trust: bool) -> Any:
     try:
         return permitted(reference, trust) or load_reference(reference)
@@ -61,7 +71,9 @@ def needs_trust(stored: Any, key: str = "") -> bool:
     if isinstance(stored, dict):
         if stored.get(TAG) == "import":
             return True
-        return any(needs_trust(item, f"{key}.{name}".lstrip(".")) for name, item in stored.items())
+        inner = (needs_trust(item, f"{key}.{name}".lstrip(".")) for name, item in stored.items())
+        return needs_trust(list(stored), key) or any(inner)
     if isinstance(stored, list):
-        return any(needs_trust(item) for item in stored)
-    return key in NAMING_KEYS and isinstance(stored, str) and ":" in stored
+        return any(needs_trust(item, key) for item in stored)
+    is_name = key in NAMING_KEYS and isinstance(stored, str) and ":" in stored
+    return is_name and not (stored.startswith("gymnasium.") and _harmless(stored))

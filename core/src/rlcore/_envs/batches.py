@@ -15,6 +15,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from rlcore._errors import ConfigError, EnvError, Error
 from rlcore._spaces.nests import MisfitError, Nest
+from rlcore._spaces.parts import used_parts
 from rlcore._types import Array
 
 
@@ -34,8 +35,17 @@ class EnvBatch(ABC):
     spec: Any = None
     """The Gymnasium `EnvSpec` that makes one such environment, if there is one."""
 
-    def __init__(self, count: int, observations: Space[Any], actions: Space[Any], label: str):
+    def __init__(
+        self,
+        count: int,
+        observations: Space[Any],
+        actions: Space[Any],
+        label: str,
+        keys: Sequence[Any] | None = None,
+    ):
+        """`keys` is the setting `observation_keys`."""
         self.num_envs, self.label = count, label
+        observations, self.left_out = used_parts(observations, keys)
         self.observation_space, self.action_space = observations, actions
         self._observations, self._actions = (
             Nest(observations, "observation"),
@@ -105,12 +115,12 @@ def _column(values: Any, dtype: Any, count: int, name: str) -> Array:
 class SeparateEnvs(EnvBatch):
     """Plain environments, stepped in a loop that is leaner than Gymnasium's own."""
 
-    def __init__(self, envs: Sequence[Any], label: str) -> None:
+    def __init__(self, envs: Sequence[Any], label: str, keys: Sequence[Any] | None = None) -> None:
         for env in envs:
             for name in ("reset", "step", "observation_space", "action_space"):
                 if not hasattr(env, name):
                     raise ConfigError(f"{label} lacks {name}, which every Env needs: {env!r}.")
-        super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, label)
+        super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, label, keys)
         self.envs = envs
         self.spec = getattr(envs[0], "spec", None)
         self._ended: Sequence[bool] = [False] * len(envs)
@@ -167,8 +177,12 @@ class VectorEnvs(EnvBatch):
     the others go on. So its reset becomes a step of its own, for the ended environments alone.
     """
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], label: str) -> None:
-        super().__init__(env.num_envs, env.single_observation_space, env.single_action_space, label)
+    def __init__(
+        self, env: VectorEnv[Any, Any, Any], label: str, keys: Sequence[Any] | None = None
+    ) -> None:
+        super().__init__(
+            env.num_envs, env.single_observation_space, env.single_action_space, label, keys
+        )
         self.env = env
         # Gymnasium's own classes share their metadata dict with every environment of that kind.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")

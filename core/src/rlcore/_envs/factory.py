@@ -2,8 +2,9 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 import gymnasium
@@ -11,9 +12,10 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 
 from rlcore._envs.batches import EnvBatch, SeparateEnvs, VectorEnvs
+from rlcore._envs.families import EnvFamily
+from rlcore._envs.wrappers import Wrapper, resolve_wrappers, wrapped
 from rlcore._errors import ConfigError, suggest
 from rlcore._plugins import host
-from rlcore._plugins.install_hints import extra_hint
 from rlcore._plugins.references import load_reference
 from rlcore._settings.base import Settings
 from rlcore._settings.old_envs import check_old_env
@@ -43,12 +45,17 @@ class EnvFactory:
     target: EnvSpec | Callable[..., Any]
     config: dict[Any, Any]
     native: bool = True
+    wrappers: Sequence[Wrapper] = ()
+    observation_keys: Sequence[Any] | None = None
 
     @property
     def is_stock(self) -> bool:
         """Whether it is one of Gymnasium's own, of which a process may hold any number."""
         target = self.target
-        return isinstance(target, EnvSpec) and str(target.entry_point).startswith("gymnasium.")
+        if not isinstance(target, EnvSpec):
+            return False
+        code = [target.entry_point, *(getattr(x.target, "__module__", "") for x in self.wrappers)]
+        return all(str(name).startswith("gymnasium.") for name in code)
 
     @property
     def _is_atari(self) -> bool:
@@ -58,6 +65,9 @@ class EnvFactory:
     def make(self, worker_index: int = 0, index: int = 0, count: int = 1, **more: Any) -> Any:
         """One Gymnasium `Env`, or the `VectorEnv` that a callable returns. `more` adds options."""
         config = plain_copy(self.config) | more
+        return wrapped(self._bare(config, worker_index, index, count), self.wrappers)
+
+    def _bare(self, config: dict[Any, Any], worker_index: int, index: int, count: int) -> Any:
         if isinstance(self.target, EnvSpec):
             limit = config.pop("max_episode_steps", None)
             self._check(_creator(self.target.entry_point), self.target.kwargs | config)
@@ -80,12 +90,12 @@ class EnvFactory:
         made: list[Any] = []
         try:
             if vector := self._native_vector(count, threads):
-                made.append(vector)
+                made.append(wrapped(vector, self.wrappers))
             while len(made) < count and not (made and isinstance(made[0], VectorEnv)):
                 made.append(self.make(worker_index, len(made), count))
             if isinstance(made[0], VectorEnv):
-                return VectorEnvs(made[0], label)
-            return SeparateEnvs(made, label)
+                return VectorEnvs(made[0], label, self.observation_keys)
+            return SeparateEnvs(made, label, self.observation_keys)
         except BaseException as error:
             for env in made:
                 getattr(env, "close", lambda: None)()
@@ -98,6 +108,8 @@ class EnvFactory:
         spec = self.target
         if not isinstance(spec, EnvSpec) or not spec.vector_entry_point or spec.additional_wrappers:
             return None
+        if not all(wrapper.is_vector for wrapper in self.wrappers):
+            return None
         creator = _creator(spec.vector_entry_point)
         options = spec.kwargs | plain_copy(self.config) | {"num_envs": count}
         if spec.max_episode_steps is not None:
@@ -107,7 +119,11 @@ class EnvFactory:
             # the rewards, and with them the reported scores.
             options = {"reward_clipping": False, "num_threads": min(threads, count)} | options
             self._check(creator, options)
-        elif not self.native or count == 1 or binding_problem(_signature(creator), options):
+        elif (
+            not self.native
+            or (count == 1 and not self.wrappers)
+            or binding_problem(_signature(creator), options)
+        ):
             return None
         vector: VectorEnv[Any, Any, Any] = creator(**options)
         return vector
@@ -132,23 +148,27 @@ def _takes_one_dict(target: Callable[..., Any]) -> bool:
     return first.name in (*_CONFIG_PARAMETERS, "_")
 
 
+def _versions(name: str) -> list[EnvSpec]:
+    return [x for x in gymnasium.registry.values() if name in (x.id, x.id.rpartition("-v")[0])]
+
+
 def _find_spec(name: str) -> EnvSpec:
     registry = gymnasium.registry
-    if name not in registry and (name.startswith("ALE/") or "NoFrameskip-" in name):
-        try:
-            import ale_py  # noqa: F401  (importing it registers its games)
-        except ImportError:
-            hint = extra_hint("atari")
-            raise ConfigError(f"The environment {name} needs ale-py.{hint}") from None
+    for pattern in host.names("environment"):
+        if "*" in pattern and fnmatchcase(name, pattern) and not _versions(name):
+            family = host.require("environment", pattern).load()
+            if isinstance(family, EnvFamily):
+                with warnings.catch_warnings(action="ignore"):  # Of ids that are there already.
+                    family.register(name)
     if name in registry:
         return registry[name]
-    versions = [spec for spec in registry.values() if spec.id.rpartition("-v")[0] == name]
-    if versions:
+    if versions := _versions(name):
         latest = max(versions, key=lambda spec: spec.version or 0)
         warnings.warn(f"Using {latest.id} for the environment {name}.", stacklevel=2)
         return latest
+    offered = [each for each in host.names("environment") if "*" not in each]
     raise ConfigError(
-        f"Unknown environment {name!r}.{suggest(name, [*registry, *host.names('environment')])} "
+        f"Unknown environment {name!r}.{suggest(name, [*registry, *offered])} "
         "Give a Gymnasium id, a name from rlcore.register_env, or 'module:Name', as in "
         "maze:Maze for the class Maze in maze.py."
     )
@@ -158,7 +178,7 @@ def resolve_env(settings: Settings) -> EnvFactory:
     env = target = settings.env
     if isinstance(env, str):
         module, colon, name = env.partition(":")
-        if offer := host.find("environment", env):
+        if (offer := host.find("environment", env)) and not isinstance(offer.load(), EnvFamily):
             target = offer.load()
         elif not colon:
             check_old_env(env, settings.env_config)
@@ -179,4 +199,12 @@ def resolve_env(settings: Settings) -> EnvFactory:
         if type(limit) not in (int, float) or not limit >= 1 or limit % 1 != 0:
             raise ConfigError(f"env_config.max_episode_steps cannot be {limit!r}: give a count.")
         config = config | {"max_episode_steps": int(limit)}
-    return EnvFactory(label, target, config, settings.native_vector_env)
+    wrappers, keys = resolve_wrappers(settings.wrappers), settings.observation_keys
+    factory = EnvFactory(label, target, config, settings.native_vector_env, wrappers, keys)
+    if factory.native and factory._is_atari and not all(x.is_vector for x in wrappers):
+        warnings.warn(
+            f"Under these wrappers {label} gives raw frames. For the standard preprocessing, take "
+            "them from gymnasium.wrappers.vector.",
+            stacklevel=2,
+        )
+    return factory

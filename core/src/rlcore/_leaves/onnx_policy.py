@@ -36,8 +36,8 @@ def policy_model(architecture: Architecture, weights: Weights) -> onnx.ModelProt
             columns["previous"] = ops.where(starts, 0.0, _previous(ops, architecture))
 
     tensors = {
-        name: ops.symbol(architecture.for_device(name, x), name=f"weights/{name}")
-        for name, x in weights.items()
+        name: ops.symbol(x, name=f"weights/{name}")
+        for name, x in architecture.for_device(weights).items()
     }
     heads, state = architecture.step(ops, tensors, columns, state, critics=False)
     outputs = _actions(ops, spaces.actions, algorithm.distribution(ops, spaces, heads).mode())

@@ -9,18 +9,17 @@ import numpy as np
 
 from rlcore._blueprint import Blueprint
 from rlcore._errors import ConfigError
+from rlcore._filters import PREFIX
+from rlcore._filters.filters import Filters
 from rlcore._networks.encoders import BuiltinEncoder, CustomEncoder
 from rlcore._networks.layers import Orthogonal, Table, Tensors
 from rlcore._networks.network import BuiltNetwork, Encoder
-from rlcore._spaces import statistics
 from rlcore._spaces.observations import MASK_KEY
 from rlcore._spaces.spaces import Spaces
 from rlcore._types import Array, Tensor, Weights
 from rlcore.interfaces.algorithm import Network
 from rlcore.interfaces.backend import Backend
 from rlcore.interfaces.ops import Ops
-
-_FILTER_CLIP = 10.0
 
 
 class Outputs(dict[str, Tensor]):
@@ -41,9 +40,9 @@ class Architecture:
         algorithm, settings = blueprint.algorithm, blueprint.settings
         self.needs_framework = blueprint.needs_framework(spaces)
         specs = algorithm.networks(settings, spaces)
-        self.filtered = statistics.filtered_leaves(spaces.observations, settings.observation_filter)
-        self.buffers: Weights = statistics.initial_statistics(self.filtered)
-        """The first values of the weights that no gradient changes."""
+        self.filters = Filters(settings, spaces, algorithm.units(settings))
+        self.buffers: Weights = {}
+        """The first values of custom models' weights that no gradient changes."""
         self.refreshed: list[CustomEncoder] = []
         """The custom models that keep running statistics."""
         self.networks = {
@@ -56,7 +55,7 @@ class Architecture:
         for name, value in algorithm.scalars(settings, spaces).items():
             self.groups[name] = {name: np.array(value, np.float32)}
         self._first: Table = {k: x for table in self.groups.values() for k, x in table.items()}
-        self._first |= self.buffers
+        self._first |= self.buffers | self.filters.initial()
         self.shapes = {name: first.shape for name, first in self._first.items()}
 
     @cached_property
@@ -85,7 +84,7 @@ class Architecture:
         num_outputs = max(head.size or 1 for head in spec.heads.values())
         build = partial(
             self.blueprint.build_model,
-            spaces.observations.model_space(bool(self.filtered)),
+            spaces.observations.model_space(bool(self.filters.observations.columns)),
             spaces.action_space,
             num_outputs,
         )
@@ -121,13 +120,14 @@ class Architecture:
             more = f"; and {len(problems) - 4} more" if len(problems) > 4 else ""
             raise ConfigError(f"The weights do not fit the model: {'; '.join(problems[:4])}{more}.")
         return {
-            name: np.array(value, self.buffers[name].dtype if name in self.buffers else np.float32)
+            name: np.array(value, getattr(self._first[name], "dtype", np.float32))
             for name, value in weights.items()
         }
 
-    def for_device(self, name: str, value: Array) -> Array:
-        """Observation statistics are merged in float64, and used in float32."""
-        return value.astype(np.float32) if name.startswith(statistics.PREFIX) else value
+    def for_device(self, weights: Weights) -> Weights:
+        """The weights as the networks read them."""
+        kept = {name: x for name, x in weights.items() if not name.startswith(PREFIX)}
+        return kept | self.filters.constants(weights)
 
     def prepare(self, ops: Ops, weights: Tensors, columns: Tensors) -> dict[str, Tensor]:
         """Stored observations [N, ...] as the encoders see them."""
@@ -139,12 +139,9 @@ class Architecture:
                 x = ops.scale_images(x, image.scale, transposed_next=moved)
                 x = x + image.shift if image.shift else x
             inputs[leaf.key] = x
-        for leaf in self.filtered:
-            mean, var = (weights[f"{statistics.PREFIX}{leaf.key}/{x}"] for x in ("mean", "var"))
-            x = (inputs[leaf.key] - mean) / ops.sqrt(var + 1e-8)
-            inputs[leaf.key] = ops.clip(x, -_FILTER_CLIP, _FILTER_CLIP)
         if "previous" in columns:
             inputs["previous"] = columns["previous"]
+        self.filters.observations.apply(ops, weights, inputs)
         return inputs
 
     def step(

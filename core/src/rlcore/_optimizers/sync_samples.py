@@ -12,6 +12,7 @@ from rlcore._sampling.fragments import join
 from rlcore._settings.base import Settings, with_default
 from rlcore._types import Array, Columns
 from rlcore.interfaces.optimizer import Optimizer, OptimizerContext
+from rlcore.interfaces.policy import StagedBatch
 
 
 class SyncSamplesSettings(Settings):
@@ -52,6 +53,10 @@ class SyncSamplesSettings(Settings):
         if not self._auto:
             return super().fragment_length(num_envs)
         return -(-self.train_batch_size // (max(self.num_workers, 1) * num_envs))
+
+    def ends_passes(self, metrics: Mapping[str, float]) -> bool:
+        """Whether the update that measured these metrics is the last on its batch."""
+        return False
 
     def to_dict(self) -> dict[str, Any]:
         """`auto` stays, so that a run restored with other workers keeps its batch size."""
@@ -122,11 +127,14 @@ class SyncSamplesOptimizer(Optimizer):
         return True
 
     def _learn(self, batch: Columns) -> None:
+        for staged in self._passes(batch):
+            if self.settings.ends_passes(self.policy.learn_on_batch(staged).metrics):
+                break
+
+    def _passes(self, batch: Columns) -> Iterator[StagedBatch]:
         settings, policy = self.settings, self.policy
         if settings.sgd_minibatch_size is None:
-            whole = policy.stage(batch)
-            for _ in range(settings.num_sgd_iter):
-                policy.learn_on_batch(whole)
+            yield from [policy.stage(batch)] * settings.num_sgd_iter
             return
         minibatches = Minibatches(batch, settings.sgd_minibatch_size, settings.model.max_seq_len)
         ahead, staged = settings.num_multi_gpu_tower_stacks, []
@@ -134,9 +142,8 @@ class SyncSamplesOptimizer(Optimizer):
             for minibatch in minibatches.shuffled(policy.rng):
                 staged.append(policy.stage(minibatch))
                 if len(staged) > ahead:
-                    policy.learn_on_batch(staged.pop(0))
-        for waiting in staged:
-            policy.learn_on_batch(waiting)
+                    yield staged.pop(0)
+        yield from staged
 
     def set_state(self, state: Mapping[str, Array]) -> None:
         """What an interrupted iteration had sampled is off-policy for the restored weights."""

@@ -23,6 +23,19 @@ def rlcore_optimizers() -> dict[str, str]:
 
 
 @hookimpl
+def rlcore_environments() -> dict[str, str]:
+    roads = "highway merge roundabout parking intersection racetrack two-way u-turn exit"
+    patterns = {
+        "ATARI": ["ALE/*", "*NoFrameskip-*"],
+        "HIGHWAY": [f"{road}-*" for road in [*roads.split(), "lane-keeping", "random-road"]],
+        "MINATAR": ["MinAtar/*"],
+        "MINIGRID": ["MiniGrid-*", "BabyAI-*"],
+        "POPGYM": ["popgym-*"],
+    }
+    return {x: f"rlcore._envs.families:{name}" for name, ids in patterns.items() for x in ids}
+
+
+@hookimpl
 def rlcore_commands() -> dict[str, str]:
     return {
         "train": "rlcore._cli.train:train",

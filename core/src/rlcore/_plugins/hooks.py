@@ -43,7 +43,7 @@ def rlcore_optimizers() -> Mapping[str, Any] | None:
 
 @_hookspec
 def rlcore_environments() -> Mapping[str, Any] | None:
-    """Environment classes or callables, for `env`."""
+    """Environment classes or callables, for `env`; under a pattern of ids, an `EnvFamily`."""
 
 
 @_hookspec

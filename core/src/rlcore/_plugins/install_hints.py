@@ -7,6 +7,8 @@ _FOLDERS = {
     ("algorithm", "ppo"): "algos-ppo",
     ("algorithm", "dqn"): "algos-apex",
     ("algorithm", "apex"): "algos-apex",
+    ("algorithm", "sac"): "algos-sac",
+    ("algorithm", "td3"): "algos-sac",
     ("algorithm", "bc"): "algos-bc",
     ("command", "record"): "algos-bc[minari]",
     ("backend", "torch"): "rl-torch",

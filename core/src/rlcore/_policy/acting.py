@@ -76,6 +76,17 @@ class ActingPolicy(Policy):
     def config(self) -> dict[str, Any]:
         return self.architecture.blueprint.settings.to_dict()
 
+    @property
+    def value_scale(self) -> float:
+        return self.architecture.filters.scale(self.snapshot())
+
+    def reported(self, heads: Mapping[str, Array]) -> tuple[Columns, Mapping[str, Array]]:
+        """The heads with their values in the user's units, and the extras that they give."""
+        scaled = self.architecture.filters.value_heads
+        scale = self.value_scale
+        heads = Outputs({k: x * scale if k in scaled else x for k, x in heads.items()})
+        return heads, self.algorithm.extras(numpy_ops, self.spaces, heads)
+
     def get_initial_state(self) -> list[Array]:
         network = self.architecture.networks[self.architecture.acting]
         return [x.copy() for x in network.initial_state]
@@ -98,7 +109,7 @@ class ActingPolicy(Policy):
         """Call `fn(ops, weights, *inputs)`, with NumPy arrays going in and coming out."""
         architecture, tensors = self.architecture, self._tensors
         if tensors is None:
-            tensors = {k: architecture.for_device(k, x) for k, x in self.snapshot().items()}
+            tensors = architecture.for_device(self.snapshot())
             if architecture.needs_framework:
                 tensors = self._upload(tensors)
             self._tensors = tensors
@@ -150,7 +161,7 @@ class ActingPolicy(Policy):
         else:
             actions = distribution.mode()
             logp = np.zeros(len(actions), np.float32)
-        fetched = self.algorithm.extras(numpy_ops, self.spaces, outputs) if extras else {}
+        fetched = self.reported(outputs)[1] if extras else {}
         return Step(actions, logp, after, fetched)
 
     def evaluate_batch(self, columns: Mapping[str, Array]) -> Columns:
@@ -158,7 +169,8 @@ class ActingPolicy(Policy):
             return dict(self.architecture.run(ops, weights, self.architecture.acting, batch))
 
         outputs = Outputs(self._network("run", run, as_floats(unpack(columns))))
-        found = {**outputs, **self.algorithm.extras(numpy_ops, self.spaces, outputs)}
+        heads, extras = self.reported(outputs)
+        found = {**heads, **extras}
         if "actions" in columns:
             acted = outputs.rows(slice(len(columns["actions"])))
             distribution = self.algorithm.distribution(numpy_ops, self.spaces, acted)

@@ -3,18 +3,22 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rlcore._errors import ConfigError, NonFiniteError
+from rlcore._filters import PREFIX
+from rlcore._filters.filters import Measured
+from rlcore._filters.observations import Moments
+from rlcore._filters.rewards import Rewards
 from rlcore._networks.architecture import Architecture
 from rlcore._numpy.ops import numpy_ops
 from rlcore._policy.acting import ActingPolicy
 from rlcore._policy.staging import stage_batch
-from rlcore._policy.update import Outcome, Update
-from rlcore._spaces import statistics
+from rlcore._policy.update import Due, Outcome, Update
 from rlcore._types import Array, Tensor, Weights
 from rlcore.interfaces.backend import Backend
 from rlcore.interfaces.exploration import ExplorationContext
@@ -50,12 +54,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         self.algorithm_state = dict(self.algorithm.initial_state(self.settings))
         self._backend = architecture.backend
         self._update = update = Update(architecture, self.devices)
-        self._compiled = {
-            name: self._backend.compile(
-                getattr(update, name), small=not architecture.needs_framework
-            )
-            for name in ("learn", "gradients", "apply")
-        }
+        self._compiled: dict[tuple[str, Due], Callable[..., Outcome]] = {}
         self._rule_counts: dict[str, int] = {}
         self._target_marks = dict.fromkeys(update.targets, 0)
         self._measured: list[Mapping[str, float]] = []
@@ -95,22 +94,44 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         return self._weights
 
     def adopt(self, weights: Weights) -> None:
-        self._statistics = {k: x for k, x in weights.items() if k.startswith(statistics.PREFIX)}
+        self._statistics = {k: x for k, x in weights.items() if k.startswith(PREFIX)}
+        self._unfolded_observations: list[Mapping[str, Moments]] = []
+        self._unfolded_rewards: list[Rewards] = []
         flats = {f"weights/{group}": self._flat(group, weights) for group in self._update.layouts}
-        self._commit(flats | self._buffers({k: weights[k] for k in self.architecture.buffers}))
+        buffers = {name: weights[name] for name in self.architecture.buffers}
+        self._commit(flats | self._buffers(buffers | self.architecture.filters.constants(weights)))
         self.edits += 1
 
     def _buffers(self, values: Weights) -> dict[str, Tensor]:
-        for_device = self.architecture.for_device
-        return {f"buffer/{name}": self._put(for_device(name, x)) for name, x in values.items()}
+        return {f"buffer/{name}": self._put(x) for name, x in values.items()}
 
     def _commit(self, changed: Mapping[str, Tensor]) -> None:
         self._state, self._weights, self._tensors = {**self._state, **changed}, {}, None
 
-    def observe(self, measured: Mapping[str, statistics.Moments]) -> None:
-        """Fold a worker's observations into the observation statistics."""
-        statistics.merge(self._statistics, measured)
-        self._commit(self._buffers(self._statistics))
+    def observe(self, measured: Measured) -> None:
+        """Take a worker's measurements. They act from the next update or `fold` on."""
+        if measured.observations:
+            self._unfolded_observations.append(measured.observations)
+        if measured.rewards:
+            self._unfolded_rewards.append(measured.rewards)
+
+    def fold(self, *, observations: bool) -> None:
+        """Merge what was observed into the statistics.
+
+        The scale of returns must be known before a reward is trained on. Observations wait until
+        weights are published, so that the learner and the workers change together.
+        """
+        filters, statistics, changed = self.architecture.filters, self._statistics, {}
+        if filters.rewards and self._unfolded_rewards:
+            while self._unfolded_rewards:
+                filters.rewards.merge(statistics, self._unfolded_rewards.pop(0))
+            changed |= filters.rewards.constants(statistics)
+        if observations and self._unfolded_observations:
+            while self._unfolded_observations:
+                filters.observations.merge(statistics, self._unfolded_observations.pop(0))
+            changed |= filters.observations.constants(statistics)
+        if changed:
+            self._commit(self._buffers(changed))
 
     @property
     def cur_lr(self) -> float:
@@ -135,11 +156,15 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         return stage_batch(self.architecture, self.devices, batch, self.rng)
 
     def _run(self, method: str, steps: int, *inputs: Any) -> tuple[dict[str, Tensor], Learned]:
+        self.fold(observations=False)
+        key = method, self._update.due(self.num_updates)
+        if key not in self._compiled:
+            step, small = getattr(self._update, method), not self.architecture.needs_framework
+            self._compiled[key] = self._backend.compile(partial(step, key[1]), small=small)
         with self._backend.on(self.devices[0]):
-            outcome: Outcome = self._compiled[method](self._state, *inputs, self._numbers())
-        made, stacked, per_sample = outcome
+            made, stacked, per_sample = self._compiled[key](self._state, *inputs, self._numbers())
         values = self._backend.array(stacked).tolist()
-        metrics = dict(zip(self._update.metric_names[method], values, strict=True))
+        metrics = dict(zip(self._update.metric_names[key], values, strict=True))
         if not math.isfinite(sum(values)):
             self._refuse([f"{name} is {x}" for name, x in metrics.items() if not math.isfinite(x)])
         arrays = {name: self._backend.array(x) for name, x in per_sample.items()}
@@ -148,17 +173,18 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
     def _refuse(self, terms: list[str]) -> None:
         raise NonFiniteError(
             f"Update {self.num_updates + 1} was not applied: {', '.join(terms)}. Look for huge "
-            "rewards or observations (clip_rewards and observation_filter tame them), or lower lr."
+            "rewards or observations that no filter scales, or lower lr."
         )
 
     def _advance(self, changed: Mapping[str, Tensor], learned: Learned) -> None:
         self._commit(changed)
-        for name, rule in self._update.rules.items():
-            key = f"{name}/{rule.name}"
-            self._rule_counts[key] = self._rule_counts.get(key, 0) + 1
+        due = self._update.due(self.num_updates)
+        for objective in self._update.objectives:
+            key = f"{objective.name}/{self._update.rules[objective.name].name}"
+            self._rule_counts[key] = self._rule_counts.get(key, 0) + (objective.every in due)
         self.num_updates += 1
         self.num_steps_trained += learned.steps
-        self.num_target_updates += any(not t.period for t in self._update.targets.values())
+        self.num_target_updates += bool(self._update.followers(due))
         self._measured.append(learned.metrics)
         del self._measured[:-10_000]  # A caller who trains by hand never takes them.
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from rlcore._errors import ConfigError, suggest
+from rlcore._filters.rewards import SCALE
 from rlcore._maths.distributions import Distribution
 from rlcore._networks.architecture import Architecture, Outputs
 from rlcore._types import Tensor
@@ -10,6 +11,8 @@ from rlcore.interfaces.ops import Ops
 
 SHARE = "share"
 """The column that holds `valid` divided by the whole batch's count of valid steps."""
+_MOST_SCALED = 1e5
+"""Replay may hold an outlier that was the first reward of all, and so passed for usual."""
 
 
 class Batch(dict[str, Tensor]):
@@ -88,6 +91,16 @@ class Networks:
         """The algorithm's action distribution for the acting network's outputs."""
         algorithm = self._architecture.blueprint.algorithm
         return algorithm.distribution(self._ops, self.spaces, outputs)
+
+    def scaled(self, x: Tensor) -> Tensor:
+        """Rewards or returns in the user's units, on the scale of the value heads."""
+        if SCALE not in self._constants:
+            return x
+        return self._ops.clip(x / self._constants[SCALE], -_MOST_SCALED, _MOST_SCALED)
+
+    def unscaled(self, x: Tensor) -> Tensor:
+        """Values in the user's units, for a metric."""
+        return x * self._constants[SCALE] if SCALE in self._constants else x
 
     def scalar(self, name: str) -> Tensor:
         return self._weights[name]

@@ -7,7 +7,7 @@ that an update rule costs a few operations however many layers there are:
     target/<group>                              a target network's
     rule/<objective>/<rule>/<slot>/<group>      the update rule's moments
     rule/pace/<group>                           each weight's factor on the rate, where any is not 1
-    buffer/<weight>                             what no gradient changes
+    buffer/<weight>                             what no gradient changes, and the filters' constants
 """
 
 import math
@@ -25,6 +25,8 @@ from rlcore.interfaces.ops import Ops
 
 Outcome = tuple[dict[str, Tensor], Tensor, dict[str, Tensor]]
 """The tensors that were made, the stacked metrics, and the per-sample values."""
+Due = tuple[int, ...]
+"""The values of `every` whose turn it is."""
 
 
 class Layout:
@@ -65,6 +67,9 @@ class Update:
         }
         if len(self.rules) < len(self.objectives):
             raise ConfigError(f"Each objective of {algorithm.name} needs a name of its own.")
+        self._everies = sorted({x.every for x in (*self.objectives, *self.targets.values())})
+        if min(each.every for each in self.objectives) != 1 or self._everies[0] < 1:
+            raise ConfigError(f"{algorithm.name}: `every` is 1 or more, and 1 for some objective.")
         for group in [*self.targets, *(g for o in self.objectives for g in o.trains)]:
             if group not in self.layouts:
                 hint = suggest(group, self.layouts)
@@ -77,28 +82,36 @@ class Update:
                 raise ConfigError(f"{algorithm.name}'s coefficient {name!r} is no setting.{hint}")
         self.coefficient_names = [*algorithm.coefficients, *algorithm.initial_state(settings)]
         """`numbers` holds these, and then two factors for each objective's update rule."""
-        self.metric_names: dict[str, list[str]] = {}
+        self.metric_names: dict[tuple[str, Due], list[str]] = {}
         """The names of each method's stacked metrics, known once it has run."""
 
     def slot_keys(self, objective: Objective, group: str) -> list[str]:
         rule = self.rules[objective.name]
         return [f"rule/{objective.name}/{rule.name}/{slot}/{group}" for slot in rule.slots]
 
-    def learn(self, state: Tensors, shards: Any, sample: Tensors, numbers: Tensor) -> Outcome:
+    def due(self, updates: int) -> Due:
+        """What takes part in the update that follows so many."""
+        return tuple(every for every in self._everies if updates % every == 0)
+
+    def learn(
+        self, due: Due, state: Tensors, shards: Any, sample: Tensors, numbers: Tensor
+    ) -> Outcome:
         """Train each objective in turn. Return the entries of `state` that changed."""
         changed: dict[str, Tensor] = {}
         metrics: dict[str, Tensor] = {}
         per_sample: dict[str, Tensor] = {}
         values = self._ops.unstack(numbers)
-        for objective in self.objectives:
+        for objective in (each for each in self.objectives if each.every in due):
             now = {**state, **changed}
             gradients = self._gradients(objective, now, shards, values, metrics, per_sample)
             changed |= self._descend(objective, now, gradients, values, metrics)
-        changed |= self._follow({**state, **changed})
+        changed |= self._follow(due, {**state, **changed})
         changed |= self._refresh({**state, **changed}, sample)
-        return changed, self._stack("learn", metrics), per_sample
+        return changed, self._stack(("learn", due), metrics), per_sample
 
-    def gradients(self, state: Tensors, shards: Any, sample: Tensors, numbers: Tensor) -> Outcome:
+    def gradients(
+        self, due: Due, state: Tensors, shards: Any, sample: Tensors, numbers: Tensor
+    ) -> Outcome:
         """Return flat gradients as `<objective>/<group>`, and any refreshed buffers."""
         found = self._refresh(state, sample)
         metrics: dict[str, Tensor] = {}
@@ -107,17 +120,17 @@ class Update:
         for objective in self.objectives:
             gradients = self._gradients(objective, state, shards, values, metrics, per_sample)
             found |= {f"{objective.name}/{group}": flat for group, flat in gradients.items()}
-        return found, self._stack("gradients", metrics), per_sample
+        return found, self._stack(("gradients", due), metrics), per_sample
 
-    def apply(self, state: Tensors, gradients: Tensors, numbers: Tensor) -> Outcome:
+    def apply(self, due: Due, state: Tensors, gradients: Tensors, numbers: Tensor) -> Outcome:
         changed = {key: x for key, x in gradients.items() if key.startswith("buffer/")}
         metrics: dict[str, Tensor] = {}
         values = self._ops.unstack(numbers)
-        for objective in self.objectives:
+        for objective in (each for each in self.objectives if each.every in due):
             mine = {group: gradients[f"{objective.name}/{group}"] for group in objective.trains}
             changed |= self._descend(objective, {**state, **changed}, mine, values, metrics)
-        changed |= self._follow({**state, **changed})
-        return changed, self._stack("apply", metrics), {}
+        changed |= self._follow(due, {**state, **changed})
+        return changed, self._stack(("apply", due), metrics), {}
 
     def blend(self, state: Tensors, group: str) -> dict[str, Tensor]:
         """One target network's next weights."""
@@ -126,16 +139,21 @@ class Update:
             weights = blend * weights + (1 - blend) * state[f"target/{group}"]
         return {f"target/{group}": weights}
 
-    def _follow(self, state: Tensors) -> dict[str, Tensor]:
-        due = [group for group, target in self.targets.items() if not target.period]
-        return {key: x for group in due for key, x in self.blend(state, group).items()}
+    def followers(self, due: Due) -> list[str]:
+        """The target networks that move in this update."""
+        return [group for group, x in self.targets.items() if not x.period and x.every in due]
 
-    def _stack(self, method: str, metrics: Tensors) -> Tensor:
+    def _follow(self, due: Due, state: Tensors) -> dict[str, Tensor]:
+        return {k: x for group in self.followers(due) for k, x in self.blend(state, group).items()}
+
+    def _stack(self, method: tuple[str, Due], metrics: Tensors) -> Tensor:
         self.metric_names[method] = list(metrics)
         return self._ops.stack(list(metrics.values()))
 
     def _weights(self, state: Tensors) -> dict[str, Tensor]:
-        weights = {name: state[f"buffer/{name}"] for name in self._architecture.buffers}
+        weights = {
+            k.removeprefix("buffer/"): x for k, x in state.items() if k.startswith("buffer/")
+        }
         for group, layout in self.layouts.items():
             weights |= layout.unflatten(self._ops, state[f"weights/{group}"])
         return weights

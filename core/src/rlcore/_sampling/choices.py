@@ -75,7 +75,7 @@ class Choices:
         heads = _flat(self._heads, length + 1)
         if self._critics_wait:
             heads |= policy.critics(_flat(seen, length + 1))
-        extras = algorithm.extras(numpy_ops, policy.spaces, heads)
+        _, extras = policy.reported(heads)
         for name in algorithm.record:
             if name not in extras:
                 raise ConfigError(f"The algorithm records {name!r}, which is not an extra.")

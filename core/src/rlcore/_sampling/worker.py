@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rlcore._blueprint import Blueprint
+from rlcore._filters.filters import Measured
+from rlcore._filters.rewards import RewardMeter, limited
 from rlcore._networks.architecture import Architecture
 from rlcore._policy.acting import ActingPolicy
 from rlcore._policy.learning import LearningPolicy, find_devices
@@ -16,7 +18,6 @@ from rlcore._sampling.episodes import Finished
 from rlcore._sampling.fragments import pack
 from rlcore._sampling.global_streams import GlobalStreams
 from rlcore._sampling.sampler import Sampler
-from rlcore._spaces import statistics
 from rlcore._spaces.spaces import Spaces
 from rlcore._threads import usable_cores
 from rlcore._types import Columns, Weights
@@ -38,7 +39,7 @@ class Report:
     num_updates: int
     finished: Finished
     seconds: dict[str, float]
-    moments: dict[str, statistics.Moments] = field(default_factory=dict)
+    measured: Measured = field(default_factory=Measured)
 
 
 class RolloutWorker:
@@ -53,6 +54,7 @@ class RolloutWorker:
         self._seed = blueprint.stream(_SAMPLING_STREAM, index, epoch, generation)
         self._learner: LearningPolicy | None = None
         self._num_updates, self._busy = 0, 0.0
+        self._meter = RewardMeter(settings.gamma)
         self._repeated: tuple[Report, Columns] | None = None
         self.source: Source | None = None
         if num_workers and not index:
@@ -104,6 +106,10 @@ class RolloutWorker:
         """The observation space, the action space and the width of a fragment."""
         assert self.source is not None
         return self.source.observation_space, self.source.action_space, self.source.num_envs
+
+    def left_out(self) -> list[str]:
+        """The parts of the observation that no network can take."""
+        return self.source.envs.left_out if isinstance(self.source, Sampler) else []
 
     def get_policy(self) -> Policy:
         """The learner for the local worker, and the acting copy for a remote one."""
@@ -166,12 +172,10 @@ class RolloutWorker:
         return report, payload
 
     def _complete(self, fragment: Columns, began: float) -> tuple[Report, Columns]:
-        algorithm, settings = self._blueprint.algorithm, self._blueprint.settings
+        settings = self._blueprint.settings
         steps = int(np.count_nonzero(fragment["valid"]))
-        moments = statistics.measure(self._acting.architecture.filtered, fragment)
         drawing = self._busy + perf_counter() - began
-        if algorithm.postprocess:
-            fragment = algorithm.postprocess(fragment, self._acting)
+        fragment, measured = self._processed(fragment)
         if settings.compress_observations:
             fragment = pack(fragment)
         finished, env_seconds = Finished(), drawing
@@ -181,7 +185,31 @@ class RolloutWorker:
         self._busy = 0.0
         if settings.fake_sampler:
             self._repeated = Report(steps, self._sampled_with, Finished(), {}), fragment
-        return Report(steps, self._sampled_with, finished, seconds, moments), fragment
+        return Report(steps, self._sampled_with, finished, seconds, measured), fragment
+
+    def _processed(self, fragment: Columns) -> tuple[Columns, Measured]:
+        """Run the algorithm's `postprocess` on a fragment, and measure it."""
+        policy, algorithm = self._acting, self._blueprint.algorithm
+        filters, weights = policy.architecture.filters, policy.snapshot()
+        observations = filters.observations.measure(weights, fragment)
+        postprocess = algorithm.postprocess or (lambda same, _: same)
+        if not filters.rewards:
+            return postprocess(fragment, policy), Measured(observations)
+        given = fragment | {"rewards": limited(weights, fragment["rewards"])}
+        rewards, recorded = given["rewards"], {}
+        if not filters.rewards.has_measured(weights) and rewards.any():
+            # The learner has no scale yet, and values beside these rewards need one like theirs.
+            if first := RewardMeter(policy.settings.gamma).measure(weights, fragment, rewards):
+                provisional = dict(weights)
+                filters.rewards.merge(provisional, first)
+                self._receive((provisional, self._num_updates), policy.timestep)
+            if recorded := {name: given[name] for name in algorithm.record if name in given}:
+                given |= {k: x for k, x in policy.evaluate_batch(given).items() if k in recorded}
+        made = postprocess(given, policy)
+        made = made | {name: x for name, x in recorded.items() if name in made}
+        if np.shape(made.get("rewards")) == rewards.shape:
+            rewards = made["rewards"]  # An algorithm may train on rewards of its own making.
+        return made, Measured(observations, self._meter.measure(weights, fragment, rewards))
 
     def close(self) -> None:
         source, self.source = self.source, None

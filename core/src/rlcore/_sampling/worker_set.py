@@ -1,5 +1,6 @@
 """The worker set: it hands out weights, and keeps count of what comes back."""
 
+import logging
 import math
 from collections import deque
 from collections.abc import Callable
@@ -49,7 +50,6 @@ class RolloutWorkerSet(WorkerSet):
         self.episodes = EpisodeWindow(settings.metrics_num_episodes_for_smoothing)
         self._lags: list[int] = []
         self._arrived: deque[tuple[int, Report, Any]] = deque()
-        self._moments: list[Any] = []
         self._members: dict[int, _Member] = {}
         self._version = 0
         self._local = RolloutWorker(blueprint, 0, settings.num_workers, resumed_at, 0)
@@ -60,6 +60,12 @@ class RolloutWorkerSet(WorkerSet):
         else:
             self._members[0], described = _Member(local), self._local.describe()
         self.observation_space, self.action_space, self.envs_per_worker = described
+        if parts := next(iter(self._members.values())).actor.call("left_out", allowance=0):
+            logging.getLogger("rlcore").warning(
+                "No network can take the observation's %s, so it is left out. observation_keys "
+                "picks the parts to use.",
+                " or ".join(parts),
+            )
 
     def _start(self, count: int) -> tuple[Any, Any, int]:
         before = self.remote_workers()
@@ -125,9 +131,7 @@ class RolloutWorkerSet(WorkerSet):
 
     def sync_weights(self) -> None:
         with self._timers.stage("sync"):
-            # Statistics change only here, so that the learner and the workers change together.
-            while self._moments:
-                self._policy.observe(self._moments.pop(0))
+            self._policy.fold(observations=True)
             self._published: Published = self._policy.snapshot(), self._policy.num_updates
             self._reference: Any = None
             self._edits = self._policy.edits
@@ -193,8 +197,7 @@ class RolloutWorkerSet(WorkerSet):
         self._policy.timestep += report.steps
         self.episodes.add(report.finished)
         self._lags.append(self._policy.num_updates - report.num_updates)
-        if report.moments:
-            self._moments.append(report.moments)
+        self._policy.observe(report.measured)
         # Workers run side by side, so their times count as the mean worker's.
         for stage, seconds in report.seconds.items():
             self._timers.add(stage, seconds / len(self._members))

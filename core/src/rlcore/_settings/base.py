@@ -11,12 +11,13 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
     field_validator,
 )
 
 from rlcore._settings.model import ModelSettings
 from rlcore._settings.schedule import Schedule, value_at
-from rlcore._settings.section import Section
+from rlcore._settings.section import Section, plain_copy
 
 
 class Settings(Section):
@@ -46,6 +47,17 @@ class Settings(Section):
         description="A Gymnasium id, a registered name, a class, a callable or 'module:Name'.",
     )
     env_config: dict[Any, Any] = Field({}, description="Arguments for the environment.")
+    wrappers: list[Any] = Field(
+        [],
+        description="Gymnasium wrappers, innermost first: each 'module:Name', or "
+        "{'module:Name': {arguments}}.",
+    )
+    observation_keys: list[str | int] | None = Field(
+        None,
+        min_length=1,
+        description="The parts of a Dict or Tuple observation to use, with / between nested keys. "
+        "By default, all that a network can take.",
+    )
     seed: NonNegativeInt | None = Field(None, description="By default a random one is drawn.")
     framework: str | None = Field(
         None, description="torch, tf, numpy or another backend. By default, the first installed."
@@ -95,8 +107,14 @@ class Settings(Section):
     rollout_fragment_length: PositiveInt = Field(
         32, description="Steps of each environment in a fragment."
     )
-    observation_filter: Literal["NoFilter", "MeanStdFilter"] = Field(
-        "NoFilter", description="MeanStdFilter standardises Box observations."
+    observation_filter: Literal["auto", "NoFilter", "MeanStdFilter"] = Field(
+        "auto",
+        description="auto standardises Box observations for the built-in networks, but for images "
+        "and flags. MeanStdFilter standardises every Box, for custom models too.",
+    )
+    reward_filter: Literal["auto", "NoFilter"] = Field(
+        "auto",
+        description="auto learns values on the running scale of the returns, and limits outliers.",
     )
     clip_rewards: bool | PositiveFloat | None = Field(
         None, description="true trains on the reward's sign; a number clips it to that size."
@@ -172,6 +190,27 @@ class Settings(Section):
         if isinstance(value, dict):
             return {name: hook for name, hook in value.items() if hook is not None}
         return value
+
+    @field_validator("wrappers", "observation_keys", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any, info: ValidationInfo) -> Any:
+        if value is None:
+            return plain_copy(cls.model_fields[str(info.field_name)].default)
+        return value if isinstance(value, list | tuple) else [value]
+
+    @field_validator("wrappers")
+    @classmethod
+    def _check_wrappers(cls, entries: list[Any]) -> list[Any]:
+        for entry in entries:
+            pairs = list(entry.items()) if isinstance(entry, Mapping) else [(entry, None)]
+            name, arguments = pairs[0] if len(pairs) == 1 else (None, None)
+            is_named = callable(name) or (isinstance(name, str) and ":" in name)
+            if not is_named or not isinstance(arguments, dict | None):
+                raise ValueError(
+                    "each is 'module:Name' or {'module:Name': {arguments}}, as in "
+                    "{'gymnasium.wrappers:TimeLimit': {max_episode_steps: 200}}"
+                )
+        return entries
 
     @classmethod
     def translate(cls, layer: dict[str, Any]) -> dict[str, Any]:

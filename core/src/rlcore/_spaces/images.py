@@ -61,7 +61,8 @@ class Image:
         self.scale, self.shift, self.bounds = 1.0, 0.0, (low, high)
         """The network sees `stored * scale + shift`, which lies within `bounds`."""
         # Wider bounds than 16 bits' say "unbounded", and scaling by them would erase the values.
-        if 0 < high - low <= 65535:
+        self.has_pixels = 0 < high - low <= 65535
+        if self.has_pixels:
             floor = -1.0 if model.zero_mean else 0.0
             self.scale = (1 - floor) / (high - low)
             self.shift, self.bounds = floor - low * self.scale, (floor, 1.0)

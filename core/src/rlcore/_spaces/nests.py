@@ -10,14 +10,14 @@ from rlcore._errors import ConfigError
 from rlcore._types import Array
 
 Path = tuple[str | int, ...]
-_LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class MisfitError(ConfigError):
     """A value does not fit its space."""
 
 
-def _children(space: Space[Any]) -> Sequence[tuple[str | int, Space[Any]]] | None:
+def children(space: Space[Any]) -> Sequence[tuple[str | int, Space[Any]]] | None:
     if isinstance(space, spaces.Dict):
         return list(space.spaces.items())
     return list(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
@@ -31,22 +31,22 @@ class Nest:
         self.leaves: list[tuple[Path, Any]] = list(self._walk(space, ()))
         if not self.leaves:
             raise ConfigError(f"The {what} space {space} is empty.")
-        self.is_leaf = _children(space) is None
+        self.is_leaf = children(space) is None
         self._forms = [
             (path, leaf.shape, np.float32 if leaf.dtype.kind == "f" else leaf.dtype)
             for path, leaf in self.leaves
         ]
 
     def _walk(self, space: Space[Any], path: Path) -> Iterator[tuple[Path, Any]]:
-        children = _children(space)
-        if children is None and not isinstance(space, _LEAVES):
+        inner = children(space)
+        if inner is None and not isinstance(space, LEAVES):
             raise ConfigError(
                 f"The {self.label(path)} space {space!r} is not supported. Use Gymnasium's Box, "
                 "Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
             )
-        if children is None:
+        if inner is None:
             yield path, space
-        for key, child in children or ():
+        for key, child in inner or ():
             yield from self._walk(child, (*path, key))
 
     def label(self, path: Path) -> str:
@@ -119,10 +119,10 @@ class Nest:
         remaining = iter(leaves)
 
         def fill(space: Space[Any]) -> Any:
-            children = _children(space)
-            if children is None:
+            inner = children(space)
+            if inner is None:
                 return next(remaining)
-            filled = {key: fill(child) for key, child in children}
+            filled = {key: fill(child) for key, child in inner}
             return filled if isinstance(space, spaces.Dict) else tuple(filled.values())
 
         return fill(self.space)

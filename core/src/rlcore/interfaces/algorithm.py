@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from rlcore.interfaces.units import Units
+
 if TYPE_CHECKING:
     from rlcore._maths.distributions import Distribution
     from rlcore._policy.loss_inputs import Batch, Networks
@@ -53,6 +55,8 @@ class Target:
     period: int = 0
     """Steps between updates, by the optimizer's count. 0 means after every update."""
     blend: float = 1.0
+    every: int = 1
+    """With `period` 0, it follows only one update in this many."""
 
 
 class Loss(NamedTuple):
@@ -76,6 +80,8 @@ class Objective:
     """The setting that holds its learning rate."""
     update_rule: str | None = None
     """"adam" or "rmsprop"; by default, `opt_type`."""
+    every: int = 1
+    """It is trained in only one update of this many: the first, and so on."""
 
 
 def policy_head(spaces: Spaces) -> Head:
@@ -143,6 +149,10 @@ class Algorithm:
     def with_updates(self, **changes: Any) -> Algorithm:
         """A variant with some fields replaced. Give it a `name` of its own."""
         return dataclasses.replace(self, **changes)
+
+    def units(self, settings: Any) -> Units | None:
+        """What its losses declare."""
+        return Units.of(objective.loss for objective in self.objectives(settings))
 
     def default_config(self) -> dict[str, Any]:
         """Every setting with its default, in a new plain dict."""

@@ -23,6 +23,11 @@ class Policy(ABC):
     timestep: int
     """The run's `timesteps_total`, which schedules and exploration follow."""
 
+    @property
+    def value_scale(self) -> float:
+        """The return, in the user's units, that 1 in a value head stands for."""
+        return 1.0
+
     @abstractmethod
     def compute_actions(
         self,
@@ -74,7 +79,7 @@ class Policy(ABC):
 
     @abstractmethod
     def get_weights(self) -> Weights:
-        """A copy of all parameters, buffers and observation statistics."""
+        """A copy of all parameters, buffers and filters' statistics."""
 
     @abstractmethod
     def set_weights(self, weights: Mapping[str, Array]) -> None:

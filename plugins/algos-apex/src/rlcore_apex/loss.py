@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rlcore.api import (
+    MASKED,
     Batch,
     Columns,
     Loss,
@@ -12,6 +13,7 @@ from rlcore.api import (
     Ops,
     Policy,
     Tensor,
+    Units,
     is_observation,
     n_step_returns,
 )
@@ -20,13 +22,14 @@ from rlcore_apex.network import q_of
 _NOW, _NEXT = slice(0, 1), slice(1, 2)
 
 
+@Units(value_heads=["advantages", "value"], size=10.0)
 def q_loss(
     ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor], *, double_q: bool
 ) -> Loss:
     rater = networks.run("q", batch, _NEXT, target=True)
     chooser = networks.run("q", batch, _NEXT, frozen=True) if double_q else rater
     best = networks.distribution(chooser).mode()
-    targets = batch["returns"] + batch["discounts"] * q_of(ops, rater, best)
+    targets = networks.scaled(batch["returns"]) + batch["discounts"] * q_of(ops, rater, best)
 
     q = q_of(ops, networks.run("q", batch, _NOW), batch["actions"])
     errors = q - targets
@@ -35,7 +38,10 @@ def q_loss(
     huber = slope * (errors - 0.5 * slope)
     return Loss(
         batch.mean(batch["weights"] * huber),
-        {"mean_q": batch.mean(q), "mean_td_error": batch.mean(errors)},
+        {
+            "mean_q": networks.unscaled(batch.mean(q)),
+            "mean_td_error": networks.unscaled(batch.mean(errors)),
+        },
         {"td_error": errors},
     )
 
@@ -47,12 +53,13 @@ def n_step_transitions(fragment: Columns, policy: Policy) -> Columns:
         fragment["rewards"], fragment["terminated"], valid, gamma=settings.gamma, n=settings.n_step
     )
     kept = {key: x for key, x in fragment.items() if is_observation(key)}
-    kept |= {"actions": actions, "valid": valid}
+    kept |= {"actions": actions, "valid": valid, "rewards": fragment["rewards"]}
     kept |= {"returns": returns, "discounts": discounts, "n_steps": n_steps}
     if settings.prioritized_replay and settings.worker_side_prioritization:
         # A worker has no target network, so its own stands in.
         q = (fragment if "q_values" in fragment else policy.evaluate_batch(fragment))["q_values"]
         rows, lanes = np.arange(len(valid))[:, None], np.arange(valid.shape[1])
-        targets = returns + discounts * q.max(axis=-1)[rows + n_steps, lanes]
-        kept["priorities"] = np.abs(q[rows, lanes, actions] - targets)
+        best = np.where(q == MASKED, -np.inf, q).max(axis=-1)  # A real value may be below MASKED.
+        targets = returns + discounts * best[rows + n_steps, lanes]
+        kept["priorities"] = np.abs(q[rows, lanes, actions] - targets) / policy.value_scale
     return kept

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
-from rlcore.api import Batch, Loss, Networks, Ops, Tensor
+from rlcore.api import Batch, Loss, Networks, Ops, Tensor, Units
 
 
+@Units()
 def cloning_loss(ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor]) -> Loss:
     policy = networks.distribution(networks.run("policy", batch))
     loss = -batch.mean(policy.log_prob(batch["actions"]))

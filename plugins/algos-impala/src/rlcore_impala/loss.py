@@ -7,9 +7,10 @@ of the policy gradient as the change that it asks for is made.
 
 from collections.abc import Mapping
 
-from rlcore.api import Batch, Loss, Networks, Ops, Tensor, vtrace
+from rlcore.api import Batch, Loss, Networks, Ops, Tensor, Units, vtrace
 
 
+@Units(value_heads=["value"], size=10.0)
 def impala_loss(
     ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor], *, max_shift: float | None
 ) -> Loss:
@@ -21,7 +22,7 @@ def impala_loss(
     targets, advantages = vtrace(
         ops,
         log_rhos=log_rhos,
-        rewards=batch["rewards"],
+        rewards=networks.scaled(batch["rewards"]),
         values=outputs["value"],
         terminated=batch["terminated"],
         valid=batch["valid"],

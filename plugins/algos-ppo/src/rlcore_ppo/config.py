@@ -1,5 +1,7 @@
 """PPO's settings."""
 
+from collections.abc import Mapping
+
 from pydantic import Field, PositiveFloat
 
 from rlcore.api import Schedule, Settings, SyncSamplesSettings, with_default
@@ -28,7 +30,8 @@ class PPOSettings(SyncSamplesSettings):
         None, description="[timesteps, value] points; overrides clip_param."
     )
     vf_clip_param: PositiveFloat | None = Field(
-        None, description="How far a value can move within a batch and still be rewarded."
+        None,
+        description="How far a value can usefully move within a batch, in the rewards' units.",
     )
     vf_loss_coeff: float = Field(
         0.5,
@@ -49,5 +52,12 @@ class PPOSettings(SyncSamplesSettings):
         description="First weight of the adaptive KL penalty; 0 turns it off.",
     )
     kl_target: PositiveFloat = Field(
-        0.01, description="The KL divergence a batch that the penalty's weight adapts to."
+        0.01, description="The KL divergence a batch that a kl_coeff above 0 adapts to."
     )
+    target_kl: PositiveFloat | None = Field(
+        None,
+        description="End the passes over a batch once a minibatch's `kl` is 1.5 times this.",
+    )
+
+    def ends_passes(self, metrics: Mapping[str, float]) -> bool:
+        return self.target_kl is not None and metrics.get("kl", 0.0) > 1.5 * self.target_kl

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping
 
-from rlcore.api import Batch, Loss, Networks, Ops, Tensor
+from rlcore.api import Batch, Loss, Networks, Ops, Tensor, Units
 from rlcore_ppo.config import PPOSettings
 
 _KL_COEFF_RANGE = 1e-6, 1e6
 """Beyond it the weight would take too long to come back, or overflow."""
 
 
+@Units(value_heads=["value"], size=3.0)
 def ppo_loss(
     settings: PPOSettings, ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor]
 ) -> Loss:
@@ -25,11 +26,13 @@ def ppo_loss(
     ceiling = advantages + c["clip_param"] * ops.abs(advantages)
     policy_loss = -batch.mean(ops.minimum(ratio * advantages, ceiling))
 
-    errors = outputs["value"] - batch["value_targets"]
+    targets = networks.scaled(batch["value_targets"])
+    errors = outputs["value"] - targets
     squares = errors * errors
     if (reach := settings.vf_clip_param) and math.isfinite(reach):
         old = batch["vf_preds"][acted]
-        errors = ops.clip(outputs["value"], old - reach, old + reach) - batch["value_targets"]
+        low, high = networks.scaled(old - reach), networks.scaled(old + reach)
+        errors = ops.clip(outputs["value"], low, high) - targets
         squares = ops.maximum(squares, errors * errors)
     vf_loss = batch.mean(squares)
 

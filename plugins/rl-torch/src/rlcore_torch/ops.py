@@ -109,7 +109,8 @@ class TorchOps(Ops):
     def adam(
         self, weights: Tensor, gradient: Tensor, m: Tensor, v: Tensor, rate: Tensor, epsilon: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        if weights.is_cpu and weights.numel() >= 4 * _LARGE:
+        # The fused kernel takes one rate, and a head's `lr_factor` makes one for each weight.
+        if weights.is_cpu and weights.numel() >= 4 * _LARGE and not rate.ndim:
             weights, m, v = weights.clone(), m.clone(), v.clone()
             kernels.adam_in_place(weights, gradient, m, v, rate, epsilon)
             return weights, m, v

@@ -1,4 +1,4 @@
-"""A Gaussian squashed into (-1, 1) by tanh (Haarnoja et al. 2018, appendix C)."""
+"""Actions that tanh keeps within (-1, 1)."""
 
 import math
 
@@ -9,7 +9,26 @@ from rlcore.api import Array, Distribution, Gaussian, Ops, Tensor
 _EDGE = 1 - 1e-6
 
 
+class Squashed(Distribution):
+    """One certain action. Its log-probability is given as 0."""
+
+    def __init__(self, ops: Ops, raw: Tensor) -> None:
+        super().__init__(ops)
+        self._action = ops.tanh(raw)
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        return np.asarray(self._action)
+
+    def mode(self) -> Tensor:
+        return self._action
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return 0.0 * self.ops.sum(actions, -1)
+
+
 class SquashedGaussian(Distribution):
+    """Haarnoja et al. 2018, appendix C."""
+
     def __init__(self, ops: Ops, mean: Tensor, log_std: Tensor) -> None:
         super().__init__(ops)
         self._inner = Gaussian(ops, mean, ops.minimum(log_std, 2.0))

@@ -1,6 +1,6 @@
-"""SAC's settings. The defaults are the paper's."""
+"""The settings of SAC and of TD3."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, FiniteFloat, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -17,10 +17,12 @@ class SACModelSettings(ModelSettings):
     free_log_std: bool = with_default(ModelSettings, "free_log_std", False)
 
 
-class SACSettings(SyncReplaySettings):
+class TwinCriticSettings(SyncReplaySettings):
+    """What the two have in common."""
+
     refused = {
         **SyncReplaySettings.refused,
-        "normalize_actions": "SAC always squashes its actions into their bounds; remove it.",
+        "normalize_actions": "actions are always squashed into their bounds; remove it.",
         "model.vf_share_layers": "the actor and each critic have their own layers; remove it.",
     }
 
@@ -32,9 +34,40 @@ class SACSettings(SyncReplaySettings):
     lr: float = with_default(_Parent, "lr", 3e-4)
     model: SACModelSettings = Field(default_factory=SACModelSettings.model_construct)
 
-    tau: float = Field(0.005, gt=0, le=1, description="How fast the target critics follow.")
-    initial_alpha: PositiveFloat = Field(1.0, description="The first temperature.")
+    tau: float = Field(0.005, gt=0, le=1, description="How fast the target networks follow.")
+
+
+class SACSettings(TwinCriticSettings):
+    initial_alpha: PositiveFloat = Field(
+        1.0, description="The first temperature: the worth of entropy, in scaled rewards."
+    )
     alpha_lr: NonNegativeFloat = Field(3e-4, description="The temperature's learning rate.")
     target_entropy: FiniteFloat | None = Field(
         None, description="What the temperature steers toward. By default -1 for each action value."
+    )
+
+
+class TD3Settings(TwinCriticSettings):
+    refused = {
+        **TwinCriticSettings.refused,
+        "model.free_log_std": "the actor has no spread; set exploration_config.stddev instead.",
+    }
+
+    exploration_config: dict[str, Any] = with_default(
+        _Parent,
+        "exploration_config",
+        {"type": "GaussianNoise", "stddev": 0.1, "random_timesteps": 1000},
+    )
+
+    policy_delay: PositiveInt = Field(
+        2, description="Updates of the critics for each of the actor and of the target networks."
+    )
+    target_noise: float = Field(
+        0.2,
+        ge=0,
+        allow_inf_nan=False,
+        description="Deviation of the noise on the target's action, whose bounds are -1 and 1.",
+    )
+    target_noise_clip: float = Field(
+        0.5, ge=0, allow_inf_nan=False, description="The largest that this noise can be."
     )

@@ -7,4 +7,4 @@ RLCORE_INTERFACE = 1
 
 @hookimpl
 def rlcore_algorithms() -> dict[str, str]:
-    return {"SAC": "rlcore_sac.algorithm:SAC"}
+    return {"SAC": "rlcore_sac.algorithm:SAC", "TD3": "rlcore_sac.algorithm:TD3"}

@@ -1,0 +1,54 @@
+"""The `wrappers` setting: Gymnasium wrappers by name, with their arguments."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from gymnasium.vector import VectorEnv, VectorWrapper
+
+from rlcore._errors import ConfigError
+from rlcore._plugins.references import load_reference
+from rlcore._settings.section import plain_copy
+from rlcore._signatures import binding_problem
+
+
+class Wrapper(NamedTuple):
+    name: str
+    target: Callable[..., Any]
+    arguments: dict[str, Any]
+
+    @property
+    def is_vector(self) -> bool:
+        return isinstance(self.target, type) and issubclass(self.target, VectorWrapper)
+
+
+def resolve_wrappers(entries: Sequence[Any]) -> tuple[Wrapper, ...]:
+    wrappers = []
+    for entry in entries:
+        ((given, arguments),) = entry.items() if isinstance(entry, Mapping) else [(entry, None)]
+        target = load_reference(given) if isinstance(given, str) else given
+        name = getattr(given, "__name__", str(given))
+        if not callable(target):
+            raise ConfigError(f"wrappers: {name} is {target!r:.80}, not a class or a function.")
+        if problem := binding_problem(inspect.signature(target), arguments or {}, 1):
+            raise ConfigError(f"wrappers: {name} cannot be given {arguments or {}}: {problem}")
+        wrappers.append(Wrapper(name, target, arguments or {}))
+    return tuple(wrappers)
+
+
+def wrapped(env: Any, wrappers: Sequence[Wrapper]) -> Any:
+    """The first wrapper is the innermost. If one fails, the environment is closed."""
+    try:
+        for wrapper in wrappers:
+            is_vector = isinstance(env, VectorEnv)
+            if isinstance(wrapper.target, type) and wrapper.is_vector != is_vector:
+                kind, source = ("a vector", ".vector") if is_vector else ("a single", "")
+                raise ConfigError(
+                    f"wrappers: {wrapper.name} cannot wrap {env}, which is {kind} environment. "
+                    f"Gymnasium has wrappers for it in gymnasium.wrappers{source}."
+                )
+            env = wrapper.target(env, **plain_copy(wrapper.arguments))
+    except BaseException:
+        getattr(env, "close", lambda: None)()
+        raise
+    return env

@@ -1,0 +1,38 @@
+"""How a loss says that it learns in any units."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Units:
+    """Decorate every loss of an algorithm with one of these, and the `auto` filters act for it.
+
+    Its networks are then given standardised observations. Where it has `value_heads`, those hold
+    returns divided by a running scale: the loss passes the batch's rewards and returns, which stay
+    in the user's units, through `networks.scaled`, and `extras` gets the heads multiplied back.
+    """
+
+    value_heads: Sequence[str] = ()
+    size: float = 1.0
+    """How large a typical return is, once scaled."""
+
+    def __call__(self, loss: Function) -> Function:
+        loss.rlcore_units = self  # type: ignore[attr-defined]
+        return loss
+
+    @staticmethod
+    def of(losses: Iterable[Callable[..., Any]]) -> Units | None:
+        """What all of the losses declare. One that declares nothing needs the raw values."""
+        found = [
+            getattr(loss, "rlcore_units", None)
+            or getattr(loss.func if isinstance(loss, partial) else None, "rlcore_units", None)
+            for loss in losses
+        ]
+        return max(found, key=lambda x: len(x.value_heads)) if found and all(found) else None

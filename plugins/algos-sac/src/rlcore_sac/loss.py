@@ -1,0 +1,84 @@
+"""The losses of SAC (Haarnoja et al. 2018) and of TD3 (Fujimoto et al. 2018).
+
+A replay batch holds one step: observations are [2, B, ...], and all else is [1, B, ...].
+"""
+
+from collections.abc import Mapping
+
+from rlcore.api import Batch, Loss, Networks, Ops, Tensor, Units
+from rlcore_sac.distribution import SquashedGaussian
+
+CRITICS = ("q1", "q2")
+_NOW, _NEXT = slice(0, 1), slice(1, 2)
+_UNITS = Units(value_heads=["q"], size=100.0)
+
+Coefficients = Mapping[str, Tensor]
+
+
+def _least(ops: Ops, networks: Networks, batch: Batch, actions: Tensor, later: bool) -> Tensor:
+    """The lower of the two critics' values: the target critics', for the next observation."""
+    rows = _NEXT if later else _NOW
+    values = [networks.run(q, batch, rows, actions=actions, target=later)["q"] for q in CRITICS]
+    return ops.minimum(*values)
+
+
+def _twin_loss(ops: Ops, networks: Networks, batch: Batch, gamma: Tensor, later: Tensor) -> Loss:
+    target = networks.scaled(batch["rewards"]) + gamma * (1.0 - batch["terminated"]) * later
+    # An exploration may step outside the bounds; the environment got the clipped action.
+    taken = ops.clip(batch["actions"], -1.0, 1.0)
+    q1, q2 = (networks.run(q, batch, _NOW, actions=taken)["q"] for q in CRITICS)
+    e1, e2 = q1 - target, q2 - target
+    return Loss(
+        0.5 * batch.mean(batch["weights"] * (e1 * e1 + e2 * e2)),
+        {"mean_q": networks.unscaled(batch.mean(q1))},
+        {"td_error": 0.5 * (ops.abs(e1) + ops.abs(e2))},
+    )
+
+
+def _draw(networks: Networks, batch: Batch, rows: slice, noise: str) -> tuple[Tensor, Tensor]:
+    policy = networks.distribution(networks.run("policy", batch, rows))
+    assert isinstance(policy, SquashedGaussian)
+    return policy.draw(batch[noise])
+
+
+@_UNITS
+def critic_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> Loss:
+    alpha = ops.exp(networks.scalar("log_alpha"))
+    actions, log_probs = _draw(networks, batch, _NEXT, "next_noise")
+    soft_value = _least(ops, networks, batch, actions, later=True) - alpha * log_probs
+    return _twin_loss(ops, networks, batch, c["gamma"], soft_value)
+
+
+@_UNITS
+def actor_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> Loss:
+    alpha = ops.exp(networks.scalar("log_alpha"))
+    actions, log_probs = _draw(networks, batch, _NOW, "noise")
+    return Loss(batch.mean(alpha * log_probs - _least(ops, networks, batch, actions, later=False)))
+
+
+@_UNITS
+def alpha_loss(
+    ops: Ops, networks: Networks, batch: Batch, c: Coefficients, *, target: float | None
+) -> Loss:
+    target = -networks.spaces.actions.size if target is None else target
+    log_alpha = networks.scalar("log_alpha")
+    _, log_probs = _draw(networks, batch, _NOW, "noise")
+    return Loss(
+        -batch.mean(log_alpha * (log_probs + target)),
+        {"alpha": batch.mean(ops.exp(log_alpha)), "entropy": -batch.mean(log_probs)},
+    )
+
+
+@_UNITS
+def td3_critic_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> Loss:
+    chosen = networks.distribution(networks.run("policy", batch, _NEXT, target=True)).mode()
+    reach = c["target_noise_clip"]
+    noise = ops.clip(c["target_noise"] * batch["next_noise"], -reach, reach)
+    later = _least(ops, networks, batch, ops.clip(chosen + noise, -1.0, 1.0), later=True)
+    return _twin_loss(ops, networks, batch, c["gamma"], later)
+
+
+@_UNITS
+def td3_actor_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> Loss:
+    chosen = networks.distribution(networks.run("policy", batch, _NOW)).mode()
+    return Loss(-batch.mean(networks.run(CRITICS[0], batch, _NOW, actions=chosen)["q"]))
