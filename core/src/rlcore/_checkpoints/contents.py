@@ -13,7 +13,7 @@ from rlcore._errors import CheckpointError, ConfigError, Error
 from rlcore._plugins import host
 from rlcore._plugins.registration import find_algorithm
 from rlcore._settings.base import Settings
-from rlcore._settings.dotted import get_dotted, set_dotted
+from rlcore._settings.dotted import ABSENT, get_dotted, set_dotted
 from rlcore._settings.layers import merged
 from rlcore._settings.spellings import normalised
 from rlcore._settings.validation import validated
@@ -66,6 +66,10 @@ def saved_config(
         load = partial(trusting.load_if_permitted, trust=trust)
         # In its main spellings, or a name could pass unchecked under another.
         config = normalised(schema, decode(stored, arrays, load))
+        if checkpoint.version == 1:  # The settings that it lacks are as they were then.
+            for key, value in schema.unscaled_defaults().items():
+                if get_dotted(config, key, ABSENT) is ABSENT:
+                    set_dotted(config, key, value)
     for key in trusting.NAMING_KEYS:
         name = get_dotted(config, key)
         if name and (only is None or key.split(".")[0] in only):
@@ -110,4 +114,4 @@ def restored_settings(
         saved["framework"] = None
         if only is None and not any("framework" in layer for layer in given if layer):
             logging.getLogger("rlcore").warning("%s is not installed; using another.", framework)
-    return completed(checkpoint, algorithm.settings, saved, *given)
+    return completed(checkpoint, algorithm.settings, algorithm.base_layer(), saved, *given)

@@ -22,7 +22,7 @@ from safetensors.numpy import load_file, save_file
 from rlcore._errors import CheckpointError, RunError
 from rlcore._types import Array, Weights
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "checkpoint.json"
 _FORMAT = "rlcore checkpoint"
 _ARRAY_FILE = re.compile(r"[a-z]+-[0-9a-f]{8}\.safetensors")
@@ -104,16 +104,20 @@ class Checkpoint:
             raise CheckpointError(f"{file} is cut off or damaged: {error}.") from None
         if not isinstance(data, dict) or data.get("format") != _FORMAT:
             raise CheckpointError(f"{file} is not an rlcore checkpoint.")
-        if data.get("format_version") != FORMAT_VERSION:
+        if data.get("format_version") not in range(1, FORMAT_VERSION + 1):
             raise CheckpointError(
                 f"{file} has format version {data.get('format_version')}, and this rlcore reads "
-                f"version {FORMAT_VERSION}. Upgrade rlcore to open a newer checkpoint."
+                f"up to version {FORMAT_VERSION}. Upgrade rlcore to open a newer checkpoint."
             )
         kinds = dict.fromkeys(("files", "config", "spaces", "policy", "trainer"), dict)
         for key, kind in (kinds | {"algorithm": str, "saved_at": float}).items():
             if not isinstance(data.get(key), kind):
                 raise CheckpointError(f"{file} is damaged: {key!r} is missing or malformed.")
         return cls(folder, data)
+
+    @property
+    def version(self) -> int:
+        return int(self.data["format_version"])
 
     def arrays(self, part: str) -> Weights:
         entry = self.data["files"].get(part)

@@ -27,6 +27,7 @@ class Progress:
     seconds: float
     restarts: int
     episodes: Finished
+    health: Mapping[str, Any] | None
 
 
 def contents_of(
@@ -68,4 +69,6 @@ def load_learner(policy: LearningPolicy, checkpoint: Checkpoint) -> Progress:
                 del state["algorithm_state"][name]
         policy.set_state(state, learner)
         episodes = Finished(**saved["episodes"])
-        return Progress(saved["iteration"], saved["seconds"], saved["restarts"], episodes)
+        return Progress(
+            saved["iteration"], saved["seconds"], saved["restarts"], episodes, saved.get("health")
+        )

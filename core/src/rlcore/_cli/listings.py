@@ -12,7 +12,7 @@ def config(algo: options.Algo = None) -> None:
     from rlcore._settings.reference import described_settings
 
     algorithm = options.named_algorithm(algo, "config")
-    for key, default, meaning in described_settings(algorithm.settings):
+    for key, default, meaning in described_settings(algorithm.settings, algorithm.base_layer()):
         print(f"{f'{key} = {default}':<44} {meaning}")
     presets = preset_files(algorithm)
     print(f"\nPresets (--preset NAME):{'' if presets else ' none'}")

@@ -13,7 +13,6 @@ from rlcore._training.run import Run
 Result = Mapping[str, Any]
 Show = Callable[[Result], None]
 SECONDS_BETWEEN_LINES = 3.0
-_LONG_EPISODE = 5000
 
 
 def title(run: Run) -> str:
@@ -78,14 +77,6 @@ def _lines(run: Run) -> Iterator[Show]:
             show(unprinted, force=True)
 
 
-def _is_endless(run: Run, result: Result) -> bool:
-    """Whether every environment has gone unusually long without ending an episode."""
-    settings = run.trainer.settings
-    envs = max(settings.num_workers, 1) * settings.num_envs_per_worker
-    is_long = result["timesteps_total"] >= _LONG_EPISODE * envs
-    return run.stop.plays and is_long and not result["episodes_total"]
-
-
 def _screen(run: Run, emit: Show | None) -> AbstractContextManager[Show]:
     if emit:
         return nullcontext(emit)
@@ -96,23 +87,7 @@ def _screen(run: Run, emit: Show | None) -> AbstractContextManager[Show]:
     return _lines(run)
 
 
-@contextmanager
-def display(run: Run, emit: Show | None) -> Iterator[Show]:
+def display(run: Run, emit: Show | None) -> AbstractContextManager[Show]:
     if not run.stop.limits:
         print("No --stop was given: Ctrl-C saves the run and ends it.")
-    warned = False
-    with _screen(run, emit) as draw:
-
-        def show(result: Result) -> None:
-            nonlocal warned
-            draw(result)
-            if not warned and _is_endless(run, result):
-                warned = True
-                print(
-                    f"No episode has ended in {result['timesteps_total']:,} steps, so there is no "
-                    "return yet. If step() never gives terminated or truncated, wrap the "
-                    "environment in gymnasium.wrappers.TimeLimit.",
-                    file=sys.stderr,
-                )
-
-        yield show
+    return _screen(run, emit)

@@ -48,6 +48,10 @@ def _peak(largest: Array) -> float:
     return float(largest[-1 - np.count_nonzero(largest) // 2])
 
 
+def usual_peak(weights: Mapping[str, Array]) -> float:
+    return _peak(weights[_LARGEST])
+
+
 class RewardFilter:
     """`size` is how large a typical return is, once scaled."""
 
@@ -63,7 +67,7 @@ class RewardFilter:
     def scale(self, weights: Mapping[str, Array]) -> float:
         """It is 1 until there has been a reward."""
         square = float(weights[_SQUARE])
-        return max(math.sqrt(square) / self._size, 1e-30) if square > 0 else 1.0
+        return max(math.sqrt(square), 1e-30) if square > 0 else 1.0
 
     def constants(self, weights: Mapping[str, Array]) -> Weights:
         return {SCALE: np.array(self.scale(weights), np.float32)}
@@ -75,12 +79,15 @@ class RewardFilter:
             float(weights[_SQUARE]),
             _peak(weights[_LARGEST]),
         )
+        new = new._replace(square=new.square / self._size**2)
         largest = _joined(held.largest, new.largest)
         peak = _peak(largest)
         # Where the very first reward was an outlier, it passed for usual until others came.
         parts = [x for x in (held, new) if x.count > 0 and x.peak <= _MEASURED_PEAKS * peak]
         count = sum(x.count for x in parts)
-        square = sum(x.count * x.square for x in parts) / count if parts else peak**2
+        square = (
+            sum(x.count * x.square for x in parts) / count if parts else (peak / self._size) ** 2
+        )
         weights[_LARGEST], weights[_SQUARE] = largest, np.array(square)
         weights[_COUNT] = np.array(float(min(count, _MEMORY)))
 
@@ -88,7 +95,7 @@ class RewardFilter:
 def limited(weights: Mapping[str, Array], rewards: Array) -> Array:
     """The rewards to train on."""
     largest, sizes = weights[_LARGEST], np.abs(rewards).ravel()
-    if sizes.max() <= TRAINED_PEAKS * _peak(largest):
+    if sizes.max() <= TRAINED_PEAKS * usual_peak(weights):
         return rewards
     limit = min(TRAINED_PEAKS * _peak(_joined(largest, sizes)), float(sizes.max()))
     return np.clip(rewards, -limit, limit)

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -107,6 +108,31 @@ class Architecture:
             else first.copy()
             for name, first in self._first.items()
         }
+
+    def fits(self, weights: Mapping[str, Array]) -> bool:
+        return {name: np.shape(x) for name, x in weights.items()} == self.shapes
+
+    def suiting(self, weights: Mapping[str, Array]) -> "Architecture":
+        """This one, or the one that `weights` were trained in before its defaults were `auto`."""
+        if self.fits(weights):
+            return self
+        settings, filters = self.blueprint.settings, self.filters.unlike(weights)
+        defaults = type(settings).defaults()["model"]
+        model = {
+            key.removeprefix("model."): value
+            for key, value in settings.unscaled_defaults().items()
+            if key.startswith("model.")
+        }
+        model = {
+            key: x for key, x in model.items() if getattr(settings.model, key) == defaults[key]
+        }
+        for changes in (filters, filters | {"model": settings.model.model_copy(update=model)}):
+            changed = settings.model_copy(update=changes)
+            spaces = Spaces(self.spaces.observation_space, self.spaces.action_space, changed)
+            other = Architecture(replace(self.blueprint, settings=changed), spaces, self._threads)
+            if other.fits(weights):
+                return other
+        return self
 
     def checked(self, weights: Mapping[str, Array]) -> Weights:
         """A copy of `weights` in the right dtypes, if they are this architecture's."""

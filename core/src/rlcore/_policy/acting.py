@@ -1,5 +1,6 @@
 """The policy that acts: on workers, in evaluation, and once loaded."""
 
+import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -42,22 +43,32 @@ class ActingPolicy(Policy):
         device: Any = None,
         explores: bool = True,
     ) -> None:
-        self.architecture, self.spaces = architecture, architecture.spaces
         self.algorithm = architecture.blueprint.algorithm
-        self.settings = architecture.blueprint.settings
         self.exploration = architecture.blueprint.build_exploration(context)
         self.timestep = 0
         self.acting_rng = np.random.default_rng(seed)
-        self._explores = explores
+        self._explores, self._device, self._built_as = explores, device, architecture
+        self._bind(architecture)
+
+    def _bind(self, architecture: Architecture) -> None:
+        """Take this architecture, and wait for weights."""
+        lock: Any = nullcontext()
+        if architecture.needs_framework:
+            if self._device is None:
+                self._device = architecture.backend.devices(0, False)[0]
+            lock = threading.Lock()  # A user's model is not ours to call from two threads at once.
+        self.architecture, self.spaces, self._lock = architecture, architecture.spaces, lock
+        self.settings = architecture.blueprint.settings
         self._weights: Weights = {}
         self._tensors: dict[str, Any] | None = None
-        self._device = device
-        self._lock: Any = nullcontext()
         self._calls: dict[Any, Callable[..., Any]] = {}
-        if architecture.needs_framework:
-            self._device = architecture.backend.devices(0, False)[0] if device is None else device
-            # A user's model is not ours to call from two threads at once.
-            self._lock = threading.Lock()
+
+    def _suiting(self, weights: Mapping[str, Array]) -> Architecture:
+        return (
+            self.architecture
+            if self.architecture.fits(weights)
+            else self._built_as.suiting(weights)
+        )
 
     @property
     def observation_space(self) -> Any:
@@ -95,7 +106,18 @@ class ActingPolicy(Policy):
         return {name: value.copy() for name, value in self.snapshot().items()}
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
-        self.adopt(self.architecture.checked(weights))
+        architecture = self._suiting(weights)
+        checked = architecture.checked(weights)
+        if architecture is not self.architecture:
+            self._bind(architecture)
+            if architecture is not self._built_as:
+                logging.getLogger("rlcore").warning(
+                    "These weights were trained with observation_filter %s and reward_filter %s. "
+                    "The policy takes their filters and their network.",
+                    self.settings.observation_filter,
+                    self.settings.reward_filter,
+                )
+        self.adopt(checked)
 
     def snapshot(self) -> Weights:
         """The weights, not copied. Nobody may change them."""
@@ -103,6 +125,8 @@ class ActingPolicy(Policy):
 
     def adopt(self, weights: Weights) -> None:
         """Take a `snapshot` as it is."""
+        if (architecture := self._suiting(weights)) is not self.architecture:
+            self._bind(architecture)
         self._weights, self._tensors = weights, None
 
     def _network(self, key: Any, fn: Callable[..., Any], *inputs: Any) -> Any:

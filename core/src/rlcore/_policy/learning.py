@@ -44,20 +44,24 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
     ) -> None:
         self.devices = find_devices(architecture.backend, num_gpus, fake_gpus)
         self.rng, acting_rng = np.random.default_rng(seed).spawn(2)
+        self.edits = 0
+        """How often the weights were set from outside, so that workers can follow."""
         super().__init__(
             architecture, ExplorationContext(architecture.spaces), None, device=self.devices[0]
         )
         self.acting_rng = acting_rng
         self.num_updates = self.num_steps_trained = self.num_target_updates = 0
-        self.edits = 0
-        """How often the weights were set from outside, so that workers can follow."""
         self.algorithm_state = dict(self.algorithm.initial_state(self.settings))
+        self._measured: list[Mapping[str, float]] = []
+
+    def _bind(self, architecture: Architecture) -> None:
+        """Start afresh in this architecture."""
         self._backend = architecture.backend
         self._update = update = Update(architecture, self.devices)
+        super()._bind(architecture)
         self._compiled: dict[tuple[str, Due], Callable[..., Outcome]] = {}
         self._rule_counts: dict[str, int] = {}
         self._target_marks = dict.fromkeys(update.targets, 0)
-        self._measured: list[Mapping[str, float]] = []
         self._state: dict[str, Tensor] = {}
         self.adopt(architecture.initial_weights())
         self.reset_targets()
@@ -93,7 +97,14 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
             self._weights = weights | self._statistics
         return self._weights
 
+    def set_weights(self, weights: Mapping[str, Array]) -> None:
+        before = self.architecture
+        super().set_weights(weights)
+        if self.architecture is not before:
+            self.reset_targets()
+
     def adopt(self, weights: Weights) -> None:
+        super().adopt(weights)
         self._statistics = {k: x for k, x in weights.items() if k.startswith(PREFIX)}
         self._unfolded_observations: list[Mapping[str, Moments]] = []
         self._unfolded_rewards: list[Rewards] = []
@@ -234,10 +245,10 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         """Make every target network equal to its network."""
         self._state |= {f"target/{g}": self._state[f"weights/{g}"] for g in self._update.targets}
 
-    def take_metrics(self) -> dict[str, float]:
-        """The mean metrics of the updates since the last call."""
+    def take_metrics(self) -> list[Mapping[str, float]]:
+        """The metrics of the updates since the last call."""
         measured, self._measured = self._measured, []
-        return mean_metrics(measured)
+        return measured
 
     def get_state(self) -> tuple[dict[str, Any], Weights]:
         """All but the weights: plain data, and arrays by name."""

@@ -18,6 +18,7 @@ from rlcore._sampling.episodes import Finished
 from rlcore._sampling.fragments import pack
 from rlcore._sampling.global_streams import GlobalStreams
 from rlcore._sampling.sampler import Sampler
+from rlcore._sampling.signs import Signs, signs_of
 from rlcore._spaces.spaces import Spaces
 from rlcore._threads import usable_cores
 from rlcore._types import Columns, Weights
@@ -40,6 +41,7 @@ class Report:
     finished: Finished
     seconds: dict[str, float]
     measured: Measured = field(default_factory=Measured)
+    signs: Signs = field(default_factory=Signs)
 
 
 class RolloutWorker:
@@ -175,6 +177,8 @@ class RolloutWorker:
         settings = self._blueprint.settings
         steps = int(np.count_nonzero(fragment["valid"]))
         drawing = self._busy + perf_counter() - began
+        plays = isinstance(self.source, Sampler)
+        signs = signs_of(fragment, self._acting.spaces.actions) if plays else Signs()
         fragment, measured = self._processed(fragment)
         if settings.compress_observations:
             fragment = pack(fragment)
@@ -185,7 +189,7 @@ class RolloutWorker:
         self._busy = 0.0
         if settings.fake_sampler:
             self._repeated = Report(steps, self._sampled_with, Finished(), {}), fragment
-        return Report(steps, self._sampled_with, finished, seconds, measured), fragment
+        return Report(steps, self._sampled_with, finished, seconds, measured, signs), fragment
 
     def _processed(self, fragment: Columns) -> tuple[Columns, Measured]:
         """Run the algorithm's `postprocess` on a fragment, and measure it."""

@@ -12,8 +12,9 @@ from rlcore._blueprint import Blueprint
 from rlcore._errors import ConfigError
 from rlcore._policy.learning import LearningPolicy
 from rlcore._remote.supervisor import Supervisor
-from rlcore._sampling.episodes import EpisodeWindow
+from rlcore._sampling.episodes import EpisodeWindow, Finished
 from rlcore._sampling.fragments import unpack
+from rlcore._sampling.signs import Signs
 from rlcore._sampling.worker import Published, Report, RolloutWorker
 from rlcore._settings.base import Settings
 from rlcore._training.timers import Timers
@@ -92,10 +93,11 @@ class RolloutWorkerSet(WorkerSet):
         self._members |= {actor.spec.index: _Member(actor) for actor in actors[-count:]}
         return first[0], first[1], first[2]
 
-    def attach(self, policy: LearningPolicy) -> None:
+    def attach(self, policy: LearningPolicy, watch: Callable[[Finished, Signs], None]) -> None:
+        """`watch` is told of every fragment."""
         if missing := self._blueprint.settings.num_workers - len(self.remote_workers()):
             self._start(missing)
-        self._policy = policy
+        self._policy, self._watch = policy, watch
         self._local.attach(policy)
         self.sync_weights()
 
@@ -196,6 +198,7 @@ class RolloutWorkerSet(WorkerSet):
     def _count(self, index: int, report: Report, payload: Any) -> Delivery:
         self._policy.timestep += report.steps
         self.episodes.add(report.finished)
+        self._watch(report.finished, report.signs)
         self._lags.append(self._policy.num_updates - report.num_updates)
         self._policy.observe(report.measured)
         # Workers run side by side, so their times count as the mean worker's.

@@ -15,6 +15,7 @@ from pydantic import (
     field_validator,
 )
 
+from rlcore._settings.dotted import get_dotted
 from rlcore._settings.model import ModelSettings
 from rlcore._settings.schedule import Schedule, value_at
 from rlcore._settings.section import Section, plain_copy
@@ -39,6 +40,12 @@ class Settings(Section):
     """Dotted keys that this algorithm refuses, each with what to do instead."""
     unmerged: ClassVar[tuple[str, ...]] = ()
     """Keys whose dict a later layer replaces whole. Other dicts merge."""
+    unscaled: ClassVar[Mapping[str, Any]] = {
+        "observation_filter": "NoFilter",
+        "reward_filter": "NoFilter",
+    }
+    """By dotted key, the defaults for a loss that declares no `Units`. Checkpoints of format 1 were
+    written under them. A subclass's entries add to these."""
     smaller_run: ClassVar[str] = ""
     """A sentence for when the machine lacks a GPU, such as one that names a preset."""
 
@@ -211,6 +218,20 @@ class Settings(Section):
                     "{'gymnasium.wrappers:TimeLimit': {max_episode_steps: 200}}"
                 )
         return entries
+
+    @classmethod
+    def unscaled_defaults(cls) -> dict[str, Any]:
+        """All entries of `unscaled`, but for settings that a subclass gives its own default."""
+        defaults, found = cls.defaults(), {}
+        for parent in reversed(cls.__mro__):
+            if entries := vars(parent).get("unscaled"):
+                theirs = parent.defaults()  # type: ignore[attr-defined]
+                found |= {
+                    key: plain_copy(value)
+                    for key, value in entries.items()
+                    if get_dotted(defaults, key) == get_dotted(theirs, key)
+                }
+        return found
 
     @classmethod
     def translate(cls, layer: dict[str, Any]) -> dict[str, Any]:

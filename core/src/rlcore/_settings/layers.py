@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rlcore._settings.base import Settings
-from rlcore._settings.dotted import get_dotted, remove_dotted
+from rlcore._settings.dotted import ABSENT, get_dotted, remove_dotted
 from rlcore._settings.spellings import idle_keys, normalised
 from rlcore._settings.validation import AnySettings, validated
 
@@ -38,6 +38,14 @@ def merged(schema: type[Settings], layers: Iterable[Mapping[str, Any] | None]) -
             config["exploration_config"] = {}
         _merge(config, layer)
     return config
+
+
+def chosen_keys(schema: type[Settings], *layers: Mapping[str, Any] | None) -> set[str]:
+    """The dotted keys that the layers give. A copy of all the defaults chooses nothing."""
+    given = [normalised(schema, layer) for layer in layers if layer]
+    given = [layer for layer in given if not layer.keys() >= schema.keyed_fields().keys()]
+    keys = [key for key, _, _ in schema.walk()]
+    return {key for key in keys for layer in given if get_dotted(layer, key, ABSENT) is not ABSENT}
 
 
 def resolve_settings(schema: type[AnySettings], *layers: Mapping[str, Any] | None) -> AnySettings:

@@ -17,7 +17,9 @@ def checked_settings(
 ) -> Settings:
     """The settings, or one error with all that is wrong in them, their names and the stop."""
     problems = Problems()
-    settings = examined(algorithm.settings, merged(algorithm.settings, layers), problems)
+    settings = examined(
+        algorithm.settings, merged(algorithm.settings, [algorithm.base_layer(), *layers]), problems
+    )
     with problems.noted():
         # Choosing among the installed frameworks would import one.
         named = settings.model_copy(update={"framework": settings.framework or "numpy"})

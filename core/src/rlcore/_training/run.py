@@ -16,6 +16,7 @@ from rlcore._checkpoints.trust import needs_trust
 from rlcore._checkpoints.values import encode
 from rlcore._errors import ConfigError, RunError
 from rlcore._plugins.registration import find_algorithm
+from rlcore._settings.layers import chosen_keys
 from rlcore._training.logs import Logs
 from rlcore._training.preflight import checked_settings
 from rlcore._training.run_folder import RunFolder, is_save_due, new_run_path, run_root
@@ -82,7 +83,9 @@ class Run:
                 )
             settings = restored_settings(checkpoint, algorithm, *plan.layers, trust=plan.trust)
         self.stop = Stop(stop, settings, algorithm)
-        self.trainer = trainer = stack.enter_context(open_trainer(algorithm, settings, checkpoint))
+        chosen = chosen_keys(algorithm.settings, *plan.layers)
+        trainer = open_trainer(algorithm, settings, checkpoint, chosen)
+        self.trainer = stack.enter_context(trainer)
         if out is None and (plan.make_folder or settings.checkpoint_freq):
             self.folder = stack.enter_context(RunFolder(new_run_path(algorithm.name, settings.env)))
         if self.folder:
@@ -144,6 +147,11 @@ class Run:
         reached = self.last and self.stop.reached(self.last)
         while not reached and not interruption.error:
             self.last = result = self.trainer.train()
+            if reached := self.stop.reached(result):
+                result["warnings"] = [
+                    *result.get("warnings", ()),
+                    *self.trainer._health.last_warnings(),
+                ]
             if self.folder:
                 try:
                     self._logs.write(result)
@@ -154,7 +162,6 @@ class Run:
                     ) from None
             on_result(result)
             self.stop.check_keys(result)
-            reached = self.stop.reached(result)
             if not reached and is_save_due(settings, result["training_iteration"], saved_at):
                 with interruption.deferred():
                     self._save(self._score())

@@ -1,9 +1,10 @@
 """The trainer: it assembles a run's parts, and drives them an iteration at a time."""
 
+import math
 import os
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -16,6 +17,7 @@ from rlcore._checkpoints.contents import (
     saved_spaces,
 )
 from rlcore._checkpoints.files import Checkpoint, open_checkpoint, write_checkpoint
+from rlcore._checkpoints.inheritance import inherited
 from rlcore._checkpoints.initial_weights import inherited_settings, load_initial_weights
 from rlcore._checkpoints.trainer_state import Contents, Progress, contents_of, load_learner
 from rlcore._checkpoints.trust import note_named
@@ -27,11 +29,12 @@ from rlcore._policy.learning import LearningPolicy, mean_metrics
 from rlcore._remote.supervisor import Supervisor
 from rlcore._sampling.worker_set import RolloutWorkerSet
 from rlcore._settings.base import Settings
-from rlcore._settings.layers import resolve_settings
+from rlcore._settings.layers import chosen_keys, resolve_settings
 from rlcore._spaces.fit import check_spaces
 from rlcore._spaces.spaces import Spaces
 from rlcore._threads import learner_threads, numpy_threads
 from rlcore._training.evaluation import Evaluator
+from rlcore._training.health import Health
 from rlcore._training.resources import ResourceRequest, check_gpus, remote_actors, resource_request
 from rlcore._training.run_folder import new_run_path
 from rlcore._training.setup import set_up
@@ -52,7 +55,11 @@ class Trainer:
 
     def __init__(self, config: Mapping[str, Any] | None = None, env: Any = None) -> None:
         layer = None if env is None else {"env": env}
-        self._open(resolve_settings(self.algorithm.settings, config, layer), None)
+        self._open(self._resolve(config, layer), None, chosen_keys(self.algorithm.settings, config))
+
+    @classmethod
+    def _resolve(cls, *layers: Mapping[str, Any] | None) -> Settings:
+        return resolve_settings(cls.algorithm.settings, cls.algorithm.base_layer(), *layers)
 
     @classmethod
     def with_updates(cls, **changes: Any) -> "type[Trainer]":
@@ -62,14 +69,17 @@ class Trainer:
     @classmethod
     def default_resource_request(cls, config: Mapping[str, Any] | None = None) -> ResourceRequest:
         """What a run with these settings reserves."""
-        return resource_request(cls.algorithm, resolve_settings(cls.algorithm.settings, config))
+        return resource_request(cls.algorithm, cls._resolve(config))
 
-    def _open(self, settings: Settings, checkpoint: Checkpoint | None) -> None:
-        donor = None
+    def _open(
+        self, settings: Settings, checkpoint: Checkpoint | None, chosen: Collection[str]
+    ) -> None:
+        """`chosen` names the settings that were given, even if at their default."""
+        donor, self._chosen = None, chosen
         if checkpoint is None:
             note_named(settings.to_dict())
             if settings.initial_weights is not None:
-                settings, donor = inherited_settings(settings)
+                settings, donor = inherited_settings(self.algorithm, settings, chosen)
         blueprint = resolve_blueprint(self.algorithm, settings, training=True)
         self.settings = settings = blueprint.settings
         self.config = settings.to_dict()
@@ -99,13 +109,17 @@ class Trainer:
             self._numpy_threads = threads if architecture.backend.name == "numpy" else 1
             with numpy_threads(1):
                 seed = blueprint.stream(_LEARNER_STREAM)
-                policy = LearningPolicy(
-                    architecture, seed, settings.learner_gpus, settings.fake_gpus
+                # When `restore` opens the trainer again, callers may hold its policy.
+                policy = vars(self).get("_policy") or object.__new__(LearningPolicy)
+                LearningPolicy.__init__(
+                    policy, architecture, seed, settings.learner_gpus, settings.fake_gpus
                 )
-            self._policy = policy
+            self._policy: LearningPolicy = policy
             if donor:
                 load_initial_weights(policy, donor)
-            workers.attach(policy)
+            plays = self.algorithm.source is None and not settings.fake_sampler
+            self._health = Health(policy, plays=plays, fresh=donor is None)
+            workers.attach(policy, self._health.add)
             self._evaluator = Evaluator(policy, supervisor)
             stack.callback(self._evaluator.close)
             context = OptimizerContext(
@@ -151,11 +165,13 @@ class Trainer:
         policy.edits += bool(policy.take_metrics())
         self.workers.follow_edits()
         measured: list[Mapping[str, float]] = []
+        least_norm = math.inf
         with numpy_threads(self._numpy_threads):
             while not self._interrupted:
                 may_end = self.optimizer.step()
-                if metrics := policy.take_metrics():
-                    measured.append(metrics)
+                if updates := policy.take_metrics():
+                    measured.append(metrics := mean_metrics(updates))
+                    least_norm = min(least_norm, *(x.get("grad_gnorm", 0.0) for x in updates))
                     if after := self.algorithm.after_optimizer_step:
                         state = after(policy.algorithm_state, metrics, settings)
                         policy.algorithm_state = policy.algorithm_state | dict(state)
@@ -167,6 +183,8 @@ class Trainer:
                     break
         self.iteration += 1
         result = self._result(policy.timestep - first, time.perf_counter() - began, measured)
+        envs = max(len(self.workers.remote_workers()), 1) * self.workers.envs_per_worker
+        result["warnings"] = self._health.warnings(result, least_norm, envs)
         interval, interrupted = settings.evaluation_interval, self._interrupted
         self._interrupted = False
         if interval and self.iteration % interval == 0 and not interrupted:
@@ -225,15 +243,32 @@ class Trainer:
 
     def _contents(self) -> Contents:
         episodes = self.workers.episodes.as_finished()
-        progress = Progress(self.iteration, self._seconds, self._restarts, episodes)
+        progress = Progress(
+            self.iteration, self._seconds, self._restarts, episodes, self._health.get_state()
+        )
         return contents_of(self._policy, self.optimizer, progress, stopped=not self._close.alive)
 
     def restore(self, path: str | os.PathLike[str]) -> None:
-        """Take a checkpoint's weights and progress, and keep this trainer's settings."""
+        """Take a checkpoint's weights and progress, and the settings that shape its policy.
+
+        Where those differ, the workers and the optimizer are built anew. Other settings stay.
+        """
         self._supervisor.check_running()
         checkpoint = open_checkpoint(path)
         check_spaces(self._policy.spaces, *saved_spaces(checkpoint), str(checkpoint.folder))
-        self._load(checkpoint)
+        who = str(checkpoint.folder)
+        settings = inherited(self.algorithm, self.settings, checkpoint, who, chosen=self._chosen)
+        if settings is self.settings:
+            self._load(checkpoint)
+            return
+        # First all that can fail, so that a wrong checkpoint leaves the trainer as it is.
+        blueprint = resolve_blueprint(self.algorithm, settings, training=True)
+        spaces = Spaces(*saved_spaces(checkpoint), settings)
+        Architecture(blueprint, spaces, None).checked(checkpoint.arrays("weights"))
+        for part in ("learner", "optimizer"):
+            checkpoint.arrays(part)
+        self._close()
+        self._open(settings, checkpoint, self._chosen)
 
     def _load(self, checkpoint: Checkpoint) -> None:
         held = checkpoint.arrays("optimizer")  # First, so that a damaged file changes nothing.
@@ -242,6 +277,7 @@ class Trainer:
             self.iteration, self._seconds = progress.iteration, progress.seconds
             self._earlier_restarts = progress.restarts - self._supervisor.restarts
             self.workers.episodes.reset(progress.episodes)
+            self._health.set_state(progress.health)
         self.workers.follow_edits()
         self.optimizer.set_state(held)
 
@@ -257,10 +293,13 @@ def trainer_class(algorithm: Algorithm, name: str | None = None) -> type[Trainer
 
 
 def open_trainer(
-    algorithm: Algorithm, settings: Settings, checkpoint: Checkpoint | None
+    algorithm: Algorithm,
+    settings: Settings,
+    checkpoint: Checkpoint | None,
+    chosen: Collection[str] = (),
 ) -> Trainer:
     trainer = object.__new__(trainer_class(algorithm))
-    trainer._open(settings, checkpoint)
+    trainer._open(settings, checkpoint, chosen)
     return trainer
 
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from rlcore._settings.dotted import set_dotted
+from rlcore._settings.layers import merged
 from rlcore.interfaces.units import Units
 
 if TYPE_CHECKING:
@@ -156,4 +159,15 @@ class Algorithm:
 
     def default_config(self) -> dict[str, Any]:
         """Every setting with its default, in a new plain dict."""
-        return self.settings.defaults()
+        return merged(self.settings, [self.base_layer()])
+
+    def base_layer(self) -> dict[str, Any]:
+        """What lies under the given settings. Losses that declare no `Units` get no filters, and
+        the defaults that suit that."""
+        with suppress(Exception):  # Its objectives may need a setting that has no default.
+            if self.units(self.settings.model_construct()):
+                return {}
+        layer: dict[str, Any] = {}
+        for key, value in self.settings.unscaled_defaults().items():
+            set_dotted(layer, key, value)
+        return layer

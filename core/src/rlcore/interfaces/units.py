@@ -12,7 +12,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Units:
-    """Decorate every loss of an algorithm with one of these, and the `auto` filters act for it.
+    """Decorate every loss of an algorithm with one of these, and its filters default to `auto`.
 
     Its networks are then given standardised observations. Where it has `value_heads`, those hold
     returns divided by a running scale: the loss passes the batch's rewards and returns, which stay

@@ -29,7 +29,12 @@ class Job:
     """The layers of settings that a trial's config stands for."""
 
     def settings(self, config: Mapping[str, Any], *later: Mapping[str, Any]) -> Settings:
-        return resolve_settings(self.algorithm.settings, *self.layers(from_tune(config)), *later)
+        return resolve_settings(
+            self.algorithm.settings,
+            self.algorithm.base_layer(),
+            *self.layers(from_tune(config)),
+            *later,
+        )
 
     def stop(self, settings: Settings) -> Stop:
         return Stop(self.limits, settings, self.algorithm)

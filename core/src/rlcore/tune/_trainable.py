@@ -12,7 +12,9 @@ from ray import tune
 from ray.tune.result import RESULT_DUPLICATE, SHOULD_CHECKPOINT
 
 from rlcore._checkpoints.files import Checkpoint, open_checkpoint, write_checkpoint
+from rlcore._checkpoints.inheritance import inherited
 from rlcore._errors import CheckpointError, ConfigError
+from rlcore._settings.layers import chosen_keys
 from rlcore._training.run_folder import is_save_due
 from rlcore._training.trainer import Trainer, open_trainer
 from rlcore.tune._bundles import check_reserved, trial_bundles
@@ -70,11 +72,15 @@ class AlgorithmTrainable(tune.Trainable):
         self._close()
         algorithm = self._job.algorithm
         settings = self.luggage.unpack(self._job.settings(self._given))
+        checkpoint = self._newest(checkpoint)
+        chosen = chosen_keys(algorithm.settings, *self._job.layers(self._given))
+        if checkpoint and checkpoint.version == 1:
+            settings = inherited(algorithm, settings, checkpoint, "The checkpoint", chosen=chosen)
         bundles = trial_bundles(algorithm, settings)
         if reserved := self.trial_resources:
             check_reserved(bundles, reserved.required_resources)
         self._stop = self._job.stop(settings)
-        self._trainer = trainer = open_trainer(algorithm, settings, self._newest(checkpoint))
+        self._trainer = trainer = open_trainer(algorithm, settings, checkpoint, chosen)
         self._saved_at = time.monotonic()
         self.config = self._given | {key: trainer.config[key] for key in ("seed", "framework")}
         return trainer

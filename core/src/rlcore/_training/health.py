@@ -1,0 +1,223 @@
+"""Notice the ways in which a run fails to learn, and say each once.
+
+A symptom that a healthy run also shows, such as actions at their bounds, counts only while the
+return is no better than at the start.
+"""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rlcore._filters.rewards import TRAINED_PEAKS, usual_peak
+from rlcore._policy.learning import LearningPolicy
+from rlcore._sampling.episodes import Finished
+from rlcore._sampling.signs import Signs
+from rlcore.interfaces.policy import DEFAULT_POLICY_ID
+
+_EPISODES = 20
+"""The first and the latest so many episodes are compared."""
+_STEPS_TO_AN_UPDATE = 10_000
+_USUAL_WARM_UP = 100_000
+_LONG_EPISODE = 5000
+_STEPS_TO_A_REWARD = 50_000
+_EARLY = 50_000
+_STEPS_OF_BLIND_VALUES = 60_000
+_STEPS_AT_BOUNDS = 20_000
+_NARROW = math.log(0.05) + 0.5 * math.log(2 * math.pi * math.e)
+"""The entropy of a Box value with a deviation of 0.05, where its bounds are -1 and 1."""
+
+
+class Health:
+    """`fresh` says that the policy starts untrained, so that its first episodes are a baseline."""
+
+    def __init__(self, policy: LearningPolicy, *, plays: bool, fresh: bool) -> None:
+        self._policy, self._plays = policy, plays
+        self._said: list[str] = []
+        self._first: list[float] | None = [] if fresh else None
+        self._latest: deque[float] = deque(maxlen=_EPISODES)
+        self._episodes, self._ending = 0, False
+        self._largest = 0.0
+        self._signs: list[Signs] = []
+        self._most_kl = 0.0
+        self._since: dict[str, tuple[int, int, int]] = {}
+        """The step, episode and iteration at which each present symptom began."""
+
+    def get_state(self) -> dict[str, Any]:
+        return {"said": self._said, "first": self._first, "largest": self._largest}
+
+    def set_state(self, state: Mapping[str, Any] | None) -> None:
+        """A checkpoint without a state has its early steps behind it."""
+        state = state or {"said": [], "first": None, "largest": math.ulp(0)}
+        self._said, self._largest = [str(x) for x in state["said"]], float(state["largest"])
+        self._first = None if state["first"] is None else [float(x) for x in state["first"]]
+        self._since.clear()
+
+    def add(self, finished: Finished, signs: Signs) -> None:
+        self._signs.append(signs)
+        self._episodes += len(finished.rewards)
+        self._latest.extend(finished.rewards)
+        if self._first is not None:
+            self._first += finished.rewards[: _EPISODES - len(self._first)]
+
+    def warnings(self, result: Mapping[str, Any], least_norm: float, envs: int) -> list[str]:
+        """What is new after an iteration, whose least gradient norm is given."""
+        self._result, self._least_norm, self._envs = result, least_norm, envs
+        self._steps: int = result["timesteps_total"]
+        self._learner: Mapping[str, float] = result["info"]["learner"][DEFAULT_POLICY_ID]
+        self._largest = max([self._largest, *(x.largest_reward for x in self._signs)])
+        checks = [self._no_update, self._not_moving]
+        if self._plays:
+            checks += [self._no_episode, self._no_reward, self._outlier]
+            checks += [self._collapsed, self._blind_values, self._at_bounds]
+        found = self._say(checks)
+        self._signs = []
+        return found
+
+    def last_warnings(self) -> list[str]:
+        """What is new now that the run is known to end."""
+        self._ending = True
+        return self._say([self._no_update])
+
+    def _say(self, checks: Sequence[Callable[[], str | None]]) -> list[str]:
+        texts = []
+        for check in checks:
+            if (name := check.__name__.lstrip("_")) not in self._said and (text := check()):
+                self._said.append(name)
+                texts.append(text)
+                logging.getLogger("rlcore").warning("%s", text)
+        return texts
+
+    def _lasted(self, name: str, present: bool) -> tuple[int, int, int]:
+        """For how many steps, episodes and iterations a symptom has been there without a break."""
+        now = self._steps, self._episodes, self._result["training_iteration"]
+        if not present:
+            self._since.pop(name, None)
+            return 0, 0, 0
+        steps, episodes, iteration = self._since.setdefault(name, now)
+        return now[0] - steps, now[1] - episodes, now[2] - iteration
+
+    @property
+    def _stalled(self) -> bool:
+        """Whether the latest episodes are within two standard errors of the first, or worse."""
+        first, latest = self._first, self._latest
+        if first is None or len(first) < _EPISODES or len(latest) < _EPISODES:
+            return False
+        error = math.sqrt((np.var(first) + np.var(latest)) / _EPISODES)
+        return bool(np.mean(latest) - np.mean(first) <= 2 * error)
+
+    def _filter_advice(self, otherwise: str) -> str:
+        """Where a filter is off, units are the likeliest cause."""
+        filters, settings = self._policy.architecture.filters, self._policy.settings
+        if settings.reward_filter == "NoFilter":
+            return f"Set reward_filter to auto, or {otherwise}."
+        measures = [x for x in self._policy.spaces.observations.leaves if x.is_measure]
+        if not filters.observations.columns and not all(leaf.image for leaf in measures):
+            kind = "auto" if settings.observation_filter == "NoFilter" else "MeanStdFilter"
+            return f"Set observation_filter to {kind}, or {otherwise}."
+        return f"{otherwise[0].upper()}{otherwise[1:]}."
+
+    def _no_update(self) -> str | None:
+        settings = self._policy.settings
+        start = getattr(settings, "learning_starts", 0)
+        patience = _STEPS_TO_AN_UPDATE + (start if start <= _USUAL_WARM_UP else 0)
+        if self._policy.num_updates or (self._steps < patience and not self._ending):
+            return None
+        advice = f"Lower train_batch_size ({settings.train_batch_size:,})"
+        if start >= self._steps:
+            advice = f"Lower learning_starts ({start:,})"
+        elif intensity := getattr(settings, "training_intensity", None):
+            advice += f" or raise training_intensity ({intensity:g})"
+        return f"No update has been made in {self._steps:,} steps. {advice}, or run for longer."
+
+    def _not_moving(self) -> str | None:
+        kl, clip = self._learner.get("kl"), self._policy.settings.grad_clip
+        if kl is None or clip is None or not self._learner["cur_lr"]:
+            return None
+        self._most_kl = max(self._most_kl, kl)
+        # A policy that has moved may come to rest, as under a schedule that ends near 0.
+        swamped = self._least_norm > clip * (1 if self._most_kl < 1e-4 else 100)
+        if self._lasted("not_moving", kl < 1e-4 and swamped)[2] < 2:
+            return None
+        return (
+            f"The policy is not moving: kl is {kl:.1g}, and every gradient is clipped, from a norm "
+            f"of {self._least_norm:.3g} or more to {clip:g}. "
+            + self._filter_advice(f"raise lr ({self._learner['cur_lr']:g})")
+        )
+
+    def _no_episode(self) -> str | None:
+        if self._result["episodes_total"] or self._steps < _LONG_EPISODE * self._envs:
+            return None
+        return (
+            f"No episode has ended in {self._steps:,} steps, so there is no return yet. If step() "
+            "never gives terminated or truncated, set wrappers to "
+            "[{gymnasium.wrappers:TimeLimit: {max_episode_steps: 1000}}]."
+        )
+
+    def _no_reward(self) -> str | None:
+        if self._largest or self._steps < _STEPS_TO_A_REWARD:
+            return None
+        settings = self._policy.settings
+        explore = "entropy_coeff" if hasattr(settings, "entropy_coeff") else "exploration_config"
+        return (
+            f"Every reward in {self._steps:,} steps was 0, so there is nothing to learn from. "
+            f"Check what step() returns, reward the way to the goal, or explore more with {explore}."
+        )
+
+    def _outlier(self) -> str | None:
+        if not self._policy.architecture.filters.rewards:
+            return None
+        peak = usual_peak(self._policy.snapshot())
+        if not peak or self._largest <= TRAINED_PEAKS * peak:
+            return None
+        return (
+            f"A reward of size {self._largest:.3g} came where large ones are about {peak:.3g}. "
+            f"Unless such rewards keep coming, training limits them to {TRAINED_PEAKS * peak:.3g}. "
+            "Check the environment, or set reward_filter to NoFilter."
+        )
+
+    def _collapsed(self) -> str | None:
+        spaces, entropy = self._policy.spaces, self._learner.get("entropy", math.inf)
+        actions = spaces.actions
+        sizes = np.minimum(actions.choice_sizes, 2 if spaces.observations.has_mask else math.inf)
+        least = 0.05 * (np.log(sizes).sum() + actions.num_bits * math.log(2))
+        is_low = entropy < least + _NARROW * actions.num_reals
+        steps, episodes, _ = self._lasted("collapsed", is_low)
+        if self._steps - steps > _EARLY or episodes < _EPISODES or not self._stalled:
+            return None
+        advice = f"lower lr ({self._learner['cur_lr']:g})"
+        advice += " or raise entropy_coeff" * hasattr(self._policy.settings, "entropy_coeff")
+        return (
+            f"The entropy collapsed within {self._steps - steps:,} steps, to {entropy:.2g}, and "
+            f"the return has not improved: the policy does not explore. {self._filter_advice(advice)}"
+        )
+
+    def _blind_values(self) -> str | None:
+        explained = self._learner.get("vf_explained_var", 1.0)
+        steps, _, _ = self._lasted("blind_values", bool(self._largest) and explained < 0.05)
+        if steps < _STEPS_OF_BLIND_VALUES or not self._stalled:
+            return None
+        advice = "check that the observation shows the state, and try model.use_lstm"
+        if not self._learner.get("vf_loss_coeff", 1.0):
+            advice = "raise vf_loss_coeff (0)"
+        return (
+            f"The values have explained nothing for {steps:,} steps (vf_explained_var "
+            f"{explained:.2f}), and the return has not improved. {self._filter_advice(advice)}"
+        )
+
+    def _at_bounds(self) -> str | None:
+        values = sum(x.box_values for x in self._signs)
+        share = sum(x.at_bounds for x in self._signs) / max(values, 1)
+        steps, episodes, _ = self._lasted("at_bounds", share > 0.6)
+        if steps < _STEPS_AT_BOUNDS or episodes < 2 * _EPISODES or not self._stalled:
+            return None
+        advice = self._filter_advice(f"lower lr ({self._learner['cur_lr']:g})")
+        if not self._policy.settings.normalize_actions:
+            advice = "Turn normalize_actions on."
+        return (
+            f"{share:.0%} of the Box actions are at their bounds, and the return has not improved "
+            f"in {self._steps:,} steps. {advice}"
+        )
