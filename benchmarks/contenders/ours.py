@@ -8,6 +8,25 @@ import rlcore
 from rlcore.api import read_preset
 
 ONE_THREAD = {"num_learner_threads": 1}
+PEERS_DQN = {
+    "model": {"fcnet_hiddens": [256, 256]},
+    "double_q": False,
+    "dueling": False,
+    "prioritized_replay": False,
+    "n_step": 1,
+    "num_envs_per_worker": 1,
+    "rollout_fragment_length": 256,
+    "train_batch_size": 64,
+    "training_intensity": 32,
+    "target_network_update_freq": 10,
+    "buffer_size": 100_000,
+    "learning_starts": 1000,
+    "timesteps_per_iteration": 1200,
+    "lr": 2.3e-3,
+    "adam_epsilon": 1e-8,
+    "exploration_config": {"final_epsilon": 0.04, "epsilon_timesteps": 8000},
+}
+"""The settings that Stable-Baselines3's zoo publishes for DQN on CartPole-v1."""
 
 
 def measure(algorithm, config, steps, warm_updates=1):
@@ -43,28 +62,8 @@ def ppo(seed, envs, length, minibatch, steps, native=True, framework="torch"):
 
 
 def dqn(seed, steps):
-    config = {
-        "env": "CartPole-v1",
-        "seed": seed,
-        "framework": "torch",
-        "model": {"fcnet_hiddens": [256, 256]},
-        "double_q": False,
-        "dueling": False,
-        "prioritized_replay": False,
-        "n_step": 1,
-        "num_envs_per_worker": 1,
-        "rollout_fragment_length": 256,
-        "train_batch_size": 64,
-        "training_intensity": 32,
-        "target_network_update_freq": 10,
-        "buffer_size": 100_000,
-        "learning_starts": 1000,
-        "timesteps_per_iteration": 1200,
-        "lr": 2.3e-3,
-        "adam_epsilon": 1e-8,
-        "exploration_config": {"final_epsilon": 0.04, "epsilon_timesteps": 8000},
-    }
-    return measure("DQN", config | ONE_THREAD, steps)
+    config = {"env": "CartPole-v1", "seed": seed, "framework": "torch"}
+    return measure("DQN", config | PEERS_DQN | ONE_THREAD, steps)
 
 
 def pong(seed, steps, workers):

@@ -36,7 +36,7 @@ def _columns(spaces: Spaces, kind: str) -> dict[str, _Column]:
         return {}
     leaves = [leaf for leaf in spaces.observations.leaves if leaf.is_measure]
     if kind == "auto":
-        leaves = [leaf for leaf in leaves if not (leaf.image and leaf.image.has_pixels)]
+        leaves = [x for x in leaves if not x.image or x.image.is_grid or not x.image.has_pixels]
     elif not leaves:
         raise ConfigError(
             f"observation_filter standardises Box observations, and {spaces.observation_space} "

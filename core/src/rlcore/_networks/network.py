@@ -23,8 +23,11 @@ class _Head:
         self.mlp = Mlp(table, name, inputs, spec.hiddens, activation)
         self.last = Dense(table, name, self.mlp.size, (spec.size or 1) - spec.free, spec.gain)
         self.free = f"{name}/free"
+        first = np.zeros(spec.size or 1, np.float32)
+        first[len(first) - len(spec.start) :] = spec.start
+        table[self.last.b], free = np.split(first, [len(first) - spec.free])
         if spec.free:
-            table[self.free] = np.zeros(spec.free, np.float32)
+            table[self.free] = free
 
     def __call__(self, ops: Ops, weights: Tensors, x: Tensor) -> Tensor:
         y = self.last(ops, weights, self.mlp(ops, weights, x))

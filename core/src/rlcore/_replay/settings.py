@@ -59,7 +59,10 @@ class ReplaySettings(Settings):
         0.4, ge=0, le=1, description="The exponent of importance weights; 1 removes all bias."
     )
     prioritized_replay_eps: float = Field(
-        1e-6, gt=0, allow_inf_nan=False, description="Added to every priority."
+        1e-6,
+        gt=0,
+        allow_inf_nan=False,
+        description="Added to every priority, which is a TD error in scaled returns.",
     )
     store_buffer_in_checkpoints: bool = Field(
         False, description="Save replay too. Otherwise a resumed run waits for learning_starts."

@@ -43,6 +43,7 @@ class Settings(Section):
     unscaled: ClassVar[Mapping[str, Any]] = {
         "observation_filter": "NoFilter",
         "reward_filter": "NoFilter",
+        "model.as_grid": False,
     }
     """By dotted key, the defaults for a loss that declares no `Units`. Checkpoints of format 1 were
     written under them. A subclass's entries add to these."""

@@ -1,8 +1,8 @@
 """The `model` settings."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from rlcore._settings.section import Section
 
@@ -21,6 +21,11 @@ class ModelSettings(Section):
     conv_features: PositiveInt | None = Field(
         None,
         description="Width of the layer after the convolutions: 512, or 128 under 64 pixels.",
+    )
+    as_grid: bool | None = Field(
+        None,
+        description="Read an image as a grid of codes or flags: each cell is a feature for the "
+        "hidden layers. By default, one under 8 cells a side, or of small integers up to 16.",
     )
     vf_share_layers: bool | None = Field(
         None,
@@ -45,6 +50,12 @@ class ModelSettings(Section):
     custom_model_config: dict[str, Any] = Field(
         {}, description="Keyword arguments for the custom model."
     )
+
+    @model_validator(mode="after")
+    def _grid_or_convolutions(self) -> Self:
+        if self.as_grid and (self.conv_filters or self.conv_features):
+            raise ValueError("as_grid has no convolutions; remove conv_filters and conv_features")
+        return self
 
     @field_validator("conv_filters")
     @classmethod

@@ -8,6 +8,7 @@ from rlcore._types import Array
 
 SMALLEST_CONVOLVED = 8
 """Below this many pixels a side, an image is flattened unless `conv_filters` is given."""
+_LARGEST_GRID, _MOST_CODES = 16, 32
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -39,6 +40,16 @@ def _layout(space: Box, model: ModelSettings) -> str | None:
     return None
 
 
+def _is_grid(space: Box, height: int, width: int, model: ModelSettings) -> bool:
+    if model.as_grid is not None:
+        return model.as_grid
+    if model.conv_filters or model.conv_features or max(height, width) > _LARGEST_GRID:
+        return False
+    span = float(space.high.max()) - float(space.low.min())
+    holds_codes = space.dtype.kind in "biu" and span < _MOST_CODES
+    return holds_codes or min(height, width) < SMALLEST_CONVOLVED
+
+
 class Image:
     """One image leaf. It is stored as uint8 if it came so, and otherwise as float32."""
 
@@ -53,9 +64,10 @@ class Image:
             self.resize = area_weights(old[0], self.height), area_weights(old[1], self.width)
         self.channels = size.get("S", 1) * (1 if self.gray else size.get("C", 1))
         self.channels_first = layout in ("CHW", "SHWC") or model.channel_major
-        self.convolved = bool(model.conv_filters) or (
-            min(self.height, self.width) >= SMALLEST_CONVOLVED
-        )
+        self.is_grid = _is_grid(space, self.height, self.width, model)
+        """Its cells are features, which `observation_filter` standardises one by one."""
+        is_large = min(self.height, self.width) >= SMALLEST_CONVOLVED
+        self.convolved = not self.is_grid and (is_large or bool(model.conv_filters))
         self.dtype = np.dtype(np.uint8 if space.dtype == np.uint8 else np.float32)
         low, high = float(space.low.min()), float(space.high.max())
         self.scale, self.shift, self.bounds = 1.0, 0.0, (low, high)

@@ -164,7 +164,8 @@ class Health:
         explore = "entropy_coeff" if hasattr(settings, "entropy_coeff") else "exploration_config"
         return (
             f"Every reward in {self._steps:,} steps was 0, so there is nothing to learn from. "
-            f"Check what step() returns, reward the way to the goal, or explore more with {explore}."
+            "Check what step() returns, reward the way to the goal, or explore more with "
+            f"{explore}."
         )
 
     def _outlier(self) -> str | None:
@@ -192,7 +193,8 @@ class Health:
         advice += " or raise entropy_coeff" * hasattr(self._policy.settings, "entropy_coeff")
         return (
             f"The entropy collapsed within {self._steps - steps:,} steps, to {entropy:.2g}, and "
-            f"the return has not improved: the policy does not explore. {self._filter_advice(advice)}"
+            "the return has not improved: the policy does not explore. "
+            + self._filter_advice(advice)
         )
 
     def _blind_values(self) -> str | None:

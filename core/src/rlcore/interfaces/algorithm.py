@@ -40,6 +40,8 @@ class Head:
     """Choosing actions does not need it. It gets its own encoder unless `vf_share_layers`."""
     lr_factor: float = 1.0
     """Multiplies the learning rate of its last layer."""
+    start: Sequence[float] = ()
+    """About what its last outputs are at first. The others start near 0."""
 
 
 @dataclass(frozen=True)
@@ -87,9 +89,14 @@ class Objective:
     """It is trained in only one update of this many: the first, and so on."""
 
 
-def policy_head(spaces: Spaces) -> Head:
-    """The head that the default `distribution` reads, under the name "policy"."""
-    return Head(spaces.actions.num_outputs, gain=0.01, free=spaces.actions.num_free)
+def policy_head(spaces: Spaces, log_std: float = 0.0) -> Head:
+    """The head that the default `distribution` reads, under the name "policy".
+
+    `log_std` is the first spread of Box actions.
+    """
+    actions = spaces.actions
+    start = (log_std,) * actions.num_reals
+    return Head(actions.num_outputs, gain=0.01, free=actions.num_free, start=start)
 
 
 def actor_critic(settings: Settings, spaces: Spaces) -> Mapping[str, Network]:

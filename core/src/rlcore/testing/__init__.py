@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rlcore.testing._faults import actor_pid, killing
     from rlcore.testing._pytest_plugin import installed_backends
     from rlcore.testing._reference import REFERENCE
+    from rlcore.testing._units import check_units
 else:
     __getattr__ = lazy_exports(
         __name__,
@@ -35,6 +36,7 @@ else:
             "check_learning": "._checks",
             "check_shard_equivalence": "._checks",
             "check_single_actions": "._checks",
+            "check_units": "._units",
             "first_batches": "._checks",
             "check_backend_conformance": "._conformance",
             "REFERENCE": "._reference",
@@ -58,6 +60,7 @@ __all__ = [
     "check_learning",
     "check_shard_equivalence",
     "check_single_actions",
+    "check_units",
     "first_batches",
     "installed_backends",
     "killing",

@@ -19,8 +19,8 @@ from rlcore_impala.loss import impala_loss
 
 
 def networks(settings: ImpalaSettings, spaces: Spaces) -> Mapping[str, Network]:
-    # Returns run into the hundreds, and Adam moves a weight by about lr an update. A value that
-    # cannot keep up biases every advantage. Wide or unbounded features keep up unaided.
+    # Adam moves a weight by about lr an update, and a value that cannot keep up with the returns
+    # biases every advantage. Wide or unbounded features keep up unaided.
     model = settings.model
     is_mlp = not (model.custom_model or model.use_lstm or spaces.observations.convolved)
     factor = settings.vf_lr_factor or (10 if is_mlp and settings.opt_type == "adam" else 1)

@@ -6,6 +6,8 @@ from rlcore.api import AsyncSamplesSettings, Schedule, Settings, with_default
 
 
 class ImpalaSettings(AsyncSamplesSettings):
+    unscaled = {"vf_loss_coeff": 0.05, "entropy_coeff": 0.01}
+
     num_envs_per_worker: int = with_default(Settings, "num_envs_per_worker", 32)
     lr: float = with_default(Settings, "lr", 2e-3)
     grad_clip: float | None = with_default(Settings, "grad_clip", 0.5)
@@ -28,9 +30,11 @@ class ImpalaSettings(AsyncSamplesSettings):
         "for a built-in MLP under Adam, and otherwise 1.",
     )
     vf_loss_coeff: NonNegativeFloat = Field(
-        0.05, description="Weight of the value loss, which is half the mean squared error."
+        0.5, description="Weight of the value loss, which is half the mean squared error."
     )
-    entropy_coeff: NonNegativeFloat = Field(0.01, description="Weight of the entropy bonus.")
+    entropy_coeff: NonNegativeFloat = Field(
+        0.002, description="Weight of the entropy bonus, against advantages in scaled returns."
+    )
     entropy_coeff_schedule: Schedule | None = Field(
         None, description="[timesteps, value] points; overrides entropy_coeff."
     )

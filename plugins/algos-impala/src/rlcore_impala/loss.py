@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from rlcore.api import Batch, Loss, Networks, Ops, Tensor, Units, vtrace
 
 
-@Units(value_heads=["value"], size=10.0)
+@Units(value_heads=["value"], size=2.0)
 def impala_loss(
     ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor], *, max_shift: float | None
 ) -> Loss:

@@ -1,17 +1,33 @@
 """PPO: an actor-critic that takes several clipped steps on each fresh batch."""
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from rlcore.api import Algorithm, Objective, SyncSamplesOptimizer, actor_critic, trainer_class
+from rlcore.api import (
+    Algorithm,
+    Head,
+    Network,
+    Objective,
+    Spaces,
+    SyncSamplesOptimizer,
+    policy_head,
+    trainer_class,
+)
 from rlcore_ppo.advantages import add_advantages, standardise_advantages
 from rlcore_ppo.config import PPOSettings
 from rlcore_ppo.loss import adapt_kl_coeff, ppo_loss
 
+
+def networks(settings: PPOSettings, spaces: Spaces) -> Mapping[str, Network]:
+    heads = {"policy": policy_head(spaces, settings.initial_log_std), "value": Head(critic=True)}
+    return {"policy": Network(heads)}
+
+
 PPO = Algorithm(
     name="PPO",
     settings=PPOSettings,
-    networks=actor_critic,
+    networks=networks,
     objectives=lambda settings: [Objective(partial(ppo_loss, settings), trains=["policy"])],
     coefficients=["clip_param", "vf_loss_coeff", "entropy_coeff"],
     optimizer=SyncSamplesOptimizer,

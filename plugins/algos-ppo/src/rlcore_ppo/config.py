@@ -9,6 +9,7 @@ from rlcore.api import Schedule, Settings, SyncSamplesSettings, with_default
 
 class PPOSettings(SyncSamplesSettings):
     spellings = {"lambda_": "lambda"}
+    unscaled = {"initial_log_std": 0.0}
 
     num_envs_per_worker: int = with_default(Settings, "num_envs_per_worker", 8)
     train_batch_size: int = with_default(Settings, "train_batch_size", 2048)
@@ -17,6 +18,12 @@ class PPOSettings(SyncSamplesSettings):
     lr: float = with_default(Settings, "lr", 1e-3)
     grad_clip: float | None = with_default(Settings, "grad_clip", 0.5)
 
+    initial_log_std: float = Field(
+        -0.7,
+        ge=-10,
+        le=10,
+        description="Log of the first deviation of Box actions, whose bounds are -1 and 1.",
+    )
     lambda_: float = Field(
         0.95, alias="lambda", ge=0, le=1, description="GAE's trace decay; 1 gives plain returns."
     )

@@ -25,23 +25,26 @@ class TwinCriticSettings(SyncReplaySettings):
         "normalize_actions": "actions are always squashed into their bounds; remove it.",
         "model.vf_share_layers": "the actor and each critic have their own layers; remove it.",
     }
+    unscaled = {"train_batch_size": 256, "training_intensity": 256, "lr": 3e-4}
 
     timesteps_per_iteration: int = with_default(_Parent, "timesteps_per_iteration", 1000)
     rollout_fragment_length: int = with_default(_Parent, "rollout_fragment_length", 8)
     buffer_size: int = with_default(_Parent, "buffer_size", 1_000_000)
-    train_batch_size: int = with_default(_Parent, "train_batch_size", 256)
-    training_intensity: float | None = with_default(_Parent, "training_intensity", 256)
-    lr: float = with_default(_Parent, "lr", 3e-4)
+    train_batch_size: int = with_default(_Parent, "train_batch_size", 128)
+    training_intensity: float | None = with_default(_Parent, "training_intensity", 128)
+    lr: float = with_default(_Parent, "lr", 1e-3)
     model: SACModelSettings = Field(default_factory=SACModelSettings.model_construct)
 
     tau: float = Field(0.005, gt=0, le=1, description="How fast the target networks follow.")
 
 
 class SACSettings(TwinCriticSettings):
+    unscaled = {"alpha_lr": 3e-4}
+
     initial_alpha: PositiveFloat = Field(
         1.0, description="The first temperature: the worth of entropy, in scaled rewards."
     )
-    alpha_lr: NonNegativeFloat = Field(3e-4, description="The temperature's learning rate.")
+    alpha_lr: NonNegativeFloat = Field(1e-3, description="The temperature's learning rate.")
     target_entropy: FiniteFloat | None = Field(
         None, description="What the temperature steers toward. By default -1 for each action value."
     )
@@ -56,7 +59,7 @@ class TD3Settings(TwinCriticSettings):
     exploration_config: dict[str, Any] = with_default(
         _Parent,
         "exploration_config",
-        {"type": "GaussianNoise", "stddev": 0.1, "random_timesteps": 1000},
+        {"type": "GaussianNoise", "stddev": 0.1, "random_timesteps": 5000},
     )
 
     policy_delay: PositiveInt = Field(

@@ -1,0 +1,181 @@
+"""Train each algorithm at its defaults on public tasks, and print every seed and the median.
+
+    python benchmarks/learning.py [TEXT ...] [--again] [--list] [--plot]
+
+TEXT picks the rows whose names hold it, such as PPO or Hopper. Runs go two at a time, each on one
+thread. A finished run is added to learning_scores.jsonl and is not made again; an interrupted one
+goes on from its last checkpoint. The exit status is 1 if a median is below its row's least.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from filelock import FileLock
+from learning_rows import PEER, ROWS
+
+import rlcore
+
+HERE = Path(__file__).parent
+POINTS = 20
+BY_NAME = {row.name: row for row in ROWS}
+
+
+def train(row, seed, folder):
+    if row.algorithm == PEER:
+        from contenders import peer
+
+        began = time.perf_counter()
+        return {
+            "score": round(peer.dqn(seed, row.steps)["return"], 3),
+            "seconds": round(time.perf_counter() - began),
+        }
+    config = {"env": row.env, "seed": seed} | row.settings
+    if row.algorithm in ("DQN", "SAC", "TD3"):
+        config["store_buffer_in_checkpoints"] = True  # So that a resumed run loses nothing.
+    rlcore.run(row.algorithm, config, {"timesteps_total": row.steps}, out=folder, resume=True)
+    results = [json.loads(line) for line in (folder / "result.jsonl").read_text().splitlines()]
+    curve = []
+    for point in range(1, POINTS + 1):
+        result = next(r for r in results if r["timesteps_total"] >= row.steps * point / POINTS)
+        mean = result["episode_reward_mean"]
+        curve.append(None if mean is None else float(f"{mean:.4g}"))
+    return {
+        "score": round(results[-1]["episode_reward_mean"], 3),
+        "seconds": round(results[-1]["time_total_s"]),
+        "warnings": [text for result in results for text in result["warnings"]],
+        "curve": curve,
+    }
+
+
+class Scores:
+    """One line of JSON for each finished run."""
+
+    def __init__(self, path, runs):
+        self.path, self._lock = path, FileLock(runs / "scores.lock")
+
+    def read(self):
+        lines = self.path.read_text().splitlines() if self.path.exists() else []
+        return {(run["row"], run["seed"]): run for run in map(json.loads, lines)}
+
+    def of(self, name):
+        return [run for (row, _), run in sorted(self.read().items()) if row == name]
+
+    def change(self, add=(), drop=()):
+        with self._lock:
+            runs = {key: run for key, run in self.read().items() if key[0] not in drop}
+            runs |= {(run["row"], run["seed"]): run for run in add}
+            draft = self.path.with_suffix(".draft")
+            draft.write_text("".join(json.dumps(runs[key]) + "\n" for key in sorted(runs)))
+            draft.replace(self.path)
+
+
+def median(runs):
+    return statistics.median(run["score"] for run in runs)
+
+
+def report(row, scores):
+    """Print a row, and return whether it holds."""
+    runs = scores.of(row.name)
+    others = scores.of(row.against) if row.against else None
+    seeds = ", ".join(f"{run['score']:.4g}" for run in runs)
+    if len(runs) < row.seeds or others == []:
+        print(f"{row.name:36} {row.steps:>9,}  unfinished  {seeds}")
+        return False
+    score = median(runs) / (median(others) if others else 1)
+    verdict = ""
+    if row.must is not None:
+        verdict = f"at least {row.must:g}" if score >= row.must else f"BELOW {row.must:g}"
+    if row.aim is not None:
+        verdict += f", {'meets' if score >= row.aim else 'under'} the aim of {row.aim:g}"
+    if others:
+        verdict = f"{score:.2f} of {row.against}: {verdict}"
+    minutes = statistics.median(run["seconds"] for run in runs) / 60
+    line = f"{row.name:36} {row.steps:>9,}  {median(runs):>8.4g}  ({seeds})  {minutes:.1f} min"
+    print(f"{line}  {verdict}")
+    warnings = [text for run in runs for text in run.get("warnings", ())]
+    for text in warnings:
+        print(f"  warned: {text}")
+    return not warnings and (row.must is None or score >= row.must)
+
+
+def plot(scores):
+    """One picture for each algorithm's page."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    pages = {"ppo": ["PPO"], "impala": ["IMPALA"], "dqn": ["DQN"], "sac": ["SAC", "TD3"]}
+    for page, algorithms in pages.items():
+        rows = [row for row in ROWS if row.algorithm in algorithms]
+        across = min(len(rows), 4)
+        down = -(-len(rows) // across)
+        figure = Figure((3 * across, 2.4 * down), layout="constrained")
+        for index, row in enumerate(rows, 1):
+            axes = figure.add_subplot(down, across, index)
+            steps = [row.steps * point / POINTS for point in range(1, POINTS + 1)]
+            for run in scores.of(row.name):
+                axes.plot(steps, run["curve"], color="C0", alpha=0.7, linewidth=1.2)
+            axes.set_title(f"{row.algorithm}, {row.env}", fontsize=9)
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            axes.tick_params(labelsize=8)
+            axes.grid(alpha=0.3)
+        figure.supxlabel("Steps; one line for each seed", fontsize=9)
+        figure.supylabel("Mean return", fontsize=9)
+        figure.savefig(HERE.parent / "docs" / "images" / f"{page}-scores.png", dpi=80)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("texts", nargs="*", metavar="TEXT")
+    parser.add_argument("--again", action="store_true", help="forget these rows' scores first")
+    parser.add_argument("--list", action="store_true", help="print the scores, and run nothing")
+    parser.add_argument("--plot", action="store_true", help="draw the manual's pictures too")
+    parser.add_argument("--jobs", type=int, default=2, help="runs at a time")
+    parser.add_argument("--scores", type=Path, default=HERE / "learning_scores.jsonl")
+    parser.add_argument("--runs", type=Path, default=HERE.parent / "runs" / "learning")
+    parser.add_argument("--one", nargs=2, metavar=("ROW", "SEED"), help="make just this run")
+    args = parser.parse_args()
+    args.runs.mkdir(parents=True, exist_ok=True)
+    scores = Scores(args.scores, args.runs)
+    if args.one:
+        name, seed = args.one[0], int(args.one[1])
+        found = train(BY_NAME[name], seed, args.runs / name / str(seed))
+        scores.change(add=[{"row": name, "seed": seed} | found])
+        print(f"{name}, seed {seed}: {found['score']:.4g} in {found['seconds']} s", flush=True)
+        return
+
+    wanted = [text.lower() for text in args.texts] or [""]
+    rows = [row for row in ROWS if any(text in row.name.lower() for text in wanted)]
+    if not rows:
+        parser.error(f"no row matches. The rows are {', '.join(BY_NAME)}")
+    rows += [BY_NAME[r.against] for r in rows if r.against and BY_NAME[r.against] not in rows]
+    if args.again:
+        scores.change(drop=[row.name for row in rows])
+        for row in rows:
+            shutil.rmtree(args.runs / row.name, ignore_errors=True)
+
+    def start(job):
+        places = [f"--scores={args.scores}", f"--runs={args.runs}"]
+        command = [sys.executable, __file__, *places, "--one", *map(str, job)]
+        subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"})
+
+    if not args.list:
+        done = scores.read()
+        jobs = [(row.name, seed) for row in rows for seed in range(row.seeds)]
+        with ThreadPoolExecutor(args.jobs) as pool:
+            list(pool.map(start, [job for job in jobs if job not in done]))
+    held = [report(row, scores) for row in rows]
+    if args.plot:
+        plot(scores)
+    sys.exit(not all(held))
+
+
+if __name__ == "__main__":
+    main()
