@@ -109,7 +109,10 @@ class PerWorkerEpsilonGreedy(Exploration):
 
 
 class SoftQ(Exploration):
-    """Draw from the softmax of the action values divided by `temperature`."""
+    """Draw from the softmax of the action values divided by `temperature`.
+
+    Under `reward_filter` they are the scaled values, so one temperature suits any units.
+    """
 
     def __init__(self, context: ExplorationContext, temperature: float = 1.0) -> None:
         super().__init__(context)

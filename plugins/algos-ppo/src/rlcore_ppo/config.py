@@ -9,17 +9,18 @@ from rlcore.api import Schedule, Settings, SyncSamplesSettings, with_default
 
 class PPOSettings(SyncSamplesSettings):
     spellings = {"lambda_": "lambda"}
-    unscaled = {"initial_log_std": 0.0}
+    unscaled = {"lr": 1e-3, "gamma": 0.99, "entropy_coeff": 0.0, "initial_log_std": 0.0}
 
     num_envs_per_worker: int = with_default(Settings, "num_envs_per_worker", 8)
     train_batch_size: int = with_default(Settings, "train_batch_size", 2048)
     sgd_minibatch_size: int | None = with_default(SyncSamplesSettings, "sgd_minibatch_size", 128)
     num_sgd_iter: int = with_default(SyncSamplesSettings, "num_sgd_iter", 10)
-    lr: float = with_default(Settings, "lr", 1e-3)
+    lr: float = with_default(Settings, "lr", 5e-4)
+    gamma: float = with_default(Settings, "gamma", 0.995)
     grad_clip: float | None = with_default(Settings, "grad_clip", 0.5)
 
     initial_log_std: float = Field(
-        -0.7,
+        -0.5,
         ge=-10,
         le=10,
         description="Log of the first deviation of Box actions, whose bounds are -1 and 1.",
@@ -47,7 +48,7 @@ class PPOSettings(SyncSamplesSettings):
         description="Weight of the value loss, which is the mean squared error.",
     )
     entropy_coeff: float = Field(
-        0.0, ge=0, allow_inf_nan=False, description="Weight of the entropy bonus."
+        0.004, ge=0, allow_inf_nan=False, description="Weight of the entropy bonus."
     )
     entropy_coeff_schedule: Schedule | None = Field(
         None, description="[timesteps, value] points; overrides entropy_coeff."
