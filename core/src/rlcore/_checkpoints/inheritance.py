@@ -14,6 +14,8 @@ from rlcore._settings.dotted import ABSENT, get_dotted, set_dotted
 from rlcore._settings.model import ModelSettings
 from rlcore.interfaces.algorithm import Algorithm
 
+_FOR_TRAINING = ("max_seq_len", "fcnet_init")
+
 
 def _same(a: Any, b: Any) -> bool:
     a, b = (reference_to(x) or x for x in (a, b))
@@ -37,7 +39,7 @@ def inherited(
     schema = type(settings)
     saved = saved_config(checkpoint, Settings, trust=False, only=("model",))
     config, defaults = settings.to_dict(), algorithm.default_config()
-    shaping = [f"model.{key}" for key in ModelSettings.model_fields if key != "max_seq_len"]
+    shaping = [f"model.{key}" for key in ModelSettings.model_fields if key not in _FOR_TRAINING]
     shaping += "observation_filter", "reward_filter", "normalize_actions"
     if all(get_dotted(saved, f"model.{key}") for key in ("use_lstm", "lstm_use_prev_reward")):
         shaping.append("clip_rewards")

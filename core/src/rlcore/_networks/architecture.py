@@ -13,7 +13,7 @@ from rlcore._errors import ConfigError
 from rlcore._filters import PREFIX
 from rlcore._filters.filters import Filters
 from rlcore._networks.encoders import BuiltinEncoder, CustomEncoder
-from rlcore._networks.layers import Orthogonal, Table, Tensors
+from rlcore._networks.layers import Table, Tensors
 from rlcore._networks.network import BuiltNetwork, Encoder
 from rlcore._spaces.observations import MASK_KEY
 from rlcore._spaces.spaces import Spaces
@@ -103,9 +103,9 @@ class Architecture:
 
     def initial_weights(self) -> Weights:
         return {
-            name: first.draw(np.random.default_rng(self._seed(name)))
-            if isinstance(first, Orthogonal)
-            else first.copy()
+            name: first.copy()
+            if isinstance(first, np.ndarray)
+            else first.draw(np.random.default_rng(self._seed(name)))
             for name, first in self._first.items()
         }
 

@@ -41,7 +41,7 @@ class BuiltinEncoder:
             )
         lone_image = len(self.parts) == 1 and spaces.observations.convolved and not action_size
         hiddens = [] if lone_image else model.fcnet_hiddens
-        self.mlp = Mlp(table, name, size, hiddens, model.fcnet_activation)
+        self.mlp = Mlp(table, name, size, hiddens, model)
         self.size = self.mlp.size
 
     def __call__(
@@ -90,7 +90,7 @@ class CustomEncoder:
         self.mlp = None
         if action_size and self.size:
             inputs = self.size + action_size
-            self.mlp = Mlp(table, name, inputs, model.fcnet_hiddens, model.fcnet_activation)
+            self.mlp = Mlp(table, name, inputs, model.fcnet_hiddens, model)
             self.size = self.mlp.size
 
     def _probe(self, backend: Backend, obs: Any, num_outputs: int) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlcore._errors import ConfigError
+from rlcore._settings.model import ModelSettings
 from rlcore._spaces.images import Image
 from rlcore._types import Array, Tensor
 from rlcore.interfaces.ops import Ops
@@ -29,7 +30,18 @@ class Orthogonal:
         return np.ascontiguousarray(q if rows >= columns else q.T, np.float32).reshape(self.shape)
 
 
-Table = dict[str, Orthogonal | Array]
+@dataclass(frozen=True)
+class Uniform:
+    """A weight that starts anywhere within `bound` of 0."""
+
+    shape: tuple[int, ...]
+    bound: float
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        return rng.uniform(-self.bound, self.bound, self.shape).astype(np.float32)
+
+
+Table = dict[str, Orthogonal | Uniform | Array]
 """Every parameter's first value, or the way to draw it."""
 
 
@@ -55,14 +67,17 @@ class Dense:
 
 class Mlp:
     def __init__(
-        self, table: Table, name: str, inputs: int, hiddens: Sequence[int], activation: str
+        self, table: Table, name: str, inputs: int, hiddens: Sequence[int], model: ModelSettings
     ) -> None:
         sizes = [inputs, *hiddens]
         self.layers = [
             Dense(table, f"{name}/fc{i}", sizes[i], sizes[i + 1], HIDDEN_GAIN)
             for i in range(len(hiddens))
         ]
-        self.activation, self.size = activation, sizes[-1]
+        if model.fcnet_init == "uniform":
+            for layer, size in zip(self.layers, sizes, strict=False):
+                table |= {key: Uniform(table[key].shape, size**-0.5) for key in (layer.w, layer.b)}
+        self.activation, self.size = model.fcnet_activation, sizes[-1]
 
     def __call__(self, ops: Ops, weights: Tensors, x: Tensor) -> Tensor:
         for layer in self.layers:

@@ -18,9 +18,11 @@ Encoder = BuiltinEncoder | CustomEncoder
 
 
 class _Head:
-    def __init__(self, table: Table, name: str, spec: Head, inputs: int, activation: str) -> None:
+    def __init__(
+        self, table: Table, name: str, spec: Head, inputs: int, model: ModelSettings
+    ) -> None:
         self.spec = spec
-        self.mlp = Mlp(table, name, inputs, spec.hiddens, activation)
+        self.mlp = Mlp(table, name, inputs, spec.hiddens, model)
         self.last = Dense(table, name, self.mlp.size, (spec.size or 1) - spec.free, spec.gain)
         self.free = f"{name}/free"
         first = np.zeros(spec.size or 1, np.float32)
@@ -131,9 +133,7 @@ class BuiltNetwork:
                 self.towers.append(tower("critic"))
             for key, head in spec.heads.items():
                 owner = self.towers[-1 if head.critic else 0]
-                owner.heads[key] = _Head(
-                    self.table, f"{name}/head/{key}", head, owner.size, model.fcnet_activation
-                )
+                owner.heads[key] = _Head(self.table, f"{name}/head/{key}", head, owner.size, model)
         self.lr_factors = {
             weight: head.spec.lr_factor
             for owner in self.towers
@@ -141,6 +141,12 @@ class BuiltNetwork:
             for weight in (head.last.w, head.last.b)
             if head.spec.lr_factor != 1
         }
+        self.last_layers = {
+            key: (head.last.w, head.last.b, head.free)
+            for owner in self.towers
+            for key, head in owner.heads.items()
+        }
+        """By head, the weights that its output is proportional to."""
         self.initial_state: list[Array] = [x for t in self.towers for x in t.initial_state]
 
     def _check_pair(self, model: ModelSettings) -> None:

@@ -70,6 +70,15 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
                 shapes = update.layouts[group].shapes.items()
                 pace = {name: np.full(shape, factors.get(name, 1)) for name, shape in shapes}
                 self._state[f"rule/pace/{group}"] = self._flat(group, pace)
+        self._value_layers: dict[str, Tensor] = {}
+        """For each group with a target network, 1 at the last layers of its value heads."""
+        for group in update.targets.keys() & architecture.networks.keys():
+            layers = architecture.networks[group].last_layers
+            names = [x for head in architecture.filters.value_heads for x in layers.get(head, ())]
+            if names:
+                shapes = update.layouts[group].shapes.items()
+                marks = {name: np.full(shape, name in names) for name, shape in shapes}
+                self._value_layers[group] = self._flat(group, marks)
         for objective in update.objectives:
             for group in objective.trains:
                 zeros = np.zeros(sum(update.layouts[group].sizes), np.float32)
@@ -134,8 +143,11 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         """
         filters, statistics, changed = self.architecture.filters, self._statistics, {}
         if filters.rewards and self._unfolded_rewards:
+            was_known, before = filters.rewards.has_measured(statistics), filters.scale(statistics)
             while self._unfolded_rewards:
                 filters.rewards.merge(statistics, self._unfolded_rewards.pop(0))
+            if was_known:
+                self._keep_values(before / filters.scale(statistics))
             changed |= filters.rewards.constants(statistics)
         if observations and self._unfolded_observations:
             while self._unfolded_observations:
@@ -143,6 +155,19 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
             changed |= filters.observations.constants(statistics)
         if changed:
             self._commit(self._buffers(changed))
+
+    def _keep_values(self, ratio: float) -> None:
+        """Undo a change of scale in the values that bootstrap from a target network.
+
+        This is PopArt (van Hasselt et al. 2016). Without it a growing scale inflates the targets,
+        which forget that only at the rate gamma for each of their updates. A scale that falls
+        tenfold at once was an outlier's, and the values under it are not worth keeping.
+        """
+        for group, marks in self._value_layers.items() if ratio < 10 else ():
+            with self._backend.on(self.devices[0]):
+                factors = marks * ratio + (1.0 - marks)
+                keys = f"weights/{group}", f"target/{group}"
+                self._commit({key: self._state[key] * factors for key in keys})
 
     @property
     def cur_lr(self) -> float:

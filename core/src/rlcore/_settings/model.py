@@ -14,6 +14,11 @@ class ModelSettings(Section):
     fcnet_activation: Literal["tanh", "relu", "elu", "swish", "silu", "linear"] = Field(
         "tanh", description="Activation of the hidden layers."
     )
+    fcnet_init: Literal["orthogonal", "uniform"] = Field(
+        "orthogonal",
+        description="First weights of the hidden layers. uniform draws them, and the biases, within "
+        "1 / sqrt(inputs) of 0, as torch does.",
+    )
     conv_filters: list[Any] | None = Field(
         None,
         description="Convolutions as [channels, kernel, stride]. By default they suit the image.",

@@ -18,8 +18,8 @@ from rlcore._sampling.episodes import Finished
 from rlcore._sampling.signs import Signs
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID
 
-_EPISODES = 20
-"""The first and the latest so many episodes are compared."""
+_EPISODES, _MOST_EPISODES = 20, 100
+"""The first and the latest episodes are compared, from so many to so many of each."""
 _STEPS_TO_AN_UPDATE = 10_000
 _USUAL_WARM_UP = 100_000
 _LONG_EPISODE = 5000
@@ -38,7 +38,7 @@ class Health:
         self._policy, self._plays = policy, plays
         self._said: list[str] = []
         self._first: list[float] | None = [] if fresh else None
-        self._latest: deque[float] = deque(maxlen=_EPISODES)
+        self._latest: deque[float] = deque(maxlen=_MOST_EPISODES)
         self._episodes, self._ending = 0, False
         self._largest = 0.0
         self._signs: list[Signs] = []
@@ -61,7 +61,7 @@ class Health:
         self._episodes += len(finished.rewards)
         self._latest.extend(finished.rewards)
         if self._first is not None:
-            self._first += finished.rewards[: _EPISODES - len(self._first)]
+            self._first += finished.rewards[: _MOST_EPISODES - len(self._first)]
 
     def warnings(self, result: Mapping[str, Any], least_norm: float, envs: int) -> list[str]:
         """What is new after an iteration, whose least gradient norm is given."""
@@ -103,10 +103,11 @@ class Health:
     @property
     def _stalled(self) -> bool:
         """Whether the latest episodes are within two standard errors of the first, or worse."""
-        first, latest = self._first, self._latest
-        if first is None or len(first) < _EPISODES or len(latest) < _EPISODES:
+        count = min(len(self._latest), self._result["episodes_total"] // 2)
+        if self._first is None or count < _EPISODES:
             return False
-        error = math.sqrt((np.var(first) + np.var(latest)) / _EPISODES)
+        first, latest = self._first[:count], list(self._latest)[-count:]
+        error = math.sqrt((np.var(first) + np.var(latest)) / count)
         return bool(np.mean(latest) - np.mean(first) <= 2 * error)
 
     def _filter_advice(self, otherwise: str) -> str:

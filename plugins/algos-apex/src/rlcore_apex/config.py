@@ -13,7 +13,9 @@ from rlcore.api import (
     with_default,
 )
 
-_MODEL = ModelSettings.model_construct(fcnet_activation="relu", vf_share_layers=True)
+_MODEL = ModelSettings.model_construct(
+    fcnet_activation="relu", fcnet_init="uniform", vf_share_layers=True
+)
 
 
 class QLearningSettings(Section):
@@ -40,7 +42,10 @@ class QLearningSettings(Section):
 
 
 class DQNSettings(QLearningSettings, SyncReplaySettings):
-    lr: float = with_default(Settings, "lr", 2e-3)
+    unscaled = {"lr": 2e-3, "buffer_size": 50_000, "model.fcnet_init": "orthogonal"}
+
+    lr: float = with_default(Settings, "lr", 1e-3)
+    buffer_size: int = with_default(SyncReplaySettings, "buffer_size", 100_000)
     train_batch_size: int = with_default(Settings, "train_batch_size", 128)
     training_intensity: float | None = with_default(SyncReplaySettings, "training_intensity", 16.0)
     exploration_config: dict[str, Any] = with_default(
@@ -57,6 +62,7 @@ class DQNSettings(QLearningSettings, SyncReplaySettings):
 
 class ApexSettings(QLearningSettings, AsyncReplaySettings):
     smaller_run = "The defaults are for a large machine: on a laptop, use --preset small."
+    unscaled = {"model.fcnet_init": "orthogonal"}
 
     num_workers: int = with_default(Settings, "num_workers", 32)
     num_gpus: int = with_default(Settings, "num_gpus", 1)

@@ -22,7 +22,7 @@ from rlcore_apex.network import q_of
 _NOW, _NEXT = slice(0, 1), slice(1, 2)
 
 
-@Units(value_heads=["advantages", "value"], size=10.0)
+@Units(value_heads=["advantages", "value"], size=5.0)
 def q_loss(
     ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor], *, double_q: bool
 ) -> Loss:
