@@ -20,7 +20,10 @@ BACKENDS = {
 }
 ALGORITHMS = sorted(path.name.removeprefix("algos-") for path in ROOT.glob("plugins/algos-*"))
 PACKAGES = ["core", *sorted(f"plugins/{path.name}" for path in ROOT.glob("plugins/*-*"))]
-EXAMPLE_PLUGINS = sorted(f"examples/plugins/{p.name}" for p in ROOT.glob("examples/plugins/*-*"))
+EXAMPLE_PLUGINS = sorted(
+    f"examples/plugins/{path.parent.name}"
+    for path in ROOT.glob("examples/plugins/*/pyproject.toml")
+)
 MAIN_JOB = "train IMPALA --env CartPole-v1 --seed 0 --stop episode_reward_mean=450".split()
 PYTEST = ["pytest", "pytest-timeout", "hypothesis"]
 

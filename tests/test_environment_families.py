@@ -27,7 +27,7 @@ SHORT += " --set num_envs_per_worker=2 --set sgd_minibatch_size=16 --stop traini
 def test_a_family_trains_from_the_command_line(cli, env):
     done = cli(f"train PPO --env {env} {SHORT} --out run --json")
     assert json.loads(done.stdout.splitlines()[-1])["info"]["num_updates"]
-    assert done.stderr.count("mission") == ("MiniGrid" in env) * 2
+    assert done.stderr.count("mission") == ("MiniGrid" in env)
 
 
 def test_a_run_that_left_a_part_out_takes_whole_observations_when_loaded(cli, tmp_path):

@@ -9,6 +9,7 @@ import pytest
 
 import rlcore
 from rlcore._checkpoints.files import FORMAT_VERSION, Checkpoint
+from rlcore.testing import REFERENCE
 
 FIXTURES = Path(__file__).with_name("checkpoints")
 SAVED = sorted(file.parent for file in FIXTURES.glob("v*/*/checkpoint.json"))
@@ -33,3 +34,53 @@ def test_a_saved_checkpoint_acts_as_it_did_and_trains_on(folder, tmp_path):
     assert sum(x.size for x in kept[0]) == sum(x.size for x in kept[1])
     assert result["training_iteration"] == 2
     assert result["timesteps_total"] == expected["timesteps"] + result["timesteps_this_iter"]
+
+
+RELEASED = [folder for folder in SAVED if folder.parent.name == "v1" and folder.name != "bc"]
+UNCHANGED = "env", "env_config", "framework", "num_workers", "num_gpus", "min_iter_time_s"
+UNCHANGED += "timesteps_per_iteration", "buffer_size", "learning_starts", "train_batch_size"
+
+
+def program_of(folder):
+    """The algorithm, and settings as a program gave them: with none of the filters' keys."""
+    with rlcore.restore(folder) as trainer:
+        name, saved = trainer.algorithm.name, trainer.config
+    defaults = trainer.algorithm.default_config()["model"]
+    model = {k: x for k, x in saved["model"].items() if x != defaults[k]}
+    model = {k: x for k, x in model.items() if k not in ("as_grid", "fcnet_init")}
+    return name, {key: saved[key] for key in UNCHANGED if key in saved} | {"model": model}
+
+
+@pytest.mark.parametrize("way", ["restore", "initial_weights", "set_weights"])
+@pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: folder.name)
+def test_a_trainer_with_todays_defaults_acts_as_format_1_did(folder, way):
+    name, config = program_of(folder)
+    expected = json.loads((folder / "expected.json").read_text())["answer"]
+    answer = runpy.run_path(str(FIXTURES / "write.py"))["answer"]
+    config |= {"initial_weights": folder} if way == "initial_weights" else {}
+    with rlcore.build(name, config) as trainer:
+        policy = trainer.get_policy()
+        if way == "restore":
+            trainer.restore(folder)
+        elif way == "set_weights":
+            policy.set_weights(rlcore.load_policy(folder).get_weights())
+        assert answer(policy, explore=False) == pytest.approx(expected, abs=1e-5)
+        trainer.train()
+        assert policy.value_scale == 1
+        assert not any(key.startswith("filter/auto") for key in policy.get_weights())
+
+
+def test_format_1_trains_on_with_the_settings_that_it_had():
+    name, config = program_of(FIXTURES / "v1" / "ppo")
+    with rlcore.build(name, config) as trainer:
+        trainer.restore(FIXTURES / "v1" / "ppo")
+        assert [trainer.config[key] for key in ("lr", "gamma", "entropy_coeff")] == [1e-3, 0.99, 0]
+
+
+def test_a_loss_that_declares_no_units_trains_as_it_did_under_format_1():
+    config = {"env": "CartPole-v1", "seed": 0, "framework": "numpy"}
+    result = rlcore.run(REFERENCE, config, {"training_iteration": 3})[-1]
+    losses = result["info"]["learner"]["default_policy"]
+    assert [result["episode_reward_mean"], losses["vf_loss"]] == pytest.approx(
+        [27.7705, 37.8306], rel=1e-3
+    )

@@ -123,14 +123,15 @@ def test_a_moving_scale_leaves_the_action_values_where_they_are():
 
 
 def test_vf_clip_param_is_in_the_users_units():
-    def weights(factor, reach):
-        config = {"env_config": {"pay": lambda t: factor}, "vf_clip_param": reach}
-        trainer, _ = trained("PPO", Paid, 1, **config)
-        with trainer:
-            return trainer.get_policy().get_weights()["policy/head/value/w"]
-
-    np.testing.assert_allclose(weights(1024, 102.4), weights(1, 0.1), atol=1e-4)
-    assert np.abs(weights(1024, 0.1) - weights(1, 0.1)).max() > 1e-3
+    config = {"env_config": {"pay": lambda t: 1000.0}, "vf_clip_param": 10}
+    (batch,) = testing.first_batches("PPO", config | {"env": Paid, "framework": "numpy"})
+    trainer, _ = trained("PPO", Paid, 1, **config)
+    with trainer:
+        policy = trainer.get_policy()
+        values = policy.evaluate_batch(batch)["vf_preds"]
+        batch |= {"vf_preds": values + 50, "value_targets": values[: len(batch["valid"])] - 100}
+        _, learned = policy.compute_gradients(batch)
+        assert learned.metrics["vf_loss"] ** 0.5 * policy.value_scale == pytest.approx(140, 1e-3)
 
 
 def statistics(policy):

@@ -28,15 +28,17 @@ RUNS = {
     "PPO": {"env": "Pendulum-v1", "observation_filter": "MeanStdFilter", "kl_coeff": 0.2},
     "DQN": REPLAY | {"store_buffer_in_checkpoints": True},
     "APEX": REPLAY | {"store_buffer_in_checkpoints": True},
+    "SAC": REPLAY | {"env": "Pendulum-v1", "training_intensity": 1},
+    "TD3": REPLAY | {"env": "Pendulum-v1", "training_intensity": 1},
     "BC": {"input": {"obs": RECORDED, "actions": (RECORDED[:, 0] > 0).astype(int)}},
 }
 
 
-def answer(policy):
+def answer(policy, **options):
     """What the policy makes of an observation of ones, as a flat list."""
     space = policy.observation_space
     obs = {"a": 1, "b": [1, 1]} if isinstance(space, spaces.Dict) else np.ones(space.shape)
-    action, state, extra = policy.compute_single_action(obs, full_fetch=True)
+    action, state, extra = policy.compute_single_action(obs, full_fetch=True, **options)
     parts = [spaces.flatten(policy.action_space, action), *state, *extra.values()]
     return np.concatenate([np.ravel(part) for part in parts]).tolist()
 

@@ -9,7 +9,7 @@ import pytest
 
 import rlcore
 from rlcore.api import read_preset
-from rlcore.testing import check_learning, killing
+from rlcore.testing import check_learning, check_units, killing
 from rlcore_apex import APEX, ApexTrainer
 
 SMALL = read_preset(APEX, "small").config | {"env": "CartPole-v0"}
@@ -20,6 +20,14 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*CartPole-v0 is out of date")
 def assert_four_of_five(steps, limit, label):
     print(f"\n{label}: {steps}")
     assert sum(count <= limit for count in steps) >= 4, steps
+
+
+@pytest.mark.parametrize(
+    ("name", "config"), [("DQN", {}), ("APEX", SMALL | {"num_workers": 0})], ids=["DQN", "APEX"]
+)
+def test_it_learns_in_any_units(name, config):
+    config = config | {"env": "CartPole-v1", "framework": "numpy"}
+    check_units(name, config, 150, 60_000, greedy_episodes=5)
 
 
 def steps_to_greedy_return(env, seed, bar, limit):

@@ -9,7 +9,15 @@ import pytest
 from gymnasium import spaces
 
 import rlcore
-from rlcore.testing import CueEnv, MaskedEnv, MatchEnv, PixelEnv, check_learning, killing
+from rlcore.testing import (
+    CueEnv,
+    MaskedEnv,
+    MatchEnv,
+    PixelEnv,
+    check_learning,
+    check_units,
+    killing,
+)
 
 QUICK = {"num_workers": 0, "lr": 0.01, "optimizer": {"grads_per_step": 50}}
 SMALL = {"fcnet_hiddens": [32]}
@@ -53,6 +61,17 @@ def test_the_clone_keeps_the_teachers_spread(backend):
             trainer.train()
         choices, values = trainer.get_policy().compute_actions(np.ones((4000, 2)))
     assert [choices.mean(), values.mean(), values.std()] == pytest.approx([0.8, 0.3, 0.2], abs=0.04)
+
+
+def test_it_clones_in_any_units():
+    obs = np.random.default_rng(0).normal(0, [1, 0.5, 0.1, 0.5], (2000, 4)).astype(np.float32)
+    actions = (obs @ [0.1, 0.3, 5, 1] > 0).astype(int)
+
+    def data(change):
+        return {"input": {"obs": np.stack([change(x) for x in obs]), "actions": actions}}
+
+    config = POLES | {"num_workers": 0, "framework": "numpy"}
+    check_units("BC", config, 190, 100_000, greedy_episodes=10, data=data)
 
 
 def test_action_masks_are_obeyed(backend, demonstrate):

@@ -155,3 +155,15 @@ def test_with_remote_workers_the_driver_makes_no_environment(tmp_path):
         assert trainer.get_policy().observation_space == MatchEnv().observation_space
     (maker,) = tmp_path.iterdir()
     assert maker.name != str(os.getpid())
+
+
+def test_observation_keys_picks_recorded_parts_and_needs_an_environment():
+    space = spaces.Dict(a=spaces.Box(-1, 1, (2,)), b=spaces.Discrete(3))
+    data = {"obs": {"a": np.zeros((20, 2)), "b": np.ones(20, int)}, "actions": np.ones(20, int)}
+    config = {"input": data, "observation_keys": ["a"], "num_workers": 0, "framework": "numpy"}
+    with pytest.raises(rlcore.ConfigError, match="observation_keys acts on an environment"):
+        rlcore.build("BC", config)
+    config |= {"env_config": {"observation_space": space}, "optimizer": {"grads_per_step": 1}}
+    with rlcore.build("BC", config, RandomEnv) as trainer:
+        trainer.train()
+        assert trainer.get_policy().spaces.observations.keys == ["obs/a"]

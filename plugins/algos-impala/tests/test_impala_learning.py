@@ -3,7 +3,7 @@ from gymnasium import spaces
 
 import rlcore
 from rlcore.api import read_preset
-from rlcore.testing import CueEnv, MatchEnv, PixelEnv, check_learning, killing
+from rlcore.testing import CueEnv, MatchEnv, PixelEnv, check_learning, check_units, killing
 from rlcore_impala import IMPALA
 
 SEEDS = range(5)
@@ -20,6 +20,18 @@ def test_it_learns_cartpole(backend, rule):
     check_learning(
         IMPALA, {"env": "CartPole-v1", "framework": backend, "opt_type": rule}, 150, 300_000
     )
+
+
+def test_it_learns_in_any_units():
+    check_units(IMPALA, {"env": "CartPole-v1", "framework": "numpy"}, 150, 100_000)
+
+
+@pytest.mark.parametrize(
+    "config", [{"env": "Taxi-v4"}, {"env": "CartPole-v1", "model": {"fcnet_hiddens": [128, 128]}}]
+)
+def test_a_large_network_trains(backend, config):
+    with rlcore.build(IMPALA, config | {"framework": backend}) as trainer:
+        assert trainer.train()["info"]["num_updates"] >= 3
 
 
 def test_it_learns_box_actions(backend):

@@ -18,6 +18,7 @@ from rlcore.testing import (
     check_learning,
     check_shard_equivalence,
     check_single_actions,
+    check_units,
     first_batches,
     installed_backends,
 )
@@ -229,3 +230,24 @@ def test_a_users_vector_environment_keeps_the_batch_size():
     config = {"framework": "numpy", "train_batch_size": 256, "num_sgd_iter": 1}
     with rlcore.build("PPO", config, lambda: gymnasium.make_vec("CartPole-v1", 64)) as trainer:
         assert 200 < trainer.train()["timesteps_this_iter"] <= 256
+
+
+def test_it_learns_in_any_units():
+    check_units("PPO", {"env": "CartPole-v1", "framework": "numpy"}, 120, 40_000)
+
+
+def test_target_kl_ends_the_passes_over_a_batch():
+    def updates(target):
+        config = {"framework": "numpy", "seed": 0, "train_batch_size": 512, "target_kl": target}
+        with rlcore.build("PPO", config, "CartPole-v1") as trainer:
+            return trainer.train()["info"]["num_updates"]
+
+    assert 0 < updates(1e-5) < updates(1e-3) < updates(1.0) == updates(None)
+
+
+@pytest.mark.parametrize("free", [True, False])
+def test_initial_log_std_is_the_first_spread(free):
+    config = {"framework": "numpy", "seed": 0, "initial_log_std": -2}
+    with rlcore.build("PPO", config | {"model": {"free_log_std": free}}, "Pendulum-v1") as trainer:
+        torques = trainer.get_policy().compute_actions(np.zeros((4000, 3)))
+    assert torques.std() == pytest.approx(2 * np.exp(-2), rel=0.05)

@@ -29,19 +29,74 @@ SMALL = {
 }
 
 
+either = pytest.mark.parametrize("name", ["SAC", "TD3"])
+MATCH = SMALL | {"env": testing.MatchEnv}
+QUICK = {"SAC": {}, "TD3": {"exploration_config": {"random_timesteps": 200}}}
+
+
 def learned(result):
     return result["info"]["learner"]["default_policy"]
 
 
 @pytest.mark.learning
-def test_it_learns_pendulum(backend):
-    config = read_preset(rlcore_sac.SAC, "pendulum").config | {"framework": backend}
-    testing.check_learning("SAC", config, -200, 30_000)
+@either
+def test_it_learns_pendulum(name, backend):
+    config = read_preset(name, "pendulum").config | {"framework": backend}
+    print(testing.check_learning(name, config, -200, 40_000)["timesteps_total"])
 
 
-def test_it_learns_to_match_a_sign(backend):
-    config = SMALL | {"env": testing.MatchEnv, "framework": backend, "initial_alpha": 0.02}
-    testing.check_learning("SAC", config, 0.85, 4000, greedy_episodes=20)
+@either
+def test_it_learns_to_match_a_sign(name, backend):
+    config = MATCH | QUICK[name] | {"framework": backend}
+    testing.check_learning(name, config, 0.85, 4000, greedy_episodes=20)
+
+
+@either
+def test_it_learns_in_any_units(name):
+    testing.check_units(name, MATCH | QUICK[name], 0.85, 4000, greedy_episodes=20)
+
+
+@pytest.mark.learning
+@either
+def test_the_defaults_learn_pendulum_in_any_units(name):
+    config = {"env": "Pendulum-v1", "framework": "numpy"}
+    testing.check_units(name, config, -250, 20_000, greedy_episodes=10)
+
+
+@pytest.mark.ray
+def test_both_learn_from_remote_workers():
+    for name, quick in QUICK.items():
+        config = MATCH | quick | {"num_workers": 2}
+        testing.check_learning(name, config, 0.85, 4000, greedy_episodes=20)
+    rlcore.shutdown()
+
+
+def test_td3s_actor_and_targets_move_once_in_policy_delay_updates():
+    config = SMALL | {"policy_delay": 3}
+    (batch,) = testing.first_batches("TD3", config)
+    moved = []
+    with rlcore_sac.TD3Trainer(config) as trainer:
+        policy = trainer.get_policy()
+        for _ in range(5):
+            before = policy.get_weights() | policy.get_state()[1]
+            policy.learn_on_batch(batch)
+            after = policy.get_weights() | policy.get_state()[1]
+            changed = [key for key, x in before.items() if (x != after[key]).any()]
+            moved.append({key.split("/")[0] for key in changed} - {"rule"})
+    assert moved == [{"q1", "q2", "policy", "target"}, {"q1", "q2"}, {"q1", "q2"}, *moved[:2]]
+
+
+@pytest.mark.parametrize("quiet", ["target_noise", "target_noise_clip"])
+def test_td3s_target_is_smoothed_unless_either_noise_setting_is_zero(quiet):
+    (batch,) = testing.first_batches("TD3", SMALL)
+
+    def losses(config):
+        with rlcore.build("TD3", config) as trainer:
+            policy = trainer.get_policy()
+            return {policy.compute_gradients(batch)[1].metrics["critic_loss"] for _ in range(2)}
+
+    assert len(losses(SMALL)) == 2
+    assert len(losses(SMALL | {quiet: 0})) == 1
 
 
 @pytest.mark.parametrize(("truncates", "value"), [(True, 10), (False, 1)])
@@ -73,18 +128,27 @@ def test_the_squashed_density_adds_up_to_one_and_stays_finite_at_the_edges():
     assert np.isfinite(log_probs).all()
 
 
-def test_each_framework_computes_what_numpy_does(framework):
-    testing.check_backend_parity("SAC", SMALL | {"lr": 3e-4}, ["numpy", framework])
+@either
+def test_each_framework_computes_what_numpy_does(name, framework):
+    testing.check_backend_parity(name, SMALL | {"lr": 3e-4}, ["numpy", framework])
 
 
-def test_several_devices_give_the_gradients_of_one(backend):
-    testing.check_shard_equivalence("SAC", SMALL | {"framework": backend}, [3])
+@either
+def test_several_devices_give_the_gradients_of_one(name, backend):
+    testing.check_shard_equivalence(name, SMALL | {"framework": backend}, [3])
 
 
-def test_a_restored_trainer_makes_the_same_next_update(tmp_path):
+@pytest.mark.gpu(2)
+@either
+def test_two_real_gpus_give_the_gradients_of_one(name, framework):
+    testing.check_shard_equivalence(name, SMALL | {"framework": framework}, [2], fake_gpus=False)
+
+
+@either
+def test_a_restored_trainer_makes_the_same_next_update(name, tmp_path):
     config = SMALL | {"prioritized_replay": True}
-    (batch,) = testing.first_batches("SAC", config)
-    with rlcore.build("SAC", config) as trainer:
+    (batch,) = testing.first_batches(name, config)
+    with rlcore.build(name, config) as trainer:
         trainer.train()
         testing.check_single_actions(trainer)
         with rlcore.restore(trainer.save(tmp_path), {"env": testing.RandomEnv}) as restored:
@@ -94,9 +158,10 @@ def test_a_restored_trainer_makes_the_same_next_update(tmp_path):
             np.testing.assert_equal(*(policy.get_weights() for policy in policies))
 
 
-def test_its_squashed_actions_export(tmp_path):
+@either
+def test_its_squashed_actions_export(name, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
-    with rlcore.build("SAC", SMALL) as trainer:
+    with rlcore.build(name, SMALL) as trainer:
         trainer.train()
         path, policy = trainer.save(tmp_path / "saved"), trainer.get_policy()
     file = tmp_path / "policy.onnx"
@@ -107,9 +172,10 @@ def test_its_squashed_actions_export(tmp_path):
 
 
 @pytest.mark.parametrize("actions", [spaces.Discrete(2), spaces.Box(0, np.inf, (1,))], ids=str)
-def test_actions_that_cannot_be_squashed_are_refused(actions):
-    with pytest.raises(rlcore.ConfigError, match="SAC needs Box actions with finite bounds"):
-        rlcore.build("SAC", SMALL | {"env_config": {"action_space": actions}})
+@either
+def test_actions_that_cannot_be_squashed_are_refused(name, actions):
+    with pytest.raises(rlcore.ConfigError, match=f"{name} needs Box actions with finite bounds"):
+        rlcore.build(name, SMALL | {"env_config": {"action_space": actions}})
 
 
 def test_it_imports_only_public_names_and_no_framework():

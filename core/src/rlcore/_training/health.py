@@ -106,7 +106,9 @@ class Health:
         count = min(len(self._latest), self._result["episodes_total"] // 2)
         if self._first is None or count < _EPISODES:
             return False
-        first, latest = self._first[:count], list(self._latest)[-count:]
+        returns = [*self._first[:count], *list(self._latest)[-count:]]
+        # Ranks, so that one wild episode decides nothing.
+        first, latest = np.split(np.searchsorted(np.sort(returns), returns), [-count])
         error = math.sqrt((np.var(first) + np.var(latest)) / count)
         return bool(np.mean(latest) - np.mean(first) <= 2 * error)
 

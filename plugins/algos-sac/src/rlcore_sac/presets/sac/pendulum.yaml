@@ -10,4 +10,3 @@ gamma: 0.98
 lr: 0.003
 alpha_lr: 0.001
 tau: 0.02
-initial_alpha: 0.2
