@@ -37,7 +37,7 @@ def said(caplog):
         results = rlcore.run(name, SMALL | config, {"timesteps_total": steps}, env=env)
         texts = [text for result in results for text in result["warnings"]]
         assert texts == [record.getMessage() for record in caplog.records]
-        assert len(set(text[:20] for text in texts)) == len(texts)
+        assert len({text[:20] for text in texts}) == len(texts)
         assert not any("\n" in text for text in texts)
         return "\n".join(texts)
 

@@ -8,9 +8,10 @@ import sys
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import rlcore
-from rlcore.testing import MatchEnv, check_single_actions
+from rlcore.testing import MatchEnv, RandomEnv, check_single_actions
 from rlcore_bc import DEFAULT_CONFIG, BCAgent, BCTrainer
 
 LOCAL = {"num_workers": 0, "framework": "numpy", "seed": 0, "optimizer": {"grads_per_step": 3}}

@@ -32,7 +32,8 @@ class Rewards(NamedTuple):
     """What a fragment showed."""
 
     largest: Array
-    count: float
+    steps: float
+    """How many were rewarded."""
     square: float
     peak: float
     """The usual peak that limited `square`."""
@@ -83,10 +84,10 @@ class RewardFilter:
         largest = _joined(held.largest, new.largest)
         peak = _peak(largest)
         # Where the very first reward was an outlier, it passed for usual until others came.
-        parts = [x for x in (held, new) if x.count > 0 and x.peak <= _MEASURED_PEAKS * peak]
-        count = sum(x.count for x in parts)
+        parts = [x for x in (held, new) if x.steps > 0 and x.peak <= _MEASURED_PEAKS * peak]
+        count = sum(x.steps for x in parts)
         square = (
-            sum(x.count * x.square for x in parts) / count if parts else (peak / self._size) ** 2
+            sum(x.steps * x.square for x in parts) / count if parts else (peak / self._size) ** 2
         )
         weights[_LARGEST], weights[_SQUARE] = largest, np.array(square)
         weights[_COUNT] = np.array(float(min(count, _MEMORY)))
@@ -106,7 +107,7 @@ class RewardMeter:
 
     def __init__(self, gamma: float) -> None:
         self._gamma, self._peak = min(gamma, 0.999), 0.0
-        self._sums = np.zeros(0)
+        self._sums: Array = np.zeros(0)
 
     def measure(
         self, weights: Mapping[str, Array], fragment: Columns, trained: Array

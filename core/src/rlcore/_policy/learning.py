@@ -141,7 +141,8 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         The scale of returns must be known before a reward is trained on. Observations wait until
         weights are published, so that the learner and the workers change together.
         """
-        filters, statistics, changed = self.architecture.filters, self._statistics, {}
+        filters, statistics = self.architecture.filters, self._statistics
+        changed: Weights = {}
         if filters.rewards and self._unfolded_rewards:
             was_known, before = filters.rewards.has_measured(statistics), filters.scale(statistics)
             while self._unfolded_rewards:

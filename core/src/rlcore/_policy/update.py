@@ -67,7 +67,8 @@ class Update:
         }
         if len(self.rules) < len(self.objectives):
             raise ConfigError(f"Each objective of {algorithm.name} needs a name of its own.")
-        self._everies = sorted({x.every for x in (*self.objectives, *self.targets.values())})
+        everies = {x.every for x in self.objectives} | {x.every for x in self.targets.values()}
+        self._everies = sorted(everies)
         if min(each.every for each in self.objectives) != 1 or self._everies[0] < 1:
             raise ConfigError(f"{algorithm.name}: `every` is 1 or more, and 1 for some objective.")
         for group in [*self.targets, *(g for o in self.objectives for g in o.trains)]:

@@ -211,7 +211,7 @@ class RolloutWorker:
                 given |= {k: x for k, x in policy.evaluate_batch(given).items() if k in recorded}
         made = postprocess(given, policy)
         made = made | {name: x for name, x in recorded.items() if name in made}
-        if np.shape(made.get("rewards")) == rewards.shape:
+        if "rewards" in made and np.shape(made["rewards"]) == rewards.shape:
             rewards = made["rewards"]  # An algorithm may train on rewards of its own making.
         return made, Measured(observations, self._meter.measure(weights, fragment, rewards))
 

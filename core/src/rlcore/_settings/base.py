@@ -223,7 +223,8 @@ class Settings(Section):
     @classmethod
     def unscaled_defaults(cls) -> dict[str, Any]:
         """All entries of `unscaled`, but for settings that a subclass gives its own default."""
-        defaults, found = cls.defaults(), {}
+        defaults = cls.defaults()
+        found: dict[str, Any] = {}
         for parent in reversed(cls.__mro__):
             if entries := vars(parent).get("unscaled"):
                 theirs = parent.defaults()  # type: ignore[attr-defined]

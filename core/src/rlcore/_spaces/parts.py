@@ -38,7 +38,8 @@ def used_parts(space: Space[Any], keys: Sequence[Any] | None) -> tuple[Space[Any
         if all(child is None for _, child in kept):
             return None
         if isinstance(node, spaces.Dict):
-            return spaces.Dict([(key, child) for key, child in kept if child is not None])
+            pairs: list[Any] = [(key, child) for key, child in kept if child is not None]
+            return spaces.Dict(pairs)
         return spaces.Tuple([spaces.Tuple([]) if child is None else child for _, child in kept])
 
     used = prune(space, (), wanted is None)

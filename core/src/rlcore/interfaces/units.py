@@ -30,7 +30,7 @@ class Units:
     @staticmethod
     def of(losses: Iterable[Callable[..., Any]]) -> Units | None:
         """What all of the losses declare. One that declares nothing needs the raw values."""
-        found = [
+        found: list[Any] = [
             getattr(loss, "rlcore_units", None)
             or getattr(loss.func if isinstance(loss, partial) else None, "rlcore_units", None)
             for loss in losses

@@ -23,13 +23,15 @@ _PROBE_STEPS = 1000
 class _Change:
     """Other units for every Box of floats in an observation, but for images and masks."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any], factors: list[float]) -> None:
+    def __init__(
+        self, env: gymnasium.Env[Any, Any], factors: list[float], model: ModelSettings
+    ) -> None:
         self._nest = Nest(env.observation_space, "observation")
         self._maps: dict[int, tuple[Array, Array]] = {}
         seen, leaves = self._nest.from_any(_random_play(env)), []
         for index, (path, leaf) in enumerate(self._nest.leaves):
             is_measure = isinstance(leaf, spaces.Box) and leaf.dtype.kind == "f"
-            if is_measure and path != ("action_mask",) and not Image.of(leaf, ModelSettings()):
+            if is_measure and path != ("action_mask",) and not Image.of(leaf, model):
                 factor = np.resize(np.roll(factors, len(self._maps)), leaf.shape)
                 spread = seen[index].std(0, dtype=np.float64)
                 self._maps[index] = factor, np.resize([_SHIFT, -_SHIFT, 0], leaf.shape) * spread
@@ -83,7 +85,7 @@ def check_units(
         (_LARGEST, [_SMALLEST, _SMALLEST, _LARGEST]),
     ):
         with resolve_env(settings).make() as env:
-            change = _Change(env, factors)
+            change = _Change(env, factors, settings.model)
         wrapper = {_in_units: {"factor": factor, "change": change}}
         changed = {**config, "wrappers": [*settings.wrappers, wrapper]}
         changed |= data(change) if data else {}
