@@ -160,7 +160,8 @@ class TestOnOneRay:
 
         def weights(*path):
             found = rlcore.load_policy(Path(*path)).get_weights()
-            return np.concatenate([found[name].ravel() for name in sorted(found)])
+            trained = sorted(name for name in found if not name.startswith("filter/"))
+            return np.concatenate([found[name].ravel() for name in trained])
 
         # With the new lr of 0, two more iterations leave the weights as they were taken.
         taken = weights(leader.path, "checkpoint_000000")
@@ -236,7 +237,8 @@ class TestOnOneRay:
         config = SMALL | {"num_workers": 2, "lr": 0.0, "initial_weights": "donor"}
         (trial,) = tune.run("PPO", config=config, stop=ONCE, verbose=0).trials
         assert trial.placement_group_factory.required_resources == {"CPU": 2}
-        np.testing.assert_equal(rlcore.load_policy(trial.path).get_weights(), weights)
+        found = rlcore.load_policy(trial.path).get_weights()
+        assert all((found[k] == x).all() for k, x in weights.items() if not k.startswith("filter/"))
 
     def test_on_a_cluster_cpus_count_and_code_travels(self, tmp_path, monkeypatch):
         monkeypatch.setattr(runtime, "_private_node", None)

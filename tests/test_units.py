@@ -176,7 +176,7 @@ def test_images_choices_masks_and_flags_are_left_alone():
         image=spaces.Box(0, 255, (8, 8, 3), np.uint8),
         speed=spaces.Box(3, 9, (1,)),
     )
-    config = {"env_config": {"observation_space": space}, "framework": "torch"}
+    config = {"env_config": {"observation_space": space}, "framework": "torch", "num_sgd_iter": 1}
     trainer, _ = trained("PPO", testing.RandomEnv, 1, **config)
     with trainer:
         policy = trainer.get_policy()

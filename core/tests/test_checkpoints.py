@@ -144,8 +144,8 @@ def test_a_cut_off_checkpoint_is_refused_by_name(saved, pattern):
 
 
 def test_a_newer_format_is_refused(saved):
-    edit(saved, lambda data: data.update(format_version=2))
-    with pytest.raises(rlcore.CheckpointError, match="format version 2.*Upgrade"):
+    edit(saved, lambda data: data.update(format_version=99))
+    with pytest.raises(rlcore.CheckpointError, match="format version 99.*Upgrade"):
         rlcore.load_policy(saved)
 
 

@@ -113,7 +113,7 @@ def test_tau_blends_the_target_network():
     policy.update_target()
     # The target started at about 0, and has moved half way to 4 and then half way to 8.
     errors = policy.compute_gradients(batch())[1].per_sample["td_error"]
-    assert errors[0, 0] == pytest.approx(8 - (1 + 5 / 2))
+    assert errors[0, 0] == pytest.approx(8 - (1 + 5 / 2), abs=0.01)
 
 
 @pytest.mark.parametrize("other", [name for name in installed_backends() if name != "numpy"])

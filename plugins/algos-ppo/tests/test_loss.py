@@ -79,7 +79,7 @@ def test_the_loss_is_the_papers(backend, vf_clip):
 
 
 def test_a_ratio_past_the_clip_has_no_gradient(backend):
-    config = CONFIG | {"framework": backend, "vf_loss_coeff": 0}
+    config = CONFIG | {"framework": backend, "vf_loss_coeff": 0, "entropy_coeff": 0}
     (batch,) = first_batches("PPO", config)
     sign = np.sign(PPO.prepare_batch(batch, None)["advantages"])
     with PPOTrainer(config) as trainer:

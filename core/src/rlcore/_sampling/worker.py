@@ -210,6 +210,8 @@ class RolloutWorker:
             if recorded := {name: given[name] for name in algorithm.record if name in given}:
                 given |= {k: x for k, x in policy.evaluate_batch(given).items() if k in recorded}
         made = postprocess(given, policy)
+        if policy.snapshot() is not weights:
+            self._receive((weights, self._num_updates), policy.timestep)
         made = made | {name: x for name, x in recorded.items() if name in made}
         if "rewards" in made and np.shape(made["rewards"]) == rewards.shape:
             rewards = made["rewards"]  # An algorithm may train on rewards of its own making.

@@ -16,8 +16,8 @@ class ModelSettings(Section):
     )
     fcnet_init: Literal["orthogonal", "uniform"] = Field(
         "orthogonal",
-        description="First weights of the hidden layers. uniform draws them, and the biases, within "
-        "1 / sqrt(inputs) of 0, as torch does.",
+        description="First weights of the hidden layers. uniform draws them, and the biases, "
+        "within 1 / sqrt(inputs) of 0, as torch does.",
     )
     conv_filters: list[Any] | None = Field(
         None,

@@ -14,6 +14,9 @@ class SACModelSettings(ModelSettings):
     fcnet_activation: Literal["tanh", "relu", "elu", "swish", "silu", "linear"] = with_default(
         ModelSettings, "fcnet_activation", "relu"
     )
+    fcnet_init: Literal["orthogonal", "uniform"] = with_default(
+        ModelSettings, "fcnet_init", "uniform"
+    )
     free_log_std: bool = with_default(ModelSettings, "free_log_std", False)
 
 
@@ -26,6 +29,7 @@ class TwinCriticSettings(SyncReplaySettings):
         "model.vf_share_layers": "the actor and each critic have their own layers; remove it.",
     }
     unscaled = {"train_batch_size": 256, "training_intensity": 256, "lr": 3e-4}
+    unscaled |= {"model.fcnet_init": "orthogonal"}
 
     timesteps_per_iteration: int = with_default(_Parent, "timesteps_per_iteration", 1000)
     rollout_fragment_length: int = with_default(_Parent, "rollout_fragment_length", 8)
@@ -59,7 +63,7 @@ class TD3Settings(TwinCriticSettings):
     exploration_config: dict[str, Any] = with_default(
         _Parent,
         "exploration_config",
-        {"type": "GaussianNoise", "stddev": 0.1, "random_timesteps": 5000},
+        {"type": "GaussianNoise", "stddev": 0.1, "random_timesteps": 10_000},
     )
 
     policy_delay: PositiveInt = Field(

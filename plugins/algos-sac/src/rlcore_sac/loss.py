@@ -10,7 +10,7 @@ from rlcore_sac.distribution import SquashedGaussian
 
 CRITICS = ("q1", "q2")
 _NOW, _NEXT = slice(0, 1), slice(1, 2)
-_UNITS = Units(value_heads=["q"], size=100.0)
+_UNITS = Units(value_heads=["q"], size=5.0)
 
 Coefficients = Mapping[str, Tensor]
 

@@ -28,6 +28,8 @@ class Conformance:
     """Where the spaces come from, for messages."""
     actions_normalized: bool = False
     clip_actions: bool = False
+    picks_parts: bool = False
+    """Recorded parts that the observation space lacks are left unread."""
 
     def __post_init__(self) -> None:
         known = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
@@ -48,6 +50,11 @@ class Conformance:
             raise ConfigError(
                 f"clip_input_actions needs Box actions, not those of {self.action_space}."
             )
+
+    def reads(self, path: str) -> bool:
+        """Whether a recorded part of the observation is used."""
+        wanted = map(fold, leaves(self.observation_space))
+        return not (self.picks_parts and path) or fold(path) in wanted
 
     def observations(self, fields: Fields, warn: Callable[[str], None] | None) -> dict[str, Array]:
         """Environments stray outside a float Box themselves, so that is only told to `warn`."""

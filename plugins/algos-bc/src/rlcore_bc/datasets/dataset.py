@@ -103,13 +103,17 @@ def open_dataset(
     input_columns: Mapping[str, Any] | None = None,
     actions_normalized: bool = False,
     clip_actions: bool = False,
+    picks_parts: bool = False,
 ) -> Dataset:
     """Read `source` through once, in bounded memory, and refuse it at its first fault."""
     notes = _Notes()
     parts = find_parts(source, notes.add)
     placer = Placer(input_columns or {})
     conform_to = partial(
-        Conformance, actions_normalized=actions_normalized, clip_actions=clip_actions
+        Conformance,
+        actions_normalized=actions_normalized,
+        clip_actions=clip_actions,
+        picks_parts=picks_parts,
     )
     stated = (*env_spaces, "env") if env_spaces else _stated_spaces(parts)
     scan = _Scan(conform_to(*stated) if stated else None, notes)
@@ -233,7 +237,10 @@ def _fields(chunk: Chunk, columns: Leaves, locate: Locate) -> Fields:
 def _conform(
     conformance: Conformance, chunk: Chunk, locate: Locate, warn: Callable[[str], None] | None
 ) -> tuple[dict[str, Array], dict[str, Array]]:
-    observations = conformance.observations(_fields(chunk, chunk.layout.observation, locate), warn)
+    parts = chunk.layout.observation
+    # Where none is wanted, all are read, so that the refusal can name them.
+    parts = {path: names for path, names in parts.items() if conformance.reads(path)} or parts
+    observations = conformance.observations(_fields(chunk, parts, locate), warn)
     actions = _fields(chunk, chunk.layout.action, locate)
     return observations, conformance.actions(actions, observations.get("action_mask"))
 

@@ -34,6 +34,7 @@ def check_input(settings: BCSettings, env_spaces: tuple[Any, Any] | None) -> Che
         input_columns=settings.input_columns,
         actions_normalized=settings.actions_in_input_normalized,
         clip_actions=settings.clip_input_actions,
+        picks_parts=settings.observation_keys is not None,
     )
     model = settings.model
     if model.use_lstm and model.lstm_use_prev_reward and dataset.without_rewards:

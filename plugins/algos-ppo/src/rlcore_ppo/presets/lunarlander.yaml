@@ -8,6 +8,4 @@ config:
   train_batch_size: 4096
   sgd_minibatch_size: 256
   num_sgd_iter: 8
-  gamma: 0.995
-  observation_filter: MeanStdFilter
   lr_schedule: [[0, 0.002], [1_000_000, 0.0002]]
