@@ -1,5 +1,6 @@
 """The errors that a user can fix."""
 
+import signal
 from collections.abc import Iterable
 
 
@@ -29,6 +30,13 @@ class NonFiniteError(RunError):
 
 class WorkerError(RunError):
     """A remote actor kept failing. The message holds the first cause."""
+
+
+class Terminated(SystemExit):
+    """SIGTERM arrived."""
+
+    def __init__(self) -> None:
+        super().__init__(128 + signal.SIGTERM)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

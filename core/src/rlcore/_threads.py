@@ -1,12 +1,14 @@
 """How many compute threads the learner takes."""
 
 import os
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from rlcore._settings.base import Settings
 
+_CGROUP = Path("/sys/fs/cgroup")
 _WORTH_SHARING = 2.5e7
 """Multiplications in a layer below which a second thread costs more than it saves."""
 
@@ -17,8 +19,13 @@ def allowed_cores() -> int:
 
 
 def usable_cores() -> int:
-    """The allowed cores, within any OMP_NUM_THREADS."""
+    """The allowed cores, within a container's quota and any OMP_NUM_THREADS."""
     cores = allowed_cores()
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        # There may be no such file, and "max" or -1 stands for no limit.
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((_CGROUP / x).read_text() for x in names).split())
+            cores = min(cores, -(-quota // period)) if quota > 0 else cores
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return min(cores, int(limit)) if limit.isdigit() and int(limit) else cores
 

@@ -1,6 +1,7 @@
 """What a checkpoint says about its run: the algorithm, the settings and the spaces."""
 
 import logging
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -70,6 +71,11 @@ def saved_config(
             for key, value in schema.unscaled_defaults().items():
                 if get_dotted(config, key, ABSENT) is ABSENT:
                     set_dotted(config, key, value)
+            # It could hold values that are refused now. Each becomes "no limit".
+            for key in ("grad_clip", "sgd_minibatch_size", "min_iter_time_s"):
+                value = config.get(key)
+                if value is not None and not 0 < value < math.inf:
+                    config[key] = None
     for key in trusting.NAMING_KEYS:
         name = get_dotted(config, key)
         if name and (only is None or key.split(".")[0] in only):

@@ -5,6 +5,7 @@ the old checkpoint or the new one, whenever the process dies.
 """
 
 import json
+import math
 import os
 import re
 import secrets
@@ -37,8 +38,6 @@ def _checksum(file: Path) -> int:
 
 
 def _flush(path: Path) -> None:
-    if path.is_dir() and os.name == "nt":
-        return
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
         os.fsync(descriptor)
@@ -67,7 +66,8 @@ def write_checkpoint(
             if arrays:
                 file = folder / f"{part}-{token}.safetensors"
                 save_file({key: np.asarray(x, order="C") for key, x in arrays.items()}, file)
-                file.chmod(folder.stat().st_mode & 0o666)
+                with suppress(OSError):  # Some mounts have no permissions to change.
+                    file.chmod(folder.stat().st_mode & 0o666)
                 _flush(file)
                 files[part] = {"name": file.name, "crc32": _checksum(file)}
         manifest = {"format": _FORMAT, "format_version": FORMAT_VERSION, "files": files, **data}
@@ -81,8 +81,9 @@ def write_checkpoint(
         raise RunError(
             f"Could not save to {folder}: {error}. Earlier checkpoints are untouched."
         ) from None
-    _flush(folder)
-    _flush(folder.parent)
+    with suppress(OSError):  # Windows and some mounts cannot flush a folder.
+        _flush(folder)
+        _flush(folder.parent)
     for file in folder.iterdir():
         if _ARRAY_FILE.fullmatch(file.name) and token not in file.name:
             file.unlink()
@@ -144,6 +145,12 @@ def checkpoint_folders(path: Path) -> list[Path]:
     return sorted(file.parent for pattern in patterns for file in path.glob(pattern))
 
 
+def _iteration(folder: Path) -> float:
+    """What an automatic checkpoint's name says."""
+    digits = folder.name.partition("-")[0]
+    return int(digits) if digits.isdecimal() and folder.parent.name == "checkpoints" else math.inf
+
+
 def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     """The checkpoint at `path`, or a run folder's latest."""
     folder = Path(path).expanduser()
@@ -151,7 +158,16 @@ def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
         return Checkpoint.read(folder.parent)
     if not folder.exists():
         raise CheckpointError(f"{folder} does not exist. Give a run folder or a checkpoint in it.")
-    checkpoints = [Checkpoint.read(each) for each in checkpoint_folders(folder)]
+    checkpoints, unreadable = [], {}
+    for each in checkpoint_folders(folder):
+        try:
+            checkpoints.append(Checkpoint.read(each))
+        except CheckpointError as error:
+            unreadable[each] = error
+    # Names follow the iterations. Passing over a later one would lose progress in silence.
+    for each, cause in unreadable.items():
+        if not any(_iteration(each) < _iteration(x.folder) < math.inf for x in checkpoints):
+            raise cause
     if not checkpoints:
         raise CheckpointError(f"{folder} holds no checkpoint. Give a run folder, or one in it.")
     checkpoints.sort(key=lambda each: each.data["saved_at"], reverse=True)

@@ -78,9 +78,10 @@ def encode(value: Any, arrays: Weights, depth: int = 0) -> Any:
         return value
     if type(value) is float:
         return value if math.isfinite(value) else {TAG: "float", "value": str(value)}
+    # The depth guards against a list that holds itself, which a space cannot.
+    if parts := _space_parts(value := _as_plain_space(value)):
+        return {TAG: "space", "kind": type(value).__name__, "value": encode(parts, arrays)}
     if depth < 30:
-        if parts := _space_parts(value := _as_plain_space(value)):
-            return {TAG: "space", "kind": type(value).__name__, "value": inner(parts)}
         if type(value) is list:
             return [inner(item) for item in value]
         if type(value) is tuple:

@@ -8,8 +8,13 @@ from pathlib import Path
 from rlcore._training.run import Run
 
 
+def _typed(folder: Path) -> str:
+    """A name that starts with a dash would be read as a flag."""
+    return shlex.quote("./" * str(folder).startswith("-") + str(folder))
+
+
 def _opened(folder: Path, trust: bool) -> str:
-    return shlex.quote(str(folder)) + (" --trust" if trust else "")
+    return _typed(folder) + (" --trust" if trust else "")
 
 
 def evaluate_command(folder: Path, trust: bool) -> str:
@@ -17,7 +22,7 @@ def evaluate_command(folder: Path, trust: bool) -> str:
 
 
 def plot_command(folder: Path) -> str:
-    return f"plot {shlex.quote(str(folder))} --out curve.png"
+    return f"plot {_typed(folder)} --out curve.png"
 
 
 def say_next(commands: Iterable[str], heading: str = "Next:") -> None:

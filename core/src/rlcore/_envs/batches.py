@@ -13,9 +13,9 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from rlcore._errors import ConfigError, EnvError, Error
+from rlcore._errors import ConfigError, EnvError, Error, Terminated
 from rlcore._spaces.nests import MisfitError, Nest
-from rlcore._spaces.parts import used_parts
+from rlcore._spaces.parts import in_order_of, used_parts
 from rlcore._types import Array
 
 
@@ -51,6 +51,15 @@ class EnvBatch(ABC):
             Nest(observations, "observation"),
             Nest(actions, "action"),
         )
+        self._action_order: Sequence[int] = range(len(self._actions.leaves))
+
+    def arrange(self, observations: Space[Any], actions: Space[Any]) -> None:
+        """Give and take leaves in the order of these spaces' keys, which may be a policy's."""
+        self.observation_space = in_order_of(self.observation_space, observations)
+        self.action_space = in_order_of(self.action_space, actions)
+        self._observations = Nest(self.observation_space, "observation")
+        given = [path for path, _ in Nest(self.action_space, "action").leaves]
+        self._action_order = [given.index(path) for path, _ in self._actions.leaves]
 
     @abstractmethod
     def reset(self, seed: int) -> list[Array]:
@@ -74,8 +83,10 @@ class EnvBatch(ABC):
             yield
         except MisfitError as error:
             raise EnvError(f"{self.label}: {error}.") from None
-        except Error:
+        except (Error, Terminated):
             raise
+        except SystemExit as error:
+            raise EnvError(f"{self.label} called sys.exit({error.code!r}).") from error
         except Exception as error:
             if "values to unpack (expected 5, got 4)" in str(error):
                 raise EnvError(f"{self.label}: {_OLD_STEP}.") from error
@@ -120,6 +131,11 @@ class SeparateEnvs(EnvBatch):
             for name in ("reset", "step", "observation_space", "action_space"):
                 if not hasattr(env, name):
                     raise ConfigError(f"{label} lacks {name}, which every Env needs: {env!r}.")
+        if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(envs):
+            raise ConfigError(
+                f"{label} is one object {len(envs)} times, so its episodes would be mixed up. Make "
+                "a new one in each call, or for a single simulator set num_envs_per_worker to 1."
+            )
         super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, label, keys)
         self.envs = envs
         self.spec = getattr(envs[0], "spec", None)
@@ -139,6 +155,7 @@ class SeparateEnvs(EnvBatch):
         return self._observations.from_each([_after_reset(result) for result in results])
 
     def step(self, actions: Sequence[Array]) -> Transition:
+        actions = [actions[i] for i in self._action_order]
         results = [
             (_after_reset(env.reset()), 0.0, False, False, None) if ended else env.step(action)
             for env, action, ended in zip(
@@ -198,7 +215,7 @@ class VectorEnvs(EnvBatch):
     def step(self, actions: Sequence[Array]) -> Transition:
         if self._awaiting:
             return self._finish_reset(*self._awaiting)
-        result = self.env.step(self._actions.build(actions))
+        result = self.env.step(self._actions.build([actions[i] for i in self._action_order]))
         _check_step(result)
         obs, rewards, terminated, truncated, self._info = result
         step = Transition(

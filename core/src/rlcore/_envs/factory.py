@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -13,7 +13,7 @@ from gymnasium.vector import VectorEnv
 
 from rlcore._envs.batches import EnvBatch, SeparateEnvs, VectorEnvs
 from rlcore._envs.families import EnvFamily
-from rlcore._envs.wrappers import Wrapper, resolve_wrappers, wrapped
+from rlcore._envs.wrappers import Wrapper, resolve_wrappers, warn_of_statistics, wrapped
 from rlcore._errors import ConfigError, suggest
 from rlcore._plugins import host
 from rlcore._plugins.references import load_reference
@@ -47,6 +47,8 @@ class EnvFactory:
     native: bool = True
     wrappers: Sequence[Wrapper] = ()
     observation_keys: Sequence[Any] | None = None
+    order: tuple[Any, Any] | None = None
+    """The observation and action spaces of a saved policy, whose order of keys to keep."""
 
     @property
     def is_stock(self) -> bool:
@@ -61,6 +63,12 @@ class EnvFactory:
     def _is_atari(self) -> bool:
         entry = getattr(self.target, "vector_entry_point", None)
         return isinstance(entry, str) and entry.startswith("ale_py")
+
+    def for_playing(self) -> "EnvFactory":
+        """An Atari game's episodes are then whole games, even if training ends one at each life."""
+        if self._is_atari and self.config.get("episodic_life"):
+            return replace(self, config=self.config | {"episodic_life": False})
+        return self
 
     def make(self, worker_index: int = 0, index: int = 0, count: int = 1, **more: Any) -> Any:
         """One Gymnasium `Env`, or the `VectorEnv` that a callable returns. `more` adds options."""
@@ -93,9 +101,15 @@ class EnvFactory:
                 made.append(wrapped(vector, self.wrappers))
             while len(made) < count and not (made and isinstance(made[0], VectorEnv)):
                 made.append(self.make(worker_index, len(made), count))
+            warn_of_statistics(made[0], self.name)
+            envs: EnvBatch
             if isinstance(made[0], VectorEnv):
-                return VectorEnvs(made[0], label, self.observation_keys)
-            return SeparateEnvs(made, label, self.observation_keys)
+                envs = VectorEnvs(made[0], label, self.observation_keys)
+            else:
+                envs = SeparateEnvs(made, label, self.observation_keys)
+            if self.order:
+                envs.arrange(*self.order)
+            return envs
         except BaseException as error:
             for env in made:
                 getattr(env, "close", lambda: None)()
@@ -118,6 +132,8 @@ class EnvFactory:
             # Only the vector form has the standard preprocessing. Left to itself it would clip
             # the rewards, and with them the reported scores.
             options = {"reward_clipping": False, "num_threads": min(threads, count)} | options
+            if limit := options.pop("max_episode_steps", None):
+                options["max_num_frames_per_episode"] = limit * options.get("frameskip", 4)
             self._check(creator, options)
         elif (
             not self.native

@@ -1,15 +1,24 @@
 """The `wrappers` setting: Gymnasium wrappers by name, with their arguments."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gymnasium.vector import VectorEnv, VectorWrapper
+import gymnasium
+from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
 from rlcore._errors import ConfigError
 from rlcore._plugins.references import load_reference
 from rlcore._settings.section import plain_copy
 from rlcore._signatures import binding_problem
+
+_KEEP_STATISTICS = {
+    "NormalizeObservation": "which are not saved, so evaluation and saved policies see other "
+    "values than training did. Remove it: observation_filter does the same, and is saved.",
+    "NormalizeReward": "so results show scaled returns. Remove it: reward_filter does the same, "
+    "and reports yours.",
+}
 
 
 class Wrapper(NamedTuple):
@@ -52,3 +61,16 @@ def wrapped(env: Any, wrappers: Sequence[Wrapper]) -> Any:
         getattr(env, "close", lambda: None)()
         raise
     return env
+
+
+def warn_of_statistics(env: Any, name: str) -> None:
+    """Look through an environment's wrappers, and those of a vector's first environment."""
+    while env is not None:
+        for kind in type(env).__mro__:
+            if kind.__module__.startswith("gymnasium.") and kind.__name__ in _KEEP_STATISTICS:
+                problem = f"keeps running statistics, {_KEEP_STATISTICS[kind.__name__]}"
+                warnings.warn(f"{kind.__name__} around {name} {problem}", stacklevel=1)
+        if isinstance(env, SyncVectorEnv):
+            env = env.envs[0]
+        else:
+            env = env.env if isinstance(env, gymnasium.Wrapper | VectorWrapper) else None

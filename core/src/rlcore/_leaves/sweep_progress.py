@@ -19,9 +19,8 @@ from rlcore._checkpoints.files import open_checkpoint
 from rlcore._checkpoints.trust import needs_trust
 from rlcore._cli.next_steps import evaluate_command, plot_command, say_next
 from rlcore._cli.progress import SECONDS_BETWEEN_LINES, headline, number, summary
-from rlcore._errors import CheckpointError, ConfigError, RunError
+from rlcore._errors import CheckpointError, ConfigError, RunError, Terminated
 from rlcore._training.results import to_json
-from rlcore._training.signals import Terminated
 from rlcore.tune._driver import failure_of, failure_report
 from rlcore.tune._folders import own_result
 

@@ -43,8 +43,10 @@ def film(policy: ActingPolicy, path: Path, seed: int | None, explore: bool) -> N
         raise ConfigError("A video needs an environment. Give --env.")
     if "DISPLAY" not in os.environ:  # pygame would look for a screen, and print errors.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    factory = policy.env.for_playing()
     seed = policy.architecture.blueprint.seed if seed is None else seed
-    with output_file(path, *_FILTERS) as partial, closing(_open(policy.env)) as envs:
+    with output_file(path, *_FILTERS) as partial, closing(_open(factory)) as envs:
+        envs.arrange(policy.observation_space, policy.action_space)
         check_spaces(policy.spaces, envs.observation_space, envs.action_space, envs.label)
         env = envs.env if isinstance(envs, VectorEnvs) else envs.envs[0]  # type: ignore[attr-defined]
         rate = getattr(env, "metadata", {}).get("render_fps") or 30

@@ -1,7 +1,7 @@
 """All of an algorithm's networks for one environment: their weights' names, and running them."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -72,6 +72,9 @@ class Architecture:
         if self._threads:
             backend.set_threads(self._threads)
         return backend
+
+    def compiled(self, fn: Callable[..., Any], *, small: bool) -> Callable[..., Any]:
+        return self.backend.compile(fn, small=small) if self.blueprint.settings.compile else fn
 
     def _seed(self, name: str) -> list[int]:
         """Each weight has its own stream, so adding one changes no other."""
@@ -145,10 +148,16 @@ class Architecture:
         if problems:
             more = f"; and {len(problems) - 4} more" if len(problems) > 4 else ""
             raise ConfigError(f"The weights do not fit the model: {'; '.join(problems[:4])}{more}.")
-        return {
-            name: np.array(value, getattr(self._first[name], "dtype", np.float32))
-            for name, value in weights.items()
-        }
+        with np.errstate(over="ignore"):
+            copies = {
+                name: np.array(value, getattr(self._first[name], "dtype", np.float32))
+                for name, value in weights.items()
+            }
+        for name, value in copies.items():
+            # A custom model's buffer may be a mask of infinities.
+            if np.isnan(value).any() or (name not in self.buffers and np.isinf(value).any()):
+                raise ConfigError(f"The weight {name} holds NaN or an infinite value.")
+        return copies
 
     def for_device(self, weights: Weights) -> Weights:
         """The weights as the networks read them."""

@@ -4,9 +4,15 @@ import importlib
 import os
 import sys
 from functools import reduce
+from importlib.util import find_spec
 from typing import Any
 
 from rlcore._errors import ConfigError, suggest
+
+
+def _is_installed(package: str) -> bool:
+    spec = find_spec(package)
+    return spec is not None and spec.origin is not None  # A namespace may go on in the folder.
 
 
 def load_reference(reference: str) -> Any:
@@ -18,7 +24,9 @@ def load_reference(reference: str) -> Any:
             f"{reference!r} is not of the form 'module:Name'. Name the module with dots, as seen "
             "from the current folder: 'envs.maze:Maze' is the class Maze in envs/maze.py."
         )
-    if module_name not in sys.modules and os.getcwd() not in sys.path:
+    # An installed module must not bring in the folder, which may be someone else's download.
+    package = module_name.partition(".")[0]
+    if package not in sys.modules and os.getcwd() not in sys.path and not _is_installed(package):
         sys.path.append(os.getcwd())
     try:
         module = importlib.import_module(module_name)

@@ -197,7 +197,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         key = method, self._update.due(self.num_updates)
         if key not in self._compiled:
             step, small = getattr(self._update, method), not self.architecture.needs_framework
-            self._compiled[key] = self._backend.compile(partial(step, key[1]), small=small)
+            self._compiled[key] = self.architecture.compiled(partial(step, key[1]), small=small)
         with self._backend.on(self.devices[0]):
             made, stacked, per_sample = self._compiled[key](self._state, *inputs, self._numbers())
         values = self._backend.array(stacked).tolist()

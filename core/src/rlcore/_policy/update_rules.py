@@ -1,17 +1,20 @@
 """Adam and RMSprop on flat weights, in the form that `torch.optim` gives them."""
 
+import logging
 import math
 from collections.abc import Sequence
 
 from rlcore._errors import ConfigError
 from rlcore._settings.base import Settings
 from rlcore._types import Tensor
+from rlcore.interfaces.algorithm import Algorithm
 from rlcore.interfaces.ops import Ops
 
 
 class Adam:
     name = "adam"
     slots = ("m", "v")
+    reads = ("adam_epsilon",)
 
     def __init__(self, settings: Settings) -> None:
         self._epsilon = settings.adam_epsilon
@@ -31,6 +34,7 @@ class Adam:
 class RmsProp:
     name = "rmsprop"
     slots = ("square", "velocity")
+    reads = ("decay", "momentum", "epsilon")
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -53,3 +57,14 @@ def update_rule(name: str, settings: Settings) -> Adam | RmsProp:
     if name not in (Adam.name, RmsProp.name):
         raise ConfigError(f"Unknown update rule {name!r}. Use 'adam' or 'rmsprop'.")
     return Adam(settings) if name == Adam.name else RmsProp(settings)
+
+
+def warn_of_unused(algorithm: Algorithm, settings: Settings) -> None:
+    """Released programs give one rule's settings under the other, so they cannot be refused."""
+    used = {x.update_rule or settings.opt_type for x in algorithm.objectives(settings)}
+    defaults = settings.defaults()
+    for rule in (x for x in (Adam, RmsProp) if x.name not in used):
+        if given := [key for key in rule.reads if getattr(settings, key) != defaults[key]]:
+            logging.getLogger("rlcore").warning(
+                "Without opt_type %s, nothing reads %s.", rule.name, ", ".join(given)
+            )

@@ -102,17 +102,19 @@ def _start(num_cpus: int, num_gpus: int | None, store: int | None) -> None:
         undo.enter_context(_variable("RAY_USAGE_STATS_ENABLED", "0"))
         # Ray would lower its workers' priority, and any other busy program would then starve them.
         undo.enter_context(_variable("RAY_worker_niceness", "0"))
+        # It would keep its state on another host.
+        undo.enter_context(_variable("RAY_REDIS_ADDRESS", None))
         # Ray reads the token once for the life of the process, so it stays.
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-        import psutil
         import ray
         from ray._private import node, ray_constants
 
-        me = psutil.Process()
-        earlier = set(me.children(recursive=True))
+        earlier = _daemons()
 
         # The first variable is read when Ray is imported, which the user may have done already.
         undo.enter_context(_attribute(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        # Under `uv run` it would pack the current folder, and uv may reach the network.
+        undo.enter_context(_attribute(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         # The dashboard process makes the metadata requests, even with the dashboard off.
         with _attribute(node.Node, "start_api_server", lambda *_, **__: None):
             _init_patiently(
@@ -124,10 +126,23 @@ def _start(num_cpus: int, num_gpus: int | None, store: int | None) -> None:
                 include_dashboard=False,
                 logging_level=logging.ERROR,
             )
-        undo.callback(_start_reaper(set(me.children(recursive=True)) - earlier))
+        undo.callback(_start_reaper(_daemons() - earlier))
         _private_node = ray.get_runtime_context().get_node_id()
         _private = undo.pop_all()
     atexit.register(shutdown)
+
+
+def _daemons() -> set[Any]:
+    """This process's descendants that run Ray's own programs, and so none of the user's."""
+    import psutil
+    import ray
+
+    folder, found = os.path.join(os.path.dirname(ray.__file__), ""), set()
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if any(word.startswith((folder, "ray::")) for word in child.cmdline()[:3]):
+                found.add(child)
+    return found
 
 
 def _init_patiently(**options: Any) -> None:
@@ -136,11 +151,11 @@ def _init_patiently(**options: Any) -> None:
     import ray
 
     for attempt in range(1, _START_ATTEMPTS + 1):
-        before = set(psutil.Process().children())
+        before = _daemons()
         try:
             ray.init(**options)
         except Exception as error:
-            for daemon in set(psutil.Process().children()) - before:
+            for daemon in _daemons() - before:
                 with suppress(psutil.Error):
                     daemon.kill()
             if attempt == _START_ATTEMPTS or "timed out" not in str(error):
@@ -224,9 +239,10 @@ def _keeping_sigterm() -> Iterator[None]:
 
 
 @contextmanager
-def _variable(name: str, value: str) -> Iterator[None]:
-    before = os.environ.get(name)
-    os.environ[name] = value
+def _variable(name: str, value: str | None) -> Iterator[None]:
+    before = os.environ.pop(name, None)
+    if value is not None:
+        os.environ[name] = value
     try:
         yield
     finally:

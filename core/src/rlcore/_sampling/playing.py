@@ -48,11 +48,12 @@ class Player:
         if self._envs is None:
             assert self._blueprint.env is not None
             width = min(self._blueprint.settings.num_envs_per_worker, episodes)
-            envs = self._envs = self._blueprint.env.open(width, self._index)
+            envs = self._envs = self._blueprint.env.for_playing().open(width, self._index)
             self._policy = ActingPolicy(
                 self._architecture, ExplorationContext(self._architecture.spaces, num_envs=width), 0
             )
             try:
+                envs.arrange(self._policy.observation_space, self._policy.action_space)
                 spaces = envs.observation_space, envs.action_space
                 check_spaces(self._architecture.spaces, *spaces, envs.label, playing=True)
             except ConfigError:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Union, get_args, get_origin
 
 from pydantic import (
     Field,
@@ -73,7 +73,9 @@ class Settings(Section):
     timesteps_per_iteration: NonNegativeInt = Field(
         4000, description="Least steps in an iteration."
     )
-    min_iter_time_s: NonNegativeFloat = Field(0, description="Least seconds in an iteration.")
+    min_iter_time_s: NonNegativeFloat = Field(
+        0, allow_inf_nan=False, description="Least seconds in an iteration."
+    )
     checkpoint_freq: NonNegativeInt = Field(
         0, description="Iterations between a run's checkpoints; 0 leaves it to the timer."
     )
@@ -154,6 +156,11 @@ class Settings(Section):
     decay: float = Field(0.99, ge=0, lt=1, description="RMSprop's decay.")
     momentum: float = Field(0.0, ge=0, lt=1, description="RMSprop's momentum.")
     epsilon: float = Field(1e-5, ge=1e-30, description="Added to RMSprop's denominator.")
+    compile: bool = Field(
+        True,
+        description="Let the backend record or compile each step. false makes it a plain call, as "
+        "a loss that keeps state needs.",
+    )
     num_gpus: NonNegativeInt = Field(0, description="GPUs for the learner.")
     fake_gpus: bool = Field(
         False, alias="_fake_gpus", description="Run the num_gpus replicas on the CPU."
@@ -264,4 +271,8 @@ def with_default(parent: type[Section], name: str, default: Any) -> Any:
     inherited = parent.model_fields[name]
     field = Field(default, alias=inherited.alias, description=inherited.description)
     field.metadata.extend(inherited.metadata)
+    # The limits of `PositiveInt | None` lie in the annotation, which the subclass writes anew.
+    kinds = [kind for kind in get_args(inherited.annotation) if kind is not type(None)]
+    if len(kinds) == 1 and get_origin(inherited.annotation) is Union:
+        field.metadata.extend(getattr(kinds[0], "__metadata__", ()))
     return field

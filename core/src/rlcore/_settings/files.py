@@ -5,6 +5,7 @@ import json
 import os
 import re
 import tomllib
+from collections import Counter
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,9 @@ _MARKS = [
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
-_MOST_VALUES = 100_000
+_MOST_VALUES, _DEEPEST = 100_000, 100
+_MOST_BYTES = 2_000_000
+"""Of YAML and TOML, which are slow to parse. A run's own settings.json may be far larger."""
 
 
 def _decode(data: bytes) -> str:
@@ -58,6 +61,9 @@ def _yaml_loader() -> Any:
 def parse_yaml(text: str, where: str) -> Any:
     import yaml
 
+    if found := re.search(r"^(?:[ -]*|[ -]*[\w.]+:)\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, found.start()) + 1
+        raise ConfigError(f"{where}, line {line}: it has a no-break space. Type a plain one.")
     try:
         value = yaml.load(text, _yaml_loader())
     except yaml.MarkedYAMLError as error:
@@ -85,16 +91,23 @@ def _parse_json(text: str, where: str) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         keys = [key for key, _ in pairs]
         if len(set(keys)) < len(keys):
-            key = next(key for key in keys if keys.count(key) > 1)
+            key = next(key for key, count in Counter(keys).items() if count > 1)
             found = re.finditer(rf'"{re.escape(key)}"\s*:', text)
             lines = ", ".join(str(text.count("\n", 0, match.start()) + 1) for match in found)
             raise ConfigError(f"{where}, line {lines}: the key {key!r} is given twice.")
         return dict(pairs)
 
     try:
-        return json.loads(text, object_pairs_hook=unique)
+        return json.loads(text, object_pairs_hook=unique) if text.strip() else None
     except json.JSONDecodeError as error:
-        raise ConfigError(f"{where}, line {error.lineno}: {error.msg}.") from None
+        before, rest, problem = text[: error.pos].rstrip(), text[error.pos :], error.msg
+        if rest.startswith(("//", "/*", "#")):
+            problem = "JSON has no comments. Remove it, or use YAML"
+        elif rest.startswith(("]", "}")) and before.endswith(","):
+            problem = f"JSON allows no comma before {rest[0]}. Remove it"
+        elif rest.startswith("\xa0"):
+            problem = "it has a no-break space. Type a plain one"
+        raise ConfigError(f"{where}, line {error.lineno}: {problem}.") from None
 
 
 def _parse_toml(text: str, where: str) -> Any:
@@ -108,6 +121,14 @@ def _parse_toml(text: str, where: str) -> Any:
         if problem == "Cannot overwrite a value":
             problem = f"the key {lines[number - 1].partition('=')[0].strip()!r} is given twice"
         raise ConfigError(f"{where}, line {number}: {problem}.") from None
+
+
+def _check_depth(value: Any, depth: int = 0) -> None:
+    if isinstance(value, dict | list):
+        if depth == _DEEPEST:
+            raise RecursionError
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, depth + 1)
 
 
 _PARSERS = {".yaml": parse_yaml, ".yml": parse_yaml, ".json": _parse_json, ".toml": _parse_toml}
@@ -125,10 +146,17 @@ def read_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
     parse = _PARSERS.get(file.suffix.lower())
     if parse is None:
         raise ConfigError(f"{file}: a settings file's name must end in {', '.join(_PARSERS)}.")
+    if parse is not _parse_json and len(text) > _MOST_BYTES:
+        raise ConfigError(f"{file} is over {_MOST_BYTES / 1e6:g} MB. Give larger settings as JSON.")
     try:
         content = parse(text, str(file))
+        _check_depth(content)
     except RecursionError:
-        raise ConfigError(f"{file} is nested too deeply.") from None
+        raise ConfigError(f"{file} is nested too deeply: the limit is {_DEEPEST} levels.") from None
+    except ConfigError:
+        raise
+    except ValueError:  # Python's limit on the digits of an integer.
+        raise ConfigError(f"{file} holds a number that is too long to read.") from None
     if not isinstance(content, dict):
         found = "nothing" if content is None else repr(content)[:60]
         raise ConfigError(f"{file}, line 1: expected keys with values, but found {found}.")

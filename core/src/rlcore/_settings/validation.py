@@ -15,6 +15,8 @@ from rlcore._settings.section import plain_copy
 from rlcore._settings.spellings import all_spellings
 
 AnySettings = TypeVar("AnySettings", bound=Settings)
+_MOST_LISTED = 100
+"""More than any of RLlib's saved configurations has."""
 
 
 def validated(schema: type[AnySettings], config: Mapping[str, Any]) -> AnySettings:
@@ -41,9 +43,13 @@ def examined(
             settings = schema.model_validate(mended)
             break
         except ValidationError as error:
-            for detail in error.errors():
+            for detail in error.errors()[:_MOST_LISTED]:
                 if key := report.explain(detail):
                     _reset(mended, key, defaults)
+            if (more := error.error_count() - _MOST_LISTED) > 0:
+                for message in [*report.messages(), f"And {more:,} more."]:
+                    problems.add(message)
+                problems.refuse()
     for message in report.messages():
         problems.add(message)
     if settings is None:

@@ -29,6 +29,16 @@ def _flat(arrays: Sequence[Array], dtype: Any) -> Array:
     return np.concatenate([np.zeros(0, dtype), *map(np.ravel, arrays)]).astype(dtype)
 
 
+def _is_open(box: Any) -> Array:
+    """Bounds near the largest float mean "unbounded", and so do a wide integer's own limits."""
+    largest = 1e30
+    if box.dtype.kind in "iu":
+        largest = float(max(np.iinfo(box.dtype).max - 1024, 2**30))
+    low, high = (np.abs(x.astype(np.float64)) for x in (box.low, box.high))
+    is_open: Array = np.maximum(low, high) >= largest
+    return is_open
+
+
 class ActionCodec:
     def __init__(self, space: Space[Any], *, normalize: bool, free_log_std: bool) -> None:
         self.nest = Nest(space, "action")
@@ -49,8 +59,8 @@ class ActionCodec:
         boxes = [leaf for leaf in leaves if _kind(leaf) == _REAL]
         low = _flat([box.low for box in boxes], np.float64)
         high = _flat([box.high for box in boxes], np.float64)
-        # Bounds near the largest float mean "unbounded" in many environments.
-        scaled = normalize & (np.abs(low) < 1e30) & (np.abs(high) < 1e30) & (high > low)
+        is_open = _flat([_is_open(box) for box in boxes], np.bool_)
+        scaled = normalize & ~is_open & (high > low)
         floor, ceiling = np.where(scaled, low, -1), np.where(scaled, high, 1)
         self.scale, self.centre = (ceiling - floor) / 2, (ceiling + floor) / 2
         """The environment gets `value * scale + centre`, clipped to its bounds."""
@@ -102,6 +112,8 @@ class ActionCodec:
             if isinstance(leaf, spaces.Box):
                 array = array if leaf.dtype.kind == "f" else np.rint(array)
                 array = np.minimum(np.maximum(array, leaf.low), leaf.high)
+                if leaf.dtype.kind != "f":  # The largest int64 rounds up as a float.
+                    array = np.minimum(array, np.nextafter(np.iinfo(leaf.dtype).max + 1.0, 0))
             arrays.append(array.astype(leaf.dtype))
         return arrays
 

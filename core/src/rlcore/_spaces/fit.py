@@ -9,6 +9,11 @@ from rlcore._spaces.nests import Nest, choices
 from rlcore._spaces.spaces import Spaces
 
 
+def paths(*spaces: Any) -> list[Any]:
+    """Their leaves' places, in order."""
+    return [[path for path, _ in Nest(space, "value").leaves] for space in spaces]
+
+
 def _action_ranges(space: Any) -> list[tuple[Any, Any, Any]]:
     """(form, lowest values, highest values) of each leaf."""
     ranges = []
@@ -48,9 +53,11 @@ def check_spaces(
             f"{who} has the observation space {observation_space}, but the policy was made for "
             f"{spaces.observation_space}."
         )
-    if action_space != spaces.action_space and not (
-        playing and _takes_all(action_space, spaces.action_space)
-    ):
+    # Equal Dicts may still hold their keys in another order.
+    is_same = action_space == spaces.action_space and paths(action_space) == paths(
+        spaces.action_space
+    )
+    if not is_same and not (playing and _takes_all(action_space, spaces.action_space)):
         raise ConfigError(
             f"{who} has the action space {action_space}, but the policy was made for "
             f"{spaces.action_space}."

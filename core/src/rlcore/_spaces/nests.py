@@ -11,6 +11,8 @@ from rlcore._types import Array
 
 Path = tuple[str | int, ...]
 LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_DEEPEST = 40
+"""A checkpoint could not hold a much deeper space."""
 
 
 class MisfitError(ConfigError):
@@ -38,6 +40,8 @@ class Nest:
         ]
 
     def _walk(self, space: Space[Any], path: Path) -> Iterator[tuple[Path, Any]]:
+        if len(path) > _DEEPEST:
+            raise ConfigError(f"The {self.what} space is nested more than {_DEEPEST} deep.")
         inner = children(space)
         if inner is None and not isinstance(space, LEAVES):
             raise ConfigError(

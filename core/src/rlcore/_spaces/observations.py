@@ -1,11 +1,13 @@
 """Observations as the columns that networks read."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from rlcore._errors import ConfigError
 from rlcore._settings.model import ModelSettings
 from rlcore._spaces.images import Image
 from rlcore._spaces.nests import MisfitError, Nest, Path, choice_indices, choices, one_hot
@@ -67,6 +69,9 @@ class ObservationCodec:
             Leaf(path, leaf, model, self.nest.label(path)) for path, leaf in self.nest.leaves
         ]
         self.keys = [leaf.key for leaf in self.leaves]
+        for key in (key for key, count in Counter(self.keys).items() if count > 1):
+            labels = " and ".join(leaf.label for leaf in self.leaves if leaf.key == key)
+            raise ConfigError(f"{labels} would share the column {key!r}. Rename one.")
         self.has_mask = MASK_KEY in self.keys
         self.convolved = any(leaf.image and leaf.image.convolved for leaf in self.leaves)
 

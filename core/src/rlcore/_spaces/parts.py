@@ -31,7 +31,8 @@ def used_parts(space: Space[Any], keys: Sequence[Any] | None) -> tuple[Space[Any
             if picked and path and not is_named and not isinstance(node, LEAVES):
                 left_out.append(f"{name} ({type(node).__name__})")
                 return None
-            return node if picked else None
+            is_empty = bool(path) and 0 in (getattr(node, "shape", None) or ())
+            return node if picked and not is_empty else None
         kept = [(key, prune(child, (*path, key), picked)) for key, child in inner]
         if picked and all(new is old for (_, new), (_, old) in zip(kept, inner, strict=True)):
             return node
@@ -49,3 +50,14 @@ def used_parts(space: Space[Any], keys: Sequence[Any] | None) -> tuple[Space[Any
             f"observation_keys: the observation has no part {key!r}.{suggest(key, known)} {parts}"
         )
     return space if used is None else used, left_out
+
+
+def in_order_of(space: Space[Any], model: Space[Any]) -> Space[Any]:
+    """`space` with the keys of each Dict in the order of `model`'s, where both have the same."""
+    if isinstance(space, spaces.Dict) and isinstance(model, spaces.Dict):
+        if space.spaces.keys() == model.spaces.keys():
+            return spaces.Dict([(key, in_order_of(space[key], x)) for key, x in model.items()])
+    elif isinstance(space, spaces.Tuple) and isinstance(model, spaces.Tuple):
+        parts = [in_order_of(*pair) for pair in zip(space, model, strict=False)]
+        return spaces.Tuple(parts) if len(space) == len(model) else space
+    return space

@@ -1,12 +1,12 @@
 """A run's results on disk: result.jsonl, progress.csv and TensorBoard events."""
 
 import csv
-import io
 import json
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from rlcore._checkpoints.files import replace_text
@@ -37,10 +37,17 @@ def keep_results(folder: Path, iteration: int) -> list[dict[str, Any]]:
     return kept
 
 
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run such text as a formula. result.jsonl has it unchanged."""
+    is_formula = isinstance(value, str) and value.startswith(tuple("=+-@\t\r"))
+    return f"'{value}" if is_formula else value
+
+
 def _csv(rows: Iterable[Iterable[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()
+    lines: list[str] = []
+    # The writer quotes a carriage return only if its own line ends have one.
+    csv.writer(SimpleNamespace(write=lines.append)).writerows(map(_cell, row) for row in rows)
+    return "".join(line.removesuffix("\r\n") + "\n" for line in lines)
 
 
 class Logs:

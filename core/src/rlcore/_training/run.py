@@ -4,8 +4,8 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -60,8 +60,8 @@ class Run:
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
+    def __exit__(self, *failure: Any) -> None:
+        self._stack.__exit__(*failure)
 
     def _open(self, stack: ExitStack) -> None:
         plan, out, stop, checkpoint = self._plan, self._plan.out, self._plan.stop, None
@@ -95,8 +95,10 @@ class Run:
                 # The latest checkpoint must be where the logs go on from, should the run die now.
                 self._save(checkpoint.data.get("run", {}).get("score"))
             self._saved = self._progress()
-            self.folder.write_settings(algorithm.name, trainer.config, self.stop.limits)
-            self._logs = Logs(self.folder.path, trainer.iteration, trainer.get_policy().timestep)
+            with self._writing(self.folder):
+                self.folder.write_settings(algorithm.name, trainer.config, self.stop.limits)
+                steps = trainer.get_policy().timestep
+                self._logs = Logs(self.folder.path, trainer.iteration, steps)
             self.earlier = self._logs.earlier
             self.last = self.earlier[-1] if self.earlier else None
 
@@ -124,6 +126,30 @@ class Run:
             self.folder.save(*self.trainer._contents(), score, keep)
             self._saved = self._progress()
 
+    @contextmanager
+    def _writing(self, folder: RunFolder) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunError(
+                f"Could not write to {folder.path}: {error.strerror}. Earlier checkpoints are "
+                "untouched."
+            ) from None
+
+    def _write(self, result: Mapping[str, Any]) -> None:
+        self.last = result
+        if self.folder:
+            with self._writing(self.folder):
+                self._logs.write(result)
+
+    def _write_unlogged(self) -> None:
+        """An iteration whose evaluation or callback failed still counts, so it gets its row."""
+        if (result := self.trainer._latest) and result is not self.last:
+            try:
+                self._write(result)
+            except RunError as error:
+                _log.error("%s", error)
+
     def train(self, on_result: Callable[[dict[str, Any]], None]) -> str | None:
         """Return the stop key that was reached. However it ends, the run is saved first."""
         with Interruption(self.trainer.interrupt) as interruption:
@@ -132,6 +158,7 @@ class Run:
             except BaseException:
                 try:
                     with interruption.deferred():
+                        self._write_unlogged()
                         self._save(None)  # The last result does not describe these weights.
                 except RunError as error:
                     _log.error("%s", error)
@@ -146,20 +173,13 @@ class Run:
         settings, saved_at = self.trainer.settings, time.monotonic()
         reached = self.last and self.stop.reached(self.last)
         while not reached and not interruption.error:
-            self.last = result = self.trainer.train()
+            result = self.trainer.train()
             if reached := self.stop.reached(result):
                 result["warnings"] = [
                     *result.get("warnings", ()),
                     *self.trainer._health.last_warnings(),
                 ]
-            if self.folder:
-                try:
-                    self._logs.write(result)
-                except OSError as error:
-                    raise RunError(
-                        f"Could not write to {self.folder.path}: {error.strerror}. Earlier "
-                        "checkpoints are untouched."
-                    ) from None
+            self._write(result)
             on_result(result)
             self.stop.check_keys(result)
             if not reached and is_save_due(settings, result["training_iteration"], saved_at):

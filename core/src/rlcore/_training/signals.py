@@ -6,14 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
+from rlcore._errors import Terminated
+
 _GRACE_S = 5.0
-
-
-class Terminated(SystemExit):
-    """SIGTERM arrived."""
-
-    def __init__(self) -> None:
-        super().__init__(128 + signal.SIGTERM)
 
 
 class Interruption:

@@ -2,10 +2,12 @@
 
 import math
 import os
+import threading
 import time
 import weakref
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -26,11 +28,13 @@ from rlcore._networks.architecture import Architecture
 from rlcore._plugins import host
 from rlcore._plugins.registration import find_algorithm
 from rlcore._policy.learning import LearningPolicy, mean_metrics
+from rlcore._policy.update_rules import warn_of_unused
 from rlcore._remote.supervisor import Supervisor
 from rlcore._sampling.worker_set import RolloutWorkerSet
 from rlcore._settings.base import Settings
 from rlcore._settings.layers import chosen_keys, resolve_settings
-from rlcore._spaces.fit import check_spaces
+from rlcore._spaces.fit import check_spaces, paths
+from rlcore._spaces.parts import in_order_of
 from rlcore._spaces.spaces import Spaces
 from rlcore._threads import learner_threads, numpy_threads
 from rlcore._training.evaluation import Evaluator
@@ -81,11 +85,18 @@ class Trainer:
             if settings.initial_weights is not None:
                 settings, donor = inherited_settings(self.algorithm, settings, chosen)
         blueprint = resolve_blueprint(self.algorithm, settings, training=True)
+        if (earlier := checkpoint or donor) and blueprint.env:
+            env = replace(blueprint.env, order=saved_spaces(earlier))
+            blueprint = replace(blueprint, env=env)
         self.settings = settings = blueprint.settings
         self.config = settings.to_dict()
         self.iteration, self._seconds, self._earlier_restarts = 0, 0.0, 0
         self._interrupted = False
+        self._latest: dict[str, Any] | None = None
+        """The last iteration's result, even if its evaluation or a callback then failed."""
+        self._turn: threading.RLock = vars(self).get("_turn") or threading.RLock()
         self._timers = Timers()
+        warn_of_unused(self.algorithm, settings)
         check_gpus(blueprint)
         blueprint = set_up(blueprint)
         self._on_result = blueprint.bound_callbacks.on_train_result
@@ -133,8 +144,13 @@ class Trainer:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.stop()
+    def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
+        try:
+            self.stop()
+        except Exception as second:
+            if error is None:
+                raise
+            error.add_note(f"Closing then failed too: {second!r}")
 
     def stop(self) -> None:
         """End the workers and close the environments. The policy still acts and saves."""
@@ -156,7 +172,11 @@ class Trainer:
     compute_action = compute_single_action
 
     def train(self) -> dict[str, Any]:
-        """Run one iteration, and return its result."""
+        """Run one iteration, and return its result. Calls from several threads take turns."""
+        with self._turn:
+            return self._iterate()
+
+    def _iterate(self) -> dict[str, Any]:
         self._supervisor.check_running()
         settings, policy = self.settings, self._policy
         began, first = time.perf_counter(), policy.timestep
@@ -183,6 +203,7 @@ class Trainer:
                     break
         self.iteration += 1
         result = self._result(policy.timestep - first, time.perf_counter() - began, measured)
+        self._latest = result
         envs = max(len(self.workers.remote_workers()), 1) * self.workers.envs_per_worker
         result["warnings"] = self._health.warnings(result, least_norm, envs)
         interval, interrupted = settings.evaluation_interval, self._interrupted
@@ -255,15 +276,17 @@ class Trainer:
         """
         self._supervisor.check_running()
         checkpoint = open_checkpoint(path)
-        check_spaces(self._policy.spaces, *saved_spaces(checkpoint), str(checkpoint.folder))
-        who = str(checkpoint.folder)
+        who, saved = str(checkpoint.folder), saved_spaces(checkpoint)
+        mine = self._policy.observation_space, self._policy.action_space
+        observations, actions = map(in_order_of, saved, mine) if self._policy.env else saved
+        check_spaces(self._policy.spaces, observations, actions, who)
         settings = inherited(self.algorithm, self.settings, checkpoint, who, chosen=self._chosen)
-        if settings is self.settings:
+        if settings is self.settings and paths(*saved) == paths(*mine):
             self._load(checkpoint)
             return
         # First all that can fail, so that a wrong checkpoint leaves the trainer as it is.
         blueprint = resolve_blueprint(self.algorithm, settings, training=True)
-        spaces = Spaces(*saved_spaces(checkpoint), settings)
+        spaces = Spaces(*saved, settings)
         Architecture(blueprint, spaces, None).checked(checkpoint.arrays("weights"))
         for part in ("learner", "optimizer"):
             checkpoint.arrays(part)

@@ -56,7 +56,8 @@ def record(
             yield episode
 
     out = out.expanduser()
-    with closing(policy.env.open(1)) as envs:
+    with closing(policy.env.for_playing().open(1)) as envs:
+        envs.arrange(policy.observation_space, policy.action_space)
         spaces = envs.observation_space, envs.action_space
         check_spaces(policy.spaces, *spaces, envs.label, playing=True)
         write_episodes(out, played(envs), spaces, envs.spec)

@@ -15,6 +15,8 @@ _FLAGS = {"true": 1.0, "false": 0.0}
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 # Beside a decimal mark, a thousands separator is beyond doubt.
 _GROUPED = re.compile(r"\s*[-+]?\d{1,3}([,.'\s])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+\s*")
+# As NumPy 2 prints a list's items: np.float32(0.1), np.True_.
+_NUMPY_SCALAR = re.compile(r"np\.(?:(?:float|u?int)\d+\(([^()]+)\)|(True|False)_)")
 _ELEMENT = re.compile(r"[^\s\[\],]+")
 
 
@@ -31,6 +33,9 @@ class Cells:
             return f"{self._label}, line {lines[row]}, column {column!r}"
 
         joined = "".join(cells)
+        if "np." in joined:
+            cells = [_NUMPY_SCALAR.sub(lambda match: match[1] or match[2], x) for x in cells]
+            joined = "".join(cells)
         if "[" in joined or "(" in joined:
             return _vectors([(cell, where(row)) for row, cell in enumerate(cells)])
         if re.search(r"[,'\s]", joined):
