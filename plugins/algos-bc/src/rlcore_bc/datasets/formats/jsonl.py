@@ -31,8 +31,8 @@ def _read_line(text: Text, number: int, line: str, placer: Placer) -> Chunk:
     where = f"{text.label}, line {number}"
     if line.lstrip("\ufeff \t").startswith("["):
         raise ConfigError(
-            f"{where}: starts a JSON array. Give JSON Lines, where each line is a batch like "
-            '{"obs": [...], "actions": [...]}.'
+            f"{where}: is not a batch but a JSON array. Give JSON Lines, with a batch like "
+            '{"obs": [...], "actions": [...]} on each line.'
         )
     columns = flatten(_only_batch(parse_json(line, where), where), where)
     # A packed column may hold a nest, whose names show only once it is open.
