@@ -8,7 +8,5 @@ config:
   train_batch_size: 512
   sgd_minibatch_size: 256
   num_sgd_iter: 15
-  gamma: 0.98
-  lambda: 0.8
   lr_schedule: [[0, 0.002], [100_000, 0]]
   timesteps_per_iteration: 2000

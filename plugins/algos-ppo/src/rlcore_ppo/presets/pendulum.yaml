@@ -11,4 +11,5 @@ config:
   # At 0.9 the horizon is too short for a swing, and some seeds learn to hang at full torque.
   gamma: 0.95
   lambda: 0.9
+  initial_log_std: 0
   lr_schedule: [[0, 0.003], [200_000, 0.0003]]
