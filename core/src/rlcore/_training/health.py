@@ -106,11 +106,13 @@ class Health:
         count = min(len(self._latest), self._result["episodes_total"] // 2)
         if self._first is None or count < _EPISODES:
             return False
-        returns = [*self._first[:count], *list(self._latest)[-count:]]
-        # Ranks, so that one wild episode decides nothing.
-        first, latest = np.split(np.searchsorted(np.sort(returns), returns), [-count])
-        error = math.sqrt((np.var(first) + np.var(latest)) / count)
-        return bool(np.mean(latest) - np.mean(first) <= 2 * error)
+        returns = np.array([*self._first[:count], *list(self._latest)[-count:]])
+        # Ranks see past one wild episode, and means see a few episodes that have become good.
+        for values in (returns, np.searchsorted(np.sort(returns), returns)):
+            first, latest = values[:-count], values[-count:]
+            if latest.mean() - first.mean() > 2 * math.sqrt((first.var() + latest.var()) / count):
+                return False
+        return True
 
     def _filter_advice(self, otherwise: str) -> str:
         """Where a filter is off, units are the likeliest cause."""
