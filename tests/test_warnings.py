@@ -100,6 +100,16 @@ def test_a_policy_that_settles_on_a_bound_because_it_pays_is_healthy(said):
     assert not said("IMPALA", Line, 80_000, env_config=env, lr=0.01)
 
 
+def test_a_dip_after_a_run_has_improved_is_healthy(said):
+    steps = iter(range(10**6))
+
+    def pay(rng, action):
+        return rng.normal() + (6000 < next(steps) < 32_000)
+
+    env = {"pay": pay, "actions": spaces.Box(0, 0.01, (1,))}
+    assert not said("IMPALA", Line, 48_000, env_config=env, normalize_actions=False, lr=1e-4)
+
+
 def test_a_policy_that_becomes_certain_because_it_is_right_is_healthy(said):
     assert not said("PPO", testing.MatchEnv, 30_000, lr=0.003)
 

@@ -27,6 +27,7 @@ _STEPS_TO_A_REWARD = 50_000
 _EARLY = 50_000
 _STEPS_OF_BLIND_VALUES = 60_000
 _STEPS_AT_BOUNDS = 20_000
+_STEPS_IMPROVED = 15_000
 _NARROW = math.log(0.05) + 0.5 * math.log(2 * math.pi * math.e)
 """The entropy of a Box value with a deviation of 0.05, where its bounds are -1 and 1."""
 
@@ -69,6 +70,10 @@ class Health:
         self._steps: int = result["timesteps_total"]
         self._learner: Mapping[str, float] = result["info"]["learner"][DEFAULT_POLICY_ID]
         self._largest = max([self._largest, *(x.largest_reward for x in self._signs)])
+        gain = self._gain()
+        self._stalled = gain is not None and gain <= 2
+        if self._lasted("improved", gain is not None and gain > 3)[0] >= _STEPS_IMPROVED:
+            self._first = None  # It has learned something, and a later dip does not undo that.
         checks = [self._no_update, self._not_moving]
         if self._plays:
             checks += [self._no_episode, self._no_reward, self._outlier]
@@ -100,19 +105,19 @@ class Health:
         steps, episodes, iteration = self._since.setdefault(name, now)
         return now[0] - steps, now[1] - episodes, now[2] - iteration
 
-    @property
-    def _stalled(self) -> bool:
-        """Whether the latest episodes are within two standard errors of the first, or worse."""
+    def _gain(self) -> float | None:
+        """By how many standard errors the latest episodes beat the first, if that can be told."""
         count = min(len(self._latest), self._result["episodes_total"] // 2)
         if self._first is None or count < _EPISODES:
-            return False
+            return None
         returns = np.array([*self._first[:count], *list(self._latest)[-count:]])
+        gains = []
         # Ranks see past one wild episode, and means see a few episodes that have become good.
         for values in (returns, np.searchsorted(np.sort(returns), returns)):
             first, latest = values[:-count], values[-count:]
-            if latest.mean() - first.mean() > 2 * math.sqrt((first.var() + latest.var()) / count):
-                return False
-        return True
+            error = math.sqrt((first.var() + latest.var()) / count)
+            gains.append(float(latest.mean() - first.mean()) / (error or math.ulp(1)))
+        return max(gains)
 
     def _filter_advice(self, otherwise: str) -> str:
         """Where a filter is off, units are the likeliest cause."""
