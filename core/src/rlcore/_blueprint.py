@@ -17,7 +17,7 @@ from rlcore._plugins.references import load_reference
 from rlcore._sampling.callbacks import BoundCallbacks
 from rlcore._settings.base import Settings
 from rlcore._settings.problems import Problems
-from rlcore._signatures import binding_problem
+from rlcore._signatures import binding_problem, signature_of
 from rlcore._spaces.spaces import Spaces
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.interfaces.backend import Backend
@@ -94,7 +94,7 @@ def _exploration_options(settings: Settings) -> dict[str, Any]:
 def _check_call(target: Any, setting: str, arguments: Any, options: dict[str, Any]) -> None:
     """Refuse options that `target` does not take, by the name of their setting."""
     is_class = bool(inspect.isclass(target))
-    signature = inspect.signature(target.__init__ if is_class else target)
+    signature = signature_of(target.__init__ if is_class else target)
     if problem := binding_problem(signature, options, is_class + len(arguments)):
         name = getattr(target, "__name__", target)
         raise ConfigError(f"Cannot build {name} with {setting} {options}: {problem}")

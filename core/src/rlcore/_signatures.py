@@ -1,10 +1,20 @@
 """Whether a user's class or function takes the options that the settings hold for it."""
 
 import inspect
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rlcore._errors import suggest
+
+
+def signature_of(target: Callable[..., Any]) -> inspect.Signature:
+    """Its annotations are not evaluated: they may name what only a type checker imports."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(target, annotation_format=Format.FORWARDREF)
+    return inspect.signature(target)
 
 
 def binding_problem(

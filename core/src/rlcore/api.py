@@ -32,6 +32,7 @@ from rlcore._settings.layers import resolve_settings
 from rlcore._settings.model import ModelSettings
 from rlcore._settings.schedule import Schedule, value_at
 from rlcore._settings.section import Section
+from rlcore._signatures import signature_of
 from rlcore._spaces.fit import check_spaces
 from rlcore._spaces.nests import MisfitError
 from rlcore._spaces.observations import is_observation
@@ -146,6 +147,7 @@ __all__ = [
     "policy_head",
     "read_preset",
     "resolve_settings",
+    "signature_of",
     "suggest",
     "trainer_class",
     "unpack",

@@ -1,17 +1,19 @@
 import copy
-import dataclasses
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from gymnasium import spaces
 
 import rlcore
 from rlcore.testing import REFERENCE, RandomEnv, first_batches
 from rlcore_torch.backend import TorchBackend
+from rlcore_torch.rerun.program import Program
 
 MIXED = spaces.Tuple([spaces.Discrete(3), spaces.MultiBinary(2), spaces.Box(-1, 1, (2,))])
 
@@ -38,18 +40,6 @@ def draws(count, shape=(5, 3)):
     return torch.randn(count, *shape, generator=torch.Generator().manual_seed(0))
 
 
-def counting(algorithm):
-    """The algorithm, and its loss, which counts its calls."""
-    losses = []
-
-    def objectives(settings):
-        (objective,) = algorithm.objectives(settings)
-        losses.append(Counted(objective.loss))
-        return [dataclasses.replace(objective, loss=losses[-1])]
-
-    return algorithm.with_updates(objectives=objectives), losses
-
-
 @pytest.mark.parametrize(
     "config",
     [
@@ -65,21 +55,22 @@ def test_rerun_updates_give_the_plain_ones_bits(config, monkeypatch):
     config = {"framework": "torch", "seed": 0, "env": RandomEnv} | config
     batches = first_batches(REFERENCE, config, 3)
 
-    def train():
-        algorithm, losses = counting(REFERENCE)
-        with rlcore.build(algorithm, config) as trainer:
+    def train(config):
+        with rlcore.build(REFERENCE, config) as trainer:
             policy, seen = trainer.get_policy(), []
         for step in range(12):
             policy.timestep = step
             if step == 9:
                 policy.set_weights({name: x * 0.9 for name, x in policy.get_weights().items()})
             seen.append((policy.learn_on_batch(batches[step % 3]).metrics, policy.get_weights()))
-        return seen, losses[-1].calls
+        return seen
 
-    rerun, few = train()
-    monkeypatch.setattr(TorchBackend, "compile", lambda self, fn, small: fn)
-    plain, all_calls = train()
-    assert few * 12 == all_calls * 5
+    reruns, call = [], Program.__call__
+    monkeypatch.setattr(Program, "__call__", lambda *x: reruns.append(1) or call(*x))
+    rerun = train(config)
+    count = len(reruns)
+    plain = train(config | {"compile": False})
+    assert len(reruns) == count >= 7
     np.testing.assert_equal(rerun, plain)
 
 
@@ -199,3 +190,87 @@ def test_recording_does_not_import_torchs_compiler():
         "[fast(torch.ones(2)) for _ in range(8)]; sys.exit('torch._dynamo' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False, timeout=120).returncode == 0
+
+
+def test_a_debugger_that_uses_monitoring_sees_every_call(monkeypatch):
+    tools = SimpleNamespace(DEBUGGER_ID=0, get_tool={0: "pdb"}.get)
+    monkeypatch.setattr(sys, "monitoring", tools, raising=False)
+    fast = compiled(counted := Counted(torch.exp))
+    for x in draws(20):
+        fast(x)
+    assert counted.calls == 20
+
+
+def running_mean():
+    mean = torch.zeros(3)
+    return lambda x: x - mean.lerp_(x.mean(0), 0.1), [mean]
+
+
+def only_noted():
+    total = torch.zeros(())
+    return lambda x: (total.add_(x.sum()), x * 2)[1], [total]
+
+
+def batch_norm():
+    mean, variance = torch.zeros(3), torch.ones(3)
+    return lambda x: F.batch_norm(x, mean, variance, training=True), [mean, variance]
+
+
+def in_a_constant():
+    return lambda x: torch.tensor([1.0, 2, 3]).add_(x[0]), []
+
+
+@pytest.mark.parametrize("make", [running_mean, only_noted, batch_norm, in_a_constant])
+def test_a_function_that_keeps_state_in_tensors_gives_the_plain_numbers(make):
+    (plain, state), (other, its_state) = make(), make()
+    fast = compiled(other)
+    for x in draws(20):
+        torch.testing.assert_close((fast(x), its_state), (plain(x), state), rtol=0, atol=0)
+
+
+LOSSES = {
+    **{x: getattr(F, x) for x in ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss")},
+    **{x: getattr(F, x) for x in ("binary_cross_entropy_with_logits", "soft_margin_loss")},
+    **{x: getattr(F, x) for x in ("cross_entropy", "cosine_similarity", "pairwise_distance")},
+    "binary_cross_entropy": lambda x, y: F.binary_cross_entropy(x.sigmoid(), y),
+    "nll_loss": lambda x, y: F.nll_loss(x, y.argmax(1)),
+    "kl_div": lambda x, y: F.kl_div(x, y, reduction="batchmean"),
+    "layer_norm": lambda x, y: F.layer_norm(x, (3,)) * y,
+    "logsigmoid": lambda x, y: F.logsigmoid(x) * y,
+    "spread": lambda x, y: x.std() + x.logsumexp(1) + x.norm() + F.normalize(x).cumsum(1).sum(),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", LOSSES)
+def test_torchs_own_losses_give_their_gradients_and_print_nothing(name, capfd):
+    def plain(x, y):
+        return TorchBackend().gradients(lambda xs: (v := LOSSES[name](xs[0], y).sum(), v), [x])
+
+    fast = compiled(plain)
+    for x, y in zip(draws(12), draws(12).flip(0).sigmoid(), strict=True):
+        torch.testing.assert_close(fast(x, y), plain(x, y), rtol=0, atol=0)
+    assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("removal", "said"),
+    [
+        ("del torch._fused_adam_", "no fused Adam"),
+        ("del torch._foreach_copy_", "cannot record"),
+        ("del torch.utils._python_dispatch.TorchDispatchMode", "cannot record"),
+    ],
+)
+def test_a_torch_that_lacks_a_private_name_trains_and_says_so_once(removal, said):
+    script = (
+        f"import torch, torch.utils._python_dispatch, rlcore; {removal}\n"
+        "from rlcore.testing import REFERENCE, RandomEnv, first_batches\n"
+        "config = dict(framework='torch', env=RandomEnv, model=dict(fcnet_hiddens=[128, 128]))\n"
+        "(batch,), policy = first_batches(REFERENCE, config), "
+        "rlcore.build(REFERENCE, config).get_policy()\n"
+        "[policy.learn_on_batch(batch) for _ in range(10)]; print(policy.num_updates)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "10\n"
+    (line,) = done.stderr.splitlines()
+    assert said in line

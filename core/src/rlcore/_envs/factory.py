@@ -20,7 +20,7 @@ from rlcore._plugins.references import load_reference
 from rlcore._settings.base import Settings
 from rlcore._settings.old_envs import check_old_env
 from rlcore._settings.section import plain_copy
-from rlcore._signatures import binding_problem
+from rlcore._signatures import binding_problem, signature_of
 
 _CONFIG_PARAMETERS = ("config", "env_config", "cfg", "ctx")
 
@@ -153,7 +153,7 @@ def _creator(entry: Any) -> Callable[..., Any]:
 def _signature(target: Callable[..., Any]) -> inspect.Signature:
     if isinstance(target, type) and not inspect.isfunction(target.__init__):  # type: ignore[misc]
         return inspect.Signature()
-    return inspect.signature(target)
+    return signature_of(target)
 
 
 def _takes_one_dict(target: Callable[..., Any]) -> bool:

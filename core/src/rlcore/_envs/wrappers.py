@@ -1,6 +1,5 @@
 """The `wrappers` setting: Gymnasium wrappers by name, with their arguments."""
 
-import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 from rlcore._errors import ConfigError
 from rlcore._plugins.references import load_reference
 from rlcore._settings.section import plain_copy
-from rlcore._signatures import binding_problem
+from rlcore._signatures import binding_problem, signature_of
 
 _KEEP_STATISTICS = {
     "NormalizeObservation": "which are not saved, so evaluation and saved policies see other "
@@ -39,7 +38,7 @@ def resolve_wrappers(entries: Sequence[Any]) -> tuple[Wrapper, ...]:
         name = getattr(given, "__name__", str(given))
         if not callable(target):
             raise ConfigError(f"wrappers: {name} is {target!r:.80}, not a class or a function.")
-        if problem := binding_problem(inspect.signature(target), arguments or {}, 1):
+        if problem := binding_problem(signature_of(target), arguments or {}, 1):
             raise ConfigError(f"wrappers: {name} cannot be given {arguments or {}}: {problem}")
         wrappers.append(Wrapper(name, target, arguments or {}))
     return tuple(wrappers)

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -17,8 +17,9 @@ from rlcore._filters.rewards import Rewards
 from rlcore._networks.architecture import Architecture
 from rlcore._numpy.ops import numpy_ops
 from rlcore._policy.acting import ActingPolicy
+from rlcore._policy.compiled_steps import CompiledSteps
 from rlcore._policy.staging import stage_batch
-from rlcore._policy.update import Due, Outcome, Update
+from rlcore._policy.update import Update
 from rlcore._types import Array, Tensor, Weights
 from rlcore.interfaces.backend import Backend
 from rlcore.interfaces.exploration import ExplorationContext
@@ -59,7 +60,8 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         self._backend = architecture.backend
         self._update = update = Update(architecture, self.devices)
         super()._bind(architecture)
-        self._compiled: dict[tuple[str, Due], Callable[..., Outcome]] = {}
+        losses = [objective.loss for objective in update.objectives]
+        self._steps = CompiledSteps(architecture, [*losses, self.algorithm.distribution])
         self._rule_counts: dict[str, int] = {}
         self._target_marks = dict.fromkeys(update.targets, 0)
         self._state: dict[str, Tensor] = {}
@@ -195,11 +197,9 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
     def _run(self, method: str, steps: int, *inputs: Any) -> tuple[dict[str, Tensor], Learned]:
         self.fold(observations=False)
         key = method, self._update.due(self.num_updates)
-        if key not in self._compiled:
-            step, small = getattr(self._update, method), not self.architecture.needs_framework
-            self._compiled[key] = self.architecture.compiled(partial(step, key[1]), small=small)
+        step = self._steps.get(key, partial(getattr(self._update, method), key[1]))
         with self._backend.on(self.devices[0]):
-            made, stacked, per_sample = self._compiled[key](self._state, *inputs, self._numbers())
+            made, stacked, per_sample = step(self._state, *inputs, self._numbers())
         values = self._backend.array(stacked).tolist()
         metrics = dict(zip(self._update.metric_names[key], values, strict=True))
         if not math.isfinite(sum(values)):
@@ -271,8 +271,12 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         """Make every target network equal to its network."""
         self._state |= {f"target/{g}": self._state[f"weights/{g}"] for g in self._update.targets}
 
-    def take_metrics(self) -> list[Mapping[str, float]]:
-        """The metrics of the updates since the last call."""
+    def take_metrics(self) -> dict[str, float]:
+        """The mean metrics of the updates since the last call."""
+        return mean_metrics(self.take_updates())
+
+    def take_updates(self) -> list[Mapping[str, float]]:
+        """The same, for each update."""
         measured, self._measured = self._measured, []
         return measured
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rlcore._errors import ConfigError, suggest
+from rlcore._signatures import signature_of
 
 if TYPE_CHECKING:
     from rlcore._sampling.episodes import Episode
@@ -65,7 +65,7 @@ def _by_keyword(name: str, method: Any) -> Callable[..., None] | None:
         return None
     if not callable(method):
         raise ConfigError(f"callbacks.{name} is {method!r}. Give a function, or name a class.")
-    offered, signature = _HOOKS[name], inspect.signature(method)
+    offered, signature = _HOOKS[name], signature_of(method)
     takes_all = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
     wanted = [key for key in offered if takes_all or key in signature.parameters]
     for keys, positional in ((wanted, ()), ([], offered)):

@@ -158,8 +158,7 @@ class Settings(Section):
     epsilon: float = Field(1e-5, ge=1e-30, description="Added to RMSprop's denominator.")
     compile: bool = Field(
         True,
-        description="Let the backend record or compile each step. false makes it a plain call, as "
-        "a loss that keeps state needs.",
+        description="Let the backend record or compile each step; false makes it a plain call.",
     )
     num_gpus: NonNegativeInt = Field(0, description="GPUs for the learner.")
     fake_gpus: bool = Field(

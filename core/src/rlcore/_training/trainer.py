@@ -182,14 +182,14 @@ class Trainer:
         began, first = time.perf_counter(), policy.timestep
         self._timers.take()
         # Metrics that are waiting show that the caller has trained the policy by hand.
-        policy.edits += bool(policy.take_metrics())
+        policy.edits += bool(policy.take_updates())
         self.workers.follow_edits()
         measured: list[Mapping[str, float]] = []
         least_norm = math.inf
         with numpy_threads(self._numpy_threads):
             while not self._interrupted:
                 may_end = self.optimizer.step()
-                if updates := policy.take_metrics():
+                if updates := policy.take_updates():
                     measured.append(metrics := mean_metrics(updates))
                     least_norm = min(least_norm, *(x.get("grad_gnorm", 0.0) for x in updates))
                     if after := self.algorithm.after_optimizer_step:

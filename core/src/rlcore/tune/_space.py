@@ -1,6 +1,5 @@
 """Search spaces: settings in which some values are left to Tune. Nothing here imports Ray."""
 
-import inspect
 import itertools
 import sys
 from collections import UserDict
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlcore._errors import ConfigError
+from rlcore._signatures import signature_of
 
 Place = tuple[Any, ...]
 """The keys and list positions that lead to a value."""
@@ -139,7 +139,7 @@ def for_tune(space: Any, defaults: Mapping[str, Any]) -> Any:
     if isinstance(space, Computed):
         function = space.function
         try:
-            inspect.signature(function).bind(None)
+            signature_of(function).bind(None)
         except (TypeError, ValueError):
             return tune.sample_from(lambda _: function())
         return tune.sample_from(lambda config: function(_Spec(config, defaults)))

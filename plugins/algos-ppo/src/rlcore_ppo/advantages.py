@@ -5,6 +5,9 @@ import numpy as np
 from rlcore.api import Columns, Policy, gae, numpy_ops
 from rlcore_ppo.config import PPOSettings
 
+_TRUSTED = 0.5
+"""The explained variance from which the values alone may steer the policy."""
+
 
 def add_advantages(fragment: Columns, policy: Policy) -> Columns:
     """Add `advantages` and `value_targets`, from the values that were recorded while acting."""
@@ -20,6 +23,10 @@ def add_advantages(fragment: Columns, policy: Policy) -> Columns:
     )
     spread = targets[valid].var(dtype=np.float64) if valid.any() else 0.0
     explained = max(1 - advantages[valid].var(dtype=np.float64) / spread, -1) if spread else 0
+    is_scaled = policy.settings.reward_filter == "auto"
+    if is_scaled and explained < _TRUSTED and not fragment["rewards"][valid].any():
+        # They hold only the values' errors, which standardising would make as loud as a reward.
+        advantages = np.zeros_like(advantages)
     return fragment | {
         "advantages": advantages,
         "value_targets": targets,

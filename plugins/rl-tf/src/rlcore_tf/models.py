@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from rlcore import ConfigError, Error
-from rlcore.api import Array, CustomModel, Tensor
+from rlcore.api import Array, CustomModel, Tensor, signature_of
 from rlcore_tf.loading import tf
 from rlcore_tf.members import members
 
@@ -38,7 +38,7 @@ class KerasModel(CustomModel):
                 "tf. For a torch.nn.Module, set framework to torch."
             )
         self._model = model
-        takes_mode = "training" in inspect.signature(model.call).parameters
+        takes_mode = "training" in signature_of(model.call).parameters
         self._options = {"training": False} if takes_mode else {}
         self.initial_state: list[Array] | None = None
         if hasattr(model, "initial_state"):

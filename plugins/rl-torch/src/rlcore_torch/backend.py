@@ -1,8 +1,10 @@
 """Gradients and devices in torch."""
 
+import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,24 @@ import torch
 from rlcore.api import Array, Backend, CustomModel, Tensor
 from rlcore_torch.models import TorchModel
 from rlcore_torch.ops import TorchOps
-from rlcore_torch.rerun.function import Rerun
 
 _CPU = torch.device("cpu")
+
+
+@cache
+def _rerun() -> Callable[[Any], Callable[..., Any]] | None:
+    """Recording rests on names that are private to torch, so it is tried out first."""
+    try:
+        from rlcore_torch.rerun.function import Rerun, try_out
+
+        try_out()
+    except (ImportError, AttributeError, TypeError) as error:
+        logging.getLogger("rlcore").warning(
+            "torch %s cannot record the training step, which is slower for it: %s",
+            *(torch.__version__, error),
+        )
+        return None
+    return Rerun
 
 
 class TorchBackend(Backend):
@@ -77,7 +94,8 @@ class TorchBackend(Backend):
         return [torch.zeros_like(p) if g is None else g for g, p in pairs], aux
 
     def compile(self, fn: Callable[..., Any], *, small: bool) -> Callable[..., Any]:
-        return Rerun(fn) if small else fn
+        rerun = _rerun() if small else None
+        return rerun(fn) if rerun else fn
 
     def set_threads(self, count: int) -> None:
         torch.set_num_threads(count)

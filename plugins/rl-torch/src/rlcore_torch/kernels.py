@@ -4,6 +4,8 @@ Those that read their inputs in Python are registered as operators. Each is then
 recording, which could not follow it there.
 """
 
+import logging
+from functools import cache
 from typing import Any
 
 import torch
@@ -50,6 +52,20 @@ def _adam(
         maximize=False,
     )
     return weights, m, v
+
+
+@cache
+def has_fused_adam() -> bool:
+    """The kernel is private to torch, so it is tried out first."""
+    try:
+        _adam(*torch.ones(4, 2, device="cpu").unbind(), *torch.ones(2, device="cpu").unbind())
+    except (AttributeError, TypeError, RuntimeError) as error:
+        logging.getLogger("rlcore").warning(
+            "torch %s has no fused Adam, so a slower one is used: %s",
+            *(torch.__version__, str(error).partition("\n")[0]),
+        )
+        return False
+    return True
 
 
 _LIBRARY: Any = torch.library.Library("rlcore", "FRAGMENT")

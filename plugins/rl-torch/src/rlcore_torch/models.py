@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
 
 from rlcore import ConfigError
-from rlcore.api import Array, CustomModel, Tensor
+from rlcore.api import Array, CustomModel, Tensor, flatten_tensors, map_tensors
 
 
 def _array(value: Any) -> Array:
@@ -57,9 +56,10 @@ class TorchModel(CustomModel):
         if self._writes_input is False:
             return self._call(weights, obs, state)
         # A model that changes its input in place, as in `x /= 255`, must be given a copy.
-        obs = tree_map(torch.clone, obs)
+        obs, leaves = map_tensors(torch.clone, obs), list[Tensor]()
+        flatten_tensors(obs, torch.Tensor, leaves)
         returned = self._call(weights, obs, state)
-        self._writes_input = any(x.is_inference() or x._version for x in tree_leaves(obs))
+        self._writes_input = any(x.is_inference() or getattr(x, "_version", 1) for x in leaves)
         return returned
 
     def _call(

@@ -110,7 +110,8 @@ class TorchOps(Ops):
         self, weights: Tensor, gradient: Tensor, m: Tensor, v: Tensor, rate: Tensor, epsilon: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         # The fused kernel takes one rate, and a head's `lr_factor` makes one for each weight.
-        if weights.is_cpu and weights.numel() >= 4 * _LARGE and not rate.ndim:
+        suits = weights.is_cpu and weights.numel() >= 4 * _LARGE and not rate.ndim
+        if suits and kernels.has_fused_adam():
             weights, m, v = weights.clone(), m.clone(), v.clone()
             kernels.adam_in_place(weights, gradient, m, v, rate, epsilon)
             return weights, m, v

@@ -32,6 +32,10 @@ _SMALL = 2**14
 
 def run_and_keep(kernel: Kernel) -> Call:
     """Run the kernel once, and return the call that did."""
+    if any(x.name == "reduction" for x in kernel.op._schema.arguments):
+        # Given a tensor to fill, a loss such as mse_loss first grows it to its inputs' size.
+        _run_and_copy(kernel)
+        return partial(_run_and_copy, kernel)
     for call in _shortcuts(kernel):
         with suppress(TypeError, RuntimeError):
             call()

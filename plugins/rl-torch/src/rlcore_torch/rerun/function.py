@@ -31,6 +31,11 @@ class _Shape:
     program: Program | None = None
 
 
+def _is_debugged() -> bool:
+    monitoring = getattr(sys, "monitoring", None)  # From Python 3.12 on.
+    return bool(sys.gettrace() or (monitoring and monitoring.get_tool(monitoring.DEBUGGER_ID)))
+
+
 def _form(nest: Any, found: list[Tensor]) -> Hashable:
     structure = flatten_tensors(nest, torch.Tensor, found)
     return structure, *[(x.shape, x.dtype, x.is_cpu) for x in found]
@@ -49,6 +54,13 @@ def _agree(a: Any, b: Any) -> bool:
     )
 
 
+def try_out() -> None:
+    """Raise whatever a recording and its rerun would raise on this torch."""
+    inputs = [torch.ones(2, device="cpu")]
+    result, kernels = record(lambda x: x.exp().sum(), inputs)
+    Program(kernels or (), inputs, result)([torch.zeros(2, device="cpu")])
+
+
 class Rerun:
     def __init__(self, fn: Callable[..., Any]) -> None:
         self._fn = fn
@@ -59,7 +71,7 @@ class Rerun:
         return Rerun, (self._fn,)
 
     def __call__(self, *arguments: Any) -> Any:
-        if sys.gettrace():  # A debugger, whose breakpoints must be reached.
+        if _is_debugged():  # Its breakpoints must be reached.
             return self._fn(*arguments)
         given: list[Tensor] = []
         key = _form(arguments, given)
@@ -92,7 +104,7 @@ class Rerun:
             result, kernels = record(self._fn, copies)
             returned = _copy(result)
             if kernels is None:
-                _LOG.info(_PLAIN, "it is large, reads values in Python or draws random numbers")
+                _LOG.info(_PLAIN, "it is large, random, keeps state or reads values in Python")
             else:
                 shape.program = Program(kernels, tensors_in(copies), result)
             return returned

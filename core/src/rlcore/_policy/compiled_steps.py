@@ -1,0 +1,51 @@
+"""The training steps as the backend compiles them, for as long as that gives the plain numbers."""
+
+import logging
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from rlcore._networks.architecture import Architecture
+from rlcore._policy.watch import UnwatchableError, Watch
+
+_MOST_CHANGES = 8
+"""Each change costs a new trace or recording."""
+
+
+class CompiledSteps:
+    """A step is compiled once a plain call of it has left the losses' Python values alone."""
+
+    def __init__(self, architecture: Architecture, functions: list[Callable[..., Any]]) -> None:
+        self._architecture, self._functions = architecture, functions
+        self._watch: Watch | None = None
+        self._steps: dict[Hashable, Callable[..., Any] | None] = {}
+        self._changes = 0
+        self._is_plain = not architecture.blueprint.settings.compile
+
+    def get(self, key: Hashable, step: Callable[..., Any]) -> Callable[..., Any]:
+        """What to call, this once, in place of `step`."""
+        if not self._is_plain and not (self._watch and self._watch.is_unchanged()):
+            self._start_again()
+        if self._is_plain or key not in self._steps:
+            self._steps[key] = None
+            return step
+        compiled = self._steps[key]
+        if compiled is None:
+            small = not self._architecture.needs_framework
+            compiled = self._steps[key] = self._architecture.compiled(step, small=small)
+        return compiled
+
+    def _start_again(self) -> None:
+        self._steps, self._changes = {}, self._changes + 1
+        reason = "keeps state in Python"
+        try:
+            if self._changes <= _MOST_CHANGES:
+                self._watch = Watch(self._functions)
+                return
+        except UnwatchableError as error:
+            reason = str(error)
+        self._is_plain = True
+        logging.getLogger("rlcore").warning(
+            "A loss %s, so every update is a plain call, which is slower. A number that changes "
+            "belongs in the algorithm's `coefficients`; compile=false says that this is meant.",
+            reason,
+        )
