@@ -3,8 +3,21 @@ import subprocess
 import sys
 import time
 
+import hypothesis
 import psutil
 import pytest
+
+# Both are seeded. `nox -s properties` asks for the second.
+_QUICK = hypothesis.settings(
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=20,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.register_profile("quick", _QUICK)
+hypothesis.settings.register_profile("deep", _QUICK, max_examples=400)
+hypothesis.settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 class Command:

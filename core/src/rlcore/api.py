@@ -38,6 +38,7 @@ from rlcore._spaces.nests import MisfitError
 from rlcore._spaces.observations import is_observation
 from rlcore._spaces.spaces import Spaces
 from rlcore._tensor_nests import flatten_tensors, map_tensors
+from rlcore._text import text_encoding
 from rlcore._training.timers import Timers
 from rlcore._training.trainer import trainer_class
 from rlcore._types import Array, Columns, Tensor, Weights
@@ -149,6 +150,7 @@ __all__ = [
     "resolve_settings",
     "signature_of",
     "suggest",
+    "text_encoding",
     "trainer_class",
     "unpack",
     "value_at",

@@ -30,7 +30,10 @@ def damage_reported(checkpoint: Checkpoint) -> Iterator[None]:
         yield
     except Error:
         raise
-    except (KeyError, TypeError, ValueError, AttributeError, AssertionError) as error:
+    except (
+        *(LookupError, TypeError, ValueError, AttributeError),
+        *(AssertionError, ArithmeticError, RecursionError, MemoryError),
+    ) as error:
         raise CheckpointError(f"{checkpoint.folder / MANIFEST} is damaged: {error!r}.") from error
 
 

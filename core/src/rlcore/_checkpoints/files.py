@@ -20,6 +20,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
+from rlcore._checkpoints.manifest import manifest_problem
 from rlcore._errors import CheckpointError, RunError
 from rlcore._types import Array, Weights
 
@@ -110,10 +111,8 @@ class Checkpoint:
                 f"{file} has format version {data.get('format_version')}, and this rlcore reads "
                 f"up to version {FORMAT_VERSION}. Upgrade rlcore to open a newer checkpoint."
             )
-        kinds = dict.fromkeys(("files", "config", "spaces", "policy", "trainer"), dict)
-        for key, kind in (kinds | {"algorithm": str, "saved_at": float}).items():
-            if not isinstance(data.get(key), kind):
-                raise CheckpointError(f"{file} is damaged: {key!r} is missing or malformed.")
+        if problem := manifest_problem(data):
+            raise CheckpointError(f"{file} is damaged: {problem}.")
         return cls(folder, data)
 
     @property
@@ -124,11 +123,11 @@ class Checkpoint:
         entry = self.data["files"].get(part)
         if entry is None:
             return {}
-        if not isinstance(entry, dict) or not _ARRAY_FILE.fullmatch(str(entry.get("name"))):
+        if not _ARRAY_FILE.fullmatch(entry["name"]):
             raise CheckpointError(f"{self.folder / MANIFEST} is damaged: it lists {entry!r}.")
         file = self.folder / entry["name"]
         try:
-            if _checksum(file) != entry.get("crc32"):
+            if _checksum(file) != entry["crc32"]:
                 raise CheckpointError(f"{file} is cut off or damaged. Use an earlier checkpoint.")
             return load_file(file)
         except (OSError, SafetensorError) as error:
@@ -172,6 +171,6 @@ def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
         raise CheckpointError(f"{folder} holds no checkpoint. Give a run folder, or one in it.")
     checkpoints.sort(key=lambda each: each.data["saved_at"], reverse=True)
     # An earlier state that the user saved into a run's folder does not turn the run back.
-    steps = [each.data["policy"].get("timestep", 0) for each in checkpoints]
+    steps = [each.data["policy"]["timestep"] for each in checkpoints]
     reached = next((n for n, each in zip(steps, checkpoints, strict=True) if "run" in each.data), 0)
     return next(each for n, each in zip(steps, checkpoints, strict=True) if n >= reached)

@@ -7,7 +7,6 @@ from typing import Any
 from rlcore._blueprint import resolve_blueprint
 from rlcore._checkpoints.contents import (
     ACTING_KEYS,
-    damage_reported,
     restored_settings,
     saved_algorithm,
     saved_spaces,
@@ -58,6 +57,5 @@ def load_policy(
         architecture, ExplorationContext(architecture.spaces), None, explores=False
     )
     policy.set_weights(checkpoint.arrays("weights"))
-    with damage_reported(checkpoint):
-        policy.timestep = int(checkpoint.data["policy"]["timestep"])
+    policy.timestep = checkpoint.data["policy"]["timestep"]
     return policy

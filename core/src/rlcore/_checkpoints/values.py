@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlcore._plugins.references import reference_to
+from rlcore._spaces.keys import SavedKey, is_plain
 from rlcore._types import Array, Weights
 
 TAG = "$rlcore"
@@ -38,7 +39,8 @@ def _space_parts(space: Any) -> dict[str, Any] | None:
     if kind is spaces.MultiBinary:
         return {"n": space.n}
     if kind is spaces.Dict:
-        return {"spaces": list(space.spaces.items())}
+        keys = [key if is_plain(key) else SavedKey.of(key) or key for key in space.spaces]
+        return {"spaces": list(zip(keys, space.spaces.values(), strict=True))}
     return {"spaces": list(space.spaces)} if kind is spaces.Tuple else None
 
 
@@ -78,6 +80,10 @@ def encode(value: Any, arrays: Weights, depth: int = 0) -> Any:
         return value
     if type(value) is float:
         return value if math.isfinite(value) else {TAG: "float", "value": str(value)}
+    if type(value) is bytes:
+        return {TAG: "bytes", "value": value.hex()}
+    if isinstance(value, SavedKey):
+        return {TAG: "key", "value": inner([value.kind, value.text, value.twin])}
     # The depth guards against a list that holds itself, which a space cannot.
     if parts := _space_parts(value := _as_plain_space(value)):
         return {TAG: "space", "kind": type(value).__name__, "value": encode(parts, arrays)}
@@ -110,6 +116,8 @@ def decode(data: Any, arrays: Mapping[str, Array], load: Callable[[str], Any]) -
     readers: dict[str, Callable[[Any], Any]] = {
         "float": float,
         "tuple": tuple,
+        "bytes": bytes.fromhex,
+        "key": lambda parts: SavedKey(*parts),
         "pairs": dict,
         "array": arrays.__getitem__,
         "space": lambda parts: _build_space(data["kind"], parts),

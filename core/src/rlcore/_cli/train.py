@@ -11,6 +11,7 @@ from rlcore._checkpoints.files import open_checkpoint
 from rlcore._cli import next_steps, options
 from rlcore._cli.progress import display
 from rlcore._errors import ConfigError
+from rlcore._plugins import host
 from rlcore._remote import runtime
 from rlcore._settings.dotted import get_dotted
 from rlcore._settings.experiment import Experiment, parse_assignments, read_experiment, read_preset
@@ -56,6 +57,11 @@ def train(
     if experiment and not config:
         raise ConfigError("--experiment needs --config, the file that holds it.")
     file = read_experiment(config, experiment) if config else Experiment()
+    if config and not (algo or file.run):
+        raise ConfigError(
+            f"{config} has no key `run`, which names the algorithm. Add it, or name one, as in "
+            f"`rlcore train ALGO --config ...`. Installed: {', '.join(host.names('algorithm'))}."
+        )
     algorithm = options.named_algorithm(algo or file.run, "train")
     base = read_preset(algorithm, preset) if preset else Experiment()
     flags = parse_assignments("--set", set_ or (), nest=True)

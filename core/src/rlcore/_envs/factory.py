@@ -15,6 +15,7 @@ from rlcore._envs.batches import EnvBatch, SeparateEnvs, VectorEnvs
 from rlcore._envs.families import EnvFamily
 from rlcore._envs.wrappers import Wrapper, resolve_wrappers, warn_of_statistics, wrapped
 from rlcore._errors import ConfigError, suggest
+from rlcore._memory import check_memory, used_bytes
 from rlcore._plugins import host
 from rlcore._plugins.references import load_reference
 from rlcore._settings.base import Settings
@@ -23,6 +24,7 @@ from rlcore._settings.section import plain_copy
 from rlcore._signatures import binding_problem, signature_of
 
 _CONFIG_PARAMETERS = ("config", "env_config", "cfg", "ctx")
+_LEAST_ENV_BYTES, _WEIGHED_EVERY = 200, 64
 
 
 class EnvContext(dict[Any, Any]):
@@ -37,6 +39,23 @@ class EnvContext(dict[Any, Any]):
     ) -> None:
         super().__init__(config or {})
         self.worker_index, self.vector_index, self.num_envs = worker_index, vector_index, num_envs
+
+
+class _Scales:
+    """Refuses more environments than fit: at once, and as the first ones show their size."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._before = count, 0
+        self._check(count * _LEAST_ENV_BYTES)
+
+    def __call__(self, made: int) -> None:
+        if made == 1 and self._count > _WEIGHED_EVERY:  # The first also pays for the imports.
+            self._before = used_bytes()
+        elif made % _WEIGHED_EVERY == 0 and made < self._count:
+            self._check((used_bytes() - self._before) / made * (self._count - made))
+
+    def _check(self, needed: float) -> None:
+        check_memory(needed, f"{self._count:,} environments", "num_envs_per_worker")
 
 
 @dataclass(frozen=True)
@@ -96,11 +115,13 @@ class EnvFactory:
         """`count` environments that step together, or as many as a user's `VectorEnv` has."""
         label = f"The environment {self.name} on worker {worker_index}"
         made: list[Any] = []
+        weigh = _Scales(count)
         try:
             if vector := self._native_vector(count, threads):
                 made.append(wrapped(vector, self.wrappers))
             while len(made) < count and not (made and isinstance(made[0], VectorEnv)):
                 made.append(self.make(worker_index, len(made), count))
+                weigh(len(made))
             warn_of_statistics(made[0], self.name)
             envs: EnvBatch
             if isinstance(made[0], VectorEnv):

@@ -59,6 +59,9 @@ class Architecture:
         self._first |= self.buffers | self.filters.initial()
         self.shapes = {name: first.shape for name, first in self._first.items()}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "backend"}
+
     @cached_property
     def backend(self) -> Backend:
         """Loaded on first use, so that acting in NumPy imports no framework."""
@@ -173,7 +176,7 @@ class Architecture:
                 moved = image.channels_first and image.convolved and self.blueprint.model is None
                 x = ops.scale_images(x, image.scale, transposed_next=moved)
                 x = x + image.shift if image.shift else x
-            inputs[leaf.key] = x
+            inputs[leaf.key] = leaf.expanded(ops, x) if leaf.as_indices else x
         if "previous" in columns:
             inputs["previous"] = columns["previous"]
         self.filters.observations.apply(ops, weights, inputs)

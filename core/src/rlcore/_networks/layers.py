@@ -1,5 +1,6 @@
 """Layers: each declares its parameters in a shared table, and reads them back by name."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlcore._errors import ConfigError
+from rlcore._memory import check_memory
 from rlcore._settings.model import ModelSettings
 from rlcore._spaces.images import Image
 from rlcore._types import Array, Tensor
@@ -45,6 +47,11 @@ Table = dict[str, Orthogonal | Uniform | Array]
 """Every parameter's first value, or the way to draw it."""
 
 
+def check_weights(count: int, bytes_each: int) -> None:
+    sizes = "model.fcnet_hiddens, or the other sizes under model"
+    check_memory(count * bytes_each, f"A network of {count:,} weights or more", sizes)
+
+
 def activate(ops: Ops, name: str, x: Tensor) -> Tensor:
     if name == "tanh":
         return ops.tanh(x)
@@ -57,6 +64,7 @@ def activate(ops: Ops, name: str, x: Tensor) -> Tensor:
 
 class Dense:
     def __init__(self, table: Table, name: str, inputs: int, outputs: int, gain: float) -> None:
+        check_weights(inputs * outputs, 4)
         self.w, self.b = f"{name}/w", f"{name}/b"
         table[self.w] = Orthogonal((inputs, outputs), gain)
         table[self.b] = np.zeros(outputs, np.float32)
@@ -138,6 +146,7 @@ class ConvStack:
             )
         self.channels_first, self.layers = image.channels_first, []
         for index, (shape, stride, padding) in enumerate(plan[0]):
+            check_weights(math.prod(shape), 4)
             w, b = f"{name}/conv{index}/w", f"{name}/conv{index}/b"
             table[w], table[b] = Orthogonal(shape, HIDDEN_GAIN), np.zeros(shape[0], np.float32)
             self.layers.append((w, b, stride, padding))
@@ -154,6 +163,7 @@ class ConvStack:
 
 class Lstm:
     def __init__(self, table: Table, name: str, inputs: int, size: int, chunk: int) -> None:
+        check_weights(4 * size * size, 4)
         self.project = Dense(table, f"{name}/input", inputs, 4 * size, 2.0)
         # The forget gates start open.
         table[self.project.b] = np.repeat(np.array([0, 1, 0, 0], np.float32), size)

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from enum import Enum
 from functools import reduce
 from importlib.util import find_spec
 from typing import Any
@@ -47,6 +48,9 @@ def load_reference(reference: str) -> Any:
 
 def reference_to(value: Any) -> str | None:
     """The "module:Name" that loads `value` again, if there is one."""
+    if isinstance(value, Enum):
+        owner = reference_to(type(value))
+        return f"{owner}.{value.name}" if owner and value.name in type(value).__members__ else None
     module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
     if not isinstance(module, str) or not isinstance(name, str):
         return None

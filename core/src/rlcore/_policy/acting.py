@@ -3,10 +3,11 @@
 import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 
 from rlcore._envs.factory import EnvFactory
@@ -52,16 +53,22 @@ class ActingPolicy(Policy):
 
     def _bind(self, architecture: Architecture) -> None:
         """Take this architecture, and wait for weights."""
-        lock: Any = nullcontext()
-        if architecture.needs_framework:
-            if self._device is None:
-                self._device = architecture.backend.devices(0, False)[0]
-            lock = threading.Lock()  # A user's model is not ours to call from two threads at once.
-        self.architecture, self.spaces, self._lock = architecture, architecture.spaces, lock
+        if architecture.needs_framework and self._device is None:
+            self._device = architecture.backend.devices(0, False)[0]
+        self.architecture, self.spaces = architecture, architecture.spaces
         self.settings = architecture.blueprint.settings
         self._weights: Weights = {}
+        self._forget_calls()
+
+    def _forget_calls(self) -> None:
+        self._lock = threading.Lock()  # A user's model is not ours to call from two threads.
         self._tensors: dict[str, Any] | None = None
         self._calls: dict[Any, Callable[..., Any]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Through cloudpickle, which takes the lambdas of an algorithm or an environment."""
+        state = {k: x for k, x in vars(self).items() if k not in ("_lock", "_tensors", "_calls")}
+        return _unpickled, (type(self), cloudpickle.dumps(state))
 
     def _suiting(self, weights: Mapping[str, Array]) -> Architecture:
         return (
@@ -276,6 +283,13 @@ class ActingPolicy(Policy):
             )
         pairs = zip(state, initial, strict=True)
         return [_numbers(part, (count, *x.shape), "each part of state") for part, x in pairs]
+
+
+def _unpickled(kind: type[ActingPolicy], state: bytes) -> ActingPolicy:
+    policy = object.__new__(kind)
+    vars(policy).update(cloudpickle.loads(state))
+    policy._forget_calls()
+    return policy
 
 
 def _numbers(values: Any, shape: tuple[int, ...], name: str) -> Array:

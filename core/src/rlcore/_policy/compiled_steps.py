@@ -21,6 +21,9 @@ class CompiledSteps:
         self._changes = 0
         self._is_plain = not architecture.blueprint.settings.compile
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledSteps, (self._architecture, self._functions)
+
     def get(self, key: Hashable, step: Callable[..., Any]) -> Callable[..., Any]:
         """What to call, this once, in place of `step`."""
         if not self._is_plain and not (self._watch and self._watch.is_unchanged()):

@@ -20,6 +20,7 @@ from rlcore._policy.acting import ActingPolicy
 from rlcore._policy.compiled_steps import CompiledSteps
 from rlcore._policy.staging import stage_batch
 from rlcore._policy.update import Update
+from rlcore._settings.base import Settings
 from rlcore._types import Array, Tensor, Weights
 from rlcore.interfaces.backend import Backend
 from rlcore.interfaces.exploration import ExplorationContext
@@ -28,13 +29,13 @@ from rlcore.interfaces.policy import Learned, StagedBatch, TrainablePolicy
 _COUNTERS = ("timestep", "num_updates", "num_steps_trained", "num_target_updates")
 
 
-def find_devices(backend: Backend, num_gpus: int, fake: bool) -> list[Any]:
-    devices = list(backend.devices(num_gpus, fake))
-    if len(devices) < max(num_gpus, 1):
+def find_devices(backend: Backend, count: int, fake: bool, settings: Settings) -> list[Any]:
+    devices = list(backend.devices(count, fake))
+    if len(devices) < max(count, 1):
         raise ConfigError(
-            f"The settings ask for {num_gpus} GPU{'s' * (num_gpus > 1)}, but the "
-            f"{backend.name} backend finds {len(devices)}. Set num_gpus to "
-            f"{len(devices)}, or set _fake_gpus to run the same code on the CPU."
+            f"The settings ask for {count} GPU{'s' * (count > 1)}, but the {backend.name} backend "
+            f"finds {len(devices)}. {settings.fewer_gpus(len(devices))}, or set _fake_gpus to run "
+            f"the same code on the CPU. {settings.smaller_run}".strip()
         )
     return devices
 
@@ -43,7 +44,8 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
     def __init__(
         self, architecture: Architecture, seed: int, num_gpus: int = 0, fake_gpus: bool = False
     ) -> None:
-        self.devices = find_devices(architecture.backend, num_gpus, fake_gpus)
+        settings = architecture.blueprint.settings
+        self.devices = find_devices(architecture.backend, num_gpus, fake_gpus, settings)
         self.rng, acting_rng = np.random.default_rng(seed).spawn(2)
         self.edits = 0
         """How often the weights were set from outside, so that workers can follow."""

@@ -33,6 +33,7 @@ class Supervisor(Actors):
         self._local: list[LocalActor] = []
         self.actors: list[Actor] = []
         self._ray: RayActors | None = None
+        self._free_gpus: Callable[[], object] | None = None
 
     @property
     def restarts(self) -> int:
@@ -49,12 +50,15 @@ class Supervisor(Actors):
         if self._ray is None:
             specs = self._planned or starting
             runtime.init(max(math.ceil(sum(spec.num_cpus for spec in specs)), 1))
-            from rlcore._remote.placement import check_capacity
+            from rlcore._remote.placement import check_capacity, reserve_learner_gpus
             from rlcore._remote.ray_actors import RayActors
 
             check_capacity(specs)
+            settings = self._blueprint.settings
+            gpus = 0 if settings.fake_gpus else settings.learner_gpus
+            self._free_gpus = reserve_learner_gpus(gpus, specs)
             code = self._blueprint.users_code()
-            restarts = self._blueprint.settings.max_worker_restarts
+            restarts = settings.max_worker_restarts
             self._ray = RayActors(self._packages(), code, restarts, self.limit)
         return self._ray
 
@@ -108,7 +112,10 @@ class Supervisor(Actors):
     def stop(self) -> None:
         self._stopped = True
         local, self._local = self._local, []
+        free_gpus, self._free_gpus = self._free_gpus, None
         with ExitStack() as stack:
+            if free_gpus and runtime.is_running():
+                stack.callback(free_gpus)
             for actor in local:
                 stack.callback(actor.close)
             if self._ray:

@@ -7,11 +7,10 @@ The first steps then show how well images really share frames and compress.
 import socket
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from rlcore._errors import ConfigError
+from rlcore._memory import available_bytes, gigabytes
 from rlcore._replay.images import ImageFormat
 from rlcore._replay.settings import ReplaySettings
 from rlcore._spaces.spaces import Spaces
@@ -22,15 +21,6 @@ _BEST_COMPRESSION = 16
 _BOOKKEEPING_BYTES = 16
 _PROCESS_BYTES = 80e6
 _FRAMEWORK_PROCESS_BYTES = 300e6
-_CGROUPS = (
-    ("/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
-    (
-        "/sys/fs/cgroup/memory",
-        "memory.limit_in_bytes",
-        "memory.usage_in_bytes",
-        "total_inactive_file",
-    ),
-)
 
 
 class Footprint(NamedTuple):
@@ -43,20 +33,6 @@ class Footprint(NamedTuple):
     bytes_per_step: float
 
 
-def available_bytes() -> int:
-    """The memory that is free or can be freed, within a container's limit."""
-    import psutil
-
-    available = int(psutil.virtual_memory().available)
-    for folder, limit, used, cache in _CGROUPS:
-        # There may be no such file, and "max" stands for no limit.
-        with suppress(OSError, ValueError, KeyError):
-            room = int(Path(folder, limit).read_text()) - int(Path(folder, used).read_text())
-            stats = dict(map(str.split, Path(folder, "memory.stat").read_text().splitlines()))
-            available = min(available, room + int(stats[cache]))
-    return available
-
-
 def footprint(capacity: int, size: int = 0, bytes_per_step: float = 0) -> Footprint:
     return Footprint(socket.gethostname(), available_bytes(), capacity, size, bytes_per_step)
 
@@ -65,7 +41,7 @@ def least_bytes_per_step(settings: ReplaySettings, spaces: Spaces) -> float:
     total: float = _BOOKKEEPING_BYTES + spaces.actions.size * spaces.actions.dtype.itemsize
     for leaf in spaces.observations.leaves:
         if len(leaf.shape) < 2:
-            total += 2 * leaf.size * leaf.dtype.itemsize
+            total += 2 * leaf.stored_bytes
             continue
         form = ImageFormat(leaf.shape, leaf.dtype, settings.compress_observations)
         # At best the planes are a stack that gains one a step. Each is referred to twice.
@@ -95,19 +71,15 @@ def check_fit(
         room = min(s.available for s in here) + per_step * sum(s.size for s in here)
         if steps * per_step + for_workers <= room:
             continue
-        need = f"Replay needs about {_gigabytes(steps * per_step)}"
+        need = f"Replay needs about {gigabytes(steps * per_step)}"
         need += f" ({steps:,} steps of {per_step:,.0f} bytes)"
         fixes = ["Lower buffer_size"]
         if for_workers:
-            need += f" and the workers about {_gigabytes(for_workers)}"
+            need += f" and the workers about {gigabytes(for_workers)}"
             fixes[0] += " or num_workers"
         if per_step > 1000 and not settings.compress_observations:
             fixes.append("or for images turn compress_observations on")
         raise ConfigError(
-            f"{need}, but {host} has {_gigabytes(room)} of memory available. "
+            f"{need}, but {host} has {gigabytes(room)} of memory available. "
             f"{', '.join(fixes)}. {settings.smaller_run}".strip()
         )
-
-
-def _gigabytes(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB"

@@ -84,7 +84,7 @@ class RolloutWorker:
             blueprint, device = worker._blueprint, None
             spaces = Spaces(*worker.describe()[:2], blueprint.settings)
             if blueprint.settings.worker_gpus and blueprint.needs_framework(spaces):
-                device = find_devices(blueprint.load_backend(), 1, False)[0]
+                device = find_devices(blueprint.load_backend(), 1, False, blueprint.settings)[0]
             worker._equip(Architecture(blueprint, spaces, threads=1), device)
         except BaseException:
             worker.close()

@@ -44,6 +44,7 @@ class Settings(Section):
         "observation_filter": "NoFilter",
         "reward_filter": "NoFilter",
         "model.as_grid": False,
+        "max_one_hot": None,
     }
     """By dotted key, the defaults for a loss that declares no `Units`. Checkpoints of format 1 were
     written under them. A subclass's entries add to these."""
@@ -121,6 +122,11 @@ class Settings(Section):
         "auto",
         description="auto standardises Box observations for the built-in networks, but for images "
         "and flags. MeanStdFilter standardises every Box, for custom models too.",
+    )
+    max_one_hot: PositiveInt | None = Field(
+        4096,
+        description="An observation with more choices is stored as indices, and is made one-hot "
+        "only as a network reads it. null stores all one-hot.",
     )
     reward_filter: Literal["auto", "NoFilter"] = Field(
         "auto",
@@ -250,6 +256,10 @@ class Settings(Section):
     def learner_gpus(self) -> int:
         """The learner's replicas that are GPUs, real or fake."""
         return self.num_gpus
+
+    def fewer_gpus(self, count: int) -> str:
+        """How a user makes `learner_gpus` that many."""
+        return f"Set num_gpus to {count}"
 
     @property
     def worker_gpus(self) -> float:

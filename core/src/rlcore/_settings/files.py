@@ -1,6 +1,5 @@
 """Read YAML, JSON and TOML as people save them."""
 
-import codecs
 import json
 import os
 import re
@@ -11,27 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from rlcore._errors import ConfigError
+from rlcore._text import text_encoding
 
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 _MOST_VALUES, _DEEPEST = 100_000, 100
 _MOST_BYTES = 2_000_000
 """Of YAML and TOML, which are slow to parse. A run's own settings.json may be far larger."""
-
-
-def _decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return re.sub(r"\r+\n?", "\n", text).rstrip("\x1a")
 
 
 @cache
@@ -138,11 +121,13 @@ def read_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The keys and values of a settings file."""
     file = Path(path).expanduser()
     try:
-        text = _decode(file.read_bytes())
+        data = file.read_bytes()
     except OSError as error:
         raise ConfigError(
             f"Cannot read the settings file {file}: {error.strerror}. Check the path."
         ) from None
+    text = data.decode(text_encoding(data[:_MOST_BYTES]), "replace")
+    text = re.sub(r"\r+\n?", "\n", text).rstrip("\x1a")
     parse = _PARSERS.get(file.suffix.lower())
     if parse is None:
         raise ConfigError(f"{file}: a settings file's name must end in {', '.join(_PARSERS)}.")

@@ -3,6 +3,7 @@
 import numpy as np
 from gymnasium.spaces import Box
 
+from rlcore._memory import check_memory
 from rlcore._settings.model import ModelSettings
 from rlcore._types import Array
 
@@ -61,6 +62,8 @@ class Image:
         self.height, self.width = (model.dim, model.dim) if model.dim else old
         self.resize: tuple[Array, Array] | None = None
         if (self.height, self.width) != old:
+            pixels = self.height * (self.width + sum(old))
+            check_memory(32 * pixels, f"Resizing to {self.height:,} pixels a side", "model.dim")
             self.resize = area_weights(old[0], self.height), area_weights(old[1], self.width)
         self.channels = size.get("S", 1) * (1 if self.gray else size.get("C", 1))
         self.channels_first = layout in ("CHW", "SHWC") or model.channel_major

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rlcore._errors import ConfigError
+from rlcore._spaces.keys import SavedKey, is_plain
 from rlcore._types import Array
 
 Path = tuple[str | int, ...]
@@ -51,6 +52,11 @@ class Nest:
         if inner is None:
             yield path, space
         for key, child in inner or ():
+            if not is_plain(key) and SavedKey.of(key) is None:
+                raise ConfigError(
+                    f"The key of {self.label((*path, key))} is a {type(key).__name__}, which a "
+                    "checkpoint cannot hold. Use text, numbers, tuples or an Enum."
+                )
             yield from self._walk(child, (*path, key))
 
     def label(self, path: Path) -> str:

@@ -1,5 +1,6 @@
 """Observations as the columns that networks read."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -8,12 +9,15 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rlcore._errors import ConfigError
-from rlcore._settings.model import ModelSettings
+from rlcore._settings.base import Settings
 from rlcore._spaces.images import Image
 from rlcore._spaces.nests import MisfitError, Nest, Path, choice_indices, choices, one_hot
-from rlcore._types import Array, Columns
+from rlcore._types import Array, Columns, Tensor
+from rlcore.interfaces.ops import Ops
 
 MASK_KEY = "obs/action_mask"
+_EXACT = 2**24
+"""Whole numbers up to here are exact in float32."""
 
 
 def is_observation(key: str) -> bool:
@@ -24,12 +28,12 @@ def is_observation(key: str) -> bool:
 class Leaf:
     """One observation column: an image, or float32 numbers with choices one-hot."""
 
-    def __init__(self, path: Path, space: Any, model: ModelSettings, label: str) -> None:
+    def __init__(self, path: Path, space: Any, settings: Settings, label: str) -> None:
         self.key = "/".join(["obs", *map(str, path)])
         self.space, self.label = space, label
         self.is_measure = isinstance(space, spaces.Box) and self.key != MASK_KEY
         """Whether `observation_filter` applies."""
-        self.image = Image.of(space, model) if self.is_measure else None
+        self.image = Image.of(space, settings.model) if self.is_measure else None
         chosen = isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and self.key != MASK_KEY
         self.choices = choices(space) if chosen else None
         self.shape: tuple[int, ...] = space.shape
@@ -38,7 +42,12 @@ class Leaf:
             self.shape, self.dtype = self.image.shape, self.image.dtype
         elif self.choices:
             self.shape = (int(self.choices[0].sum()),)
-        self.size = int(np.prod(self.shape))
+        self.size = math.prod(self.shape)
+        self.as_indices = chosen and (settings.max_one_hot or math.inf) < self.size <= _EXACT
+        """Whether its column holds the places of the ones, in place of the whole of `shape`."""
+        self.stored_bytes = self.dtype.itemsize * (
+            math.prod(space.shape) if self.as_indices else self.size
+        )
 
     def convert(self, values: Array) -> Array:
         if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
@@ -47,8 +56,22 @@ class Leaf:
         if self.image:
             return self.image.convert(values)
         if self.choices:
-            return one_hot(choice_indices(values, *self.choices, self.label), self.choices[0])
+            indices, sizes = choice_indices(values, *self.choices, self.label), self.choices[0]
+            if self.as_indices:
+                return np.asarray(indices + (np.cumsum(sizes) - sizes), np.float32)
+            return one_hot(indices, sizes)
         return values.astype(np.float32, copy=False)
+
+    def expanded(self, ops: Ops, x: Tensor) -> Tensor:
+        """A column [N, K] of indices as one-hot vectors. One that is one-hot already stays."""
+        if not self.choices or x.shape[-1] == self.size:
+            return x
+        ends = np.cumsum(self.choices[0])
+        parts = []
+        for column, (end, size) in enumerate(zip(ends, self.choices[0], strict=True)):
+            places = ops.constant(np.arange(end - size, end, dtype=np.float32), x)
+            parts.append(ops.to_float(x[:, column : column + 1] == places))
+        return ops.concat(parts) if parts[1:] else parts[0]
 
     def model_space(self, filtered: bool) -> spaces.Box:
         low, high = self.image.bounds if self.image else (0.0, 1.0)
@@ -61,12 +84,12 @@ class Leaf:
 
 
 class ObservationCodec:
-    def __init__(self, space: Space[Any], model: ModelSettings, choices: Array) -> None:
+    def __init__(self, space: Space[Any], settings: Settings, choices: Array) -> None:
         """`choices` holds the size of each discrete choice that an action mask covers."""
         self._firsts = np.cumsum(choices) - choices
         self.nest = Nest(space, "observation")
         self.leaves = [
-            Leaf(path, leaf, model, self.nest.label(path)) for path, leaf in self.nest.leaves
+            Leaf(path, leaf, settings, self.nest.label(path)) for path, leaf in self.nest.leaves
         ]
         self.keys = [leaf.key for leaf in self.leaves]
         for key in (key for key, count in Counter(self.keys).items() if count > 1):

@@ -56,7 +56,8 @@ def in_order_of(space: Space[Any], model: Space[Any]) -> Space[Any]:
     """`space` with the keys of each Dict in the order of `model`'s, where both have the same."""
     if isinstance(space, spaces.Dict) and isinstance(model, spaces.Dict):
         if space.spaces.keys() == model.spaces.keys():
-            return spaces.Dict([(key, in_order_of(space[key], x)) for key, x in model.items()])
+            own = {key: key for key in space.spaces}  # The model's may only stand for them.
+            return spaces.Dict([(own[k], in_order_of(space[k], x)) for k, x in model.items()])
     elif isinstance(space, spaces.Tuple) and isinstance(model, spaces.Tuple):
         parts = [in_order_of(*pair) for pair in zip(space, model, strict=False)]
         return spaces.Tuple(parts) if len(space) == len(model) else space

@@ -21,7 +21,7 @@ class Spaces:
         self.actions = ActionCodec(
             action_space, normalize=settings.normalize_actions, free_log_std=model.free_log_std
         )
-        self.observations = ObservationCodec(observation_space, model, self.actions.choice_sizes)
+        self.observations = ObservationCodec(observation_space, settings, self.actions.choice_sizes)
         self._clip = settings.clip_rewards
         self._use_action = model.use_lstm and model.lstm_use_prev_action
         self._use_reward = model.use_lstm and model.lstm_use_prev_reward

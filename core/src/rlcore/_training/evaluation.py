@@ -14,7 +14,6 @@ from rlcore._remote.subprocess_actor import Subprocess
 from rlcore._remote.supervisor import Supervisor
 from rlcore._sampling.episodes import Episode, summarise
 from rlcore._sampling.playing import Player
-from rlcore._sampling.worker_set import worker_spec
 from rlcore._settings.base import Settings
 from rlcore.interfaces.actors import ActorSpec
 
@@ -22,10 +21,10 @@ _EVALUATION_STREAM = 2
 
 
 def evaluation_specs(settings: Settings, build: Any = None) -> list[ActorSpec]:
-    """Evaluation workers are numbered on from the training workers."""
-    first = settings.num_workers + 1
+    """Evaluation workers are numbered on from the training workers. They act on the CPU."""
+    first, cpus = settings.num_workers + 1, settings.num_cpus_per_worker
     return [
-        worker_spec(settings, "evaluation worker", index, build and partial(build, index))
+        ActorSpec("evaluation worker", index, build and partial(build, index), num_cpus=cpus)
         for index in range(first, first + settings.evaluation_num_workers)
     ]
 

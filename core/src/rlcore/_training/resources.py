@@ -1,9 +1,12 @@
 """What a run needs of its machines."""
 
+import math
 from dataclasses import dataclass
 
 from rlcore._blueprint import Blueprint
-from rlcore._errors import ConfigError
+from rlcore._memory import check_memory
+from rlcore._networks.architecture import Architecture
+from rlcore._networks.layers import check_weights
 from rlcore._plugins import host
 from rlcore._policy.learning import find_devices
 from rlcore._sampling.worker_set import worker_spec
@@ -11,6 +14,11 @@ from rlcore._settings.base import Settings
 from rlcore._training.evaluation import evaluation_specs
 from rlcore.interfaces.actors import ActorSpec
 from rlcore.interfaces.algorithm import Algorithm
+
+_BYTES_A_WEIGHT = 32
+"""With its gradient and Adam's two moments, each before and after an update."""
+_BYTES_A_STEP = 32
+"""Beside its observation."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +51,20 @@ def resource_request(algorithm: Algorithm, settings: Settings) -> ResourceReques
     )
 
 
+def check_sizes(architecture: Architecture, envs_per_worker: int) -> None:
+    """Refuse a learner, a fragment or a batch that cannot fit in memory."""
+    settings, spaces = architecture.blueprint.settings, architecture.spaces
+    check_weights(sum(map(math.prod, architecture.shapes.values())), _BYTES_A_WEIGHT)
+    step = _BYTES_A_STEP + sum(leaf.stored_bytes for leaf in spaces.observations.leaves)
+    steps = settings.train_batch_size
+    check_memory(2 * step * steps, f"A batch of {steps:,} steps", "train_batch_size")
+    steps = envs_per_worker * settings.fragment_length(envs_per_worker)
+    levers = "rollout_fragment_length or num_envs_per_worker"
+    check_memory(step * steps, f"A fragment of {steps:,} steps", levers)
+
+
 def check_gpus(blueprint: Blueprint) -> None:
     """Report a missing GPU before any worker is started."""
     settings = blueprint.settings
     if settings.learner_gpus and not settings.fake_gpus:
-        try:
-            find_devices(blueprint.load_backend(), settings.learner_gpus, False)
-        except ConfigError as error:
-            raise ConfigError(f"{error} {settings.smaller_run}".strip()) from None
+        find_devices(blueprint.load_backend(), settings.learner_gpus, False, settings)

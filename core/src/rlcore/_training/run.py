@@ -61,6 +61,10 @@ class Run:
         return self
 
     def __exit__(self, *failure: Any) -> None:
+        policy = self.trainer.get_policy()
+        learned = self._is_resumed or self.last or policy.num_updates
+        if self.folder and isinstance(failure[1], Exception) and not learned:
+            self.folder.discard()
         self._stack.__exit__(*failure)
 
     def _open(self, stack: ExitStack) -> None:
@@ -82,12 +86,15 @@ class Run:
                     f"{out} holds a run of {checkpoint.data['algorithm']}, not {algorithm.name}."
                 )
             settings = restored_settings(checkpoint, algorithm, *plan.layers, trust=plan.trust)
+        self._is_resumed = checkpoint is not None
         self.stop = Stop(stop, settings, algorithm)
         chosen = chosen_keys(algorithm.settings, *plan.layers)
         trainer = open_trainer(algorithm, settings, checkpoint, chosen)
         self.trainer = stack.enter_context(trainer)
         if out is None and (plan.make_folder or settings.checkpoint_freq):
-            self.folder = stack.enter_context(RunFolder(new_run_path(algorithm.name, settings.env)))
+            self.folder = stack.enter_context(
+                RunFolder(new_run_path(algorithm.name, settings.env), is_new=True)
+            )
         if self.folder:
             if checkpoint is None:
                 self._save(None)  # So that the run can be resumed from its first moment on.

@@ -65,16 +65,18 @@ def is_save_due(settings: Settings, iteration: int, saved_at: float) -> bool:
 class RunFolder:
     """The lock is the operating system's, so it ends with the process however that dies."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, *, is_new: bool = False) -> None:
+        self.path, self._made = path, is_new
         self._stale: list[Path] = []
+        self._written: list[Path] = []
         self._lock = FileLock(path / ".lock", timeout=0, thread_local=False)
 
     def __enter__(self) -> Self:
-        self._made = not self.path.exists()
+        self._made |= not self.path.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
+            self._found = set(self.path.iterdir())
         except Timeout:
             raise ConfigError(
                 f"Another run is writing to {self.path}. Give another folder."
@@ -89,6 +91,16 @@ class RunFolder:
             (self.path / ".lock").unlink(missing_ok=True)
             if self._made:
                 self.path.rmdir()
+
+    def discard(self) -> None:
+        """Remove what a run wrote that holds nothing of value. The user's own files stay."""
+        with suppress(OSError):
+            for folder in self._written:
+                shutil.rmtree(folder, ignore_errors=True)
+            for file in {self.path / SETTINGS, *self.path.glob("events.out.tfevents.*.rlcore")}:
+                if file not in self._found or file.name == SETTINGS:
+                    file.unlink(missing_ok=True)
+            (self.path / "checkpoints").rmdir()
 
     @property
     def has_checkpoint(self) -> bool:
@@ -132,6 +144,7 @@ class RunFolder:
         saved_at = max([data["saved_at"], *(each.data["saved_at"] + 1e-3 for each in existing)])
         data = data | {"saved_at": saved_at, "run": {"score": score}}
         write_checkpoint(folder, data, parts)
+        self._written = [*(x for x in self._written if x.exists()), folder]
 
         while self._stale:
             (self._stale.pop() / MANIFEST).unlink()

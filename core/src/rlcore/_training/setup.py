@@ -31,9 +31,10 @@ def _env_spaces(blueprint: Blueprint, env: EnvFactory) -> tuple[Any, Any]:
         return spaces
 
 
-def set_up(blueprint: Blueprint) -> Blueprint:
+def set_up(blueprint: Blueprint, saved: tuple[Any, Any] | None) -> Blueprint:
+    """Without an environment, the spaces are those of the run's `saved` policy."""
     setup = blueprint.algorithm.setup
     if setup is None:
         return blueprint
-    spaces = _env_spaces(blueprint, blueprint.env) if blueprint.env else None
+    spaces = _env_spaces(blueprint, blueprint.env) if blueprint.env else saved
     return dataclasses.replace(blueprint, setup=setup(blueprint.settings, spaces))

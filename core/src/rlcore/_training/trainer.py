@@ -39,7 +39,13 @@ from rlcore._spaces.spaces import Spaces
 from rlcore._threads import learner_threads, numpy_threads
 from rlcore._training.evaluation import Evaluator
 from rlcore._training.health import Health
-from rlcore._training.resources import ResourceRequest, check_gpus, remote_actors, resource_request
+from rlcore._training.resources import (
+    ResourceRequest,
+    check_gpus,
+    check_sizes,
+    remote_actors,
+    resource_request,
+)
 from rlcore._training.run_folder import new_run_path
 from rlcore._training.setup import set_up
 from rlcore._training.timers import Timers
@@ -98,7 +104,7 @@ class Trainer:
         self._timers = Timers()
         warn_of_unused(self.algorithm, settings)
         check_gpus(blueprint)
-        blueprint = set_up(blueprint)
+        blueprint = set_up(blueprint, saved_spaces(earlier) if earlier else None)
         self._on_result = blueprint.bound_callbacks.on_train_result
         optimizer = host.resolve("optimizer", self.algorithm.optimizer)
         planned = remote_actors(self.algorithm, settings)
@@ -106,7 +112,7 @@ class Trainer:
             self._supervisor = supervisor = Supervisor(blueprint, self._timers, planned)
             stack.callback(supervisor.stop)
             helpers = supervisor.start(optimizer.helpers(settings))
-            resumed_at = checkpoint.data["policy"].get("timestep", 0) if checkpoint else 0
+            resumed_at = checkpoint.data["policy"]["timestep"] if checkpoint else 0
             self.workers = workers = RolloutWorkerSet(
                 blueprint, supervisor, self._timers, resumed_at
             )
@@ -116,6 +122,7 @@ class Trainer:
             optimizer.check(settings, spaces, helpers)
             threads = learner_threads(settings, blueprint.needs_framework(spaces))
             architecture = Architecture(blueprint, spaces, threads)
+            check_sizes(architecture, workers.envs_per_worker)
             # Two thread pools that spin for the same cores slow each other down.
             self._numpy_threads = threads if architecture.backend.name == "numpy" else 1
             with numpy_threads(1):

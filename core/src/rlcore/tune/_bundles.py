@@ -5,7 +5,7 @@ from collections import Counter
 from rlcore._errors import ConfigError
 from rlcore._remote import placement, runtime
 from rlcore._settings.base import Settings
-from rlcore._training.resources import ResourceRequest, resource_request
+from rlcore._training.resources import ResourceRequest, remote_actors, resource_request
 from rlcore.interfaces.algorithm import Algorithm
 
 
@@ -14,6 +14,10 @@ def trial_bundles(algorithm: Algorithm, settings: Settings) -> list[dict[str, fl
     request = resource_request(algorithm, settings)
     nodes = [Counter(node["Resources"]) for node in placement.live_nodes()]
     bundles = [dict(bundle) for bundle in request.bundles]
+    for bundle, spec in zip(bundles[1:], remote_actors(algorithm, settings), strict=True):
+        bundle |= (pin := placement.pin(spec))
+        if not any(pin.keys() <= node.keys() for node in nodes) and not placement.can_grow():
+            raise ConfigError(f"The {spec.name} is pinned to {spec.node}, which is no live node.")
     if runtime.is_private():
         # Its CPUs only limit how many trials run at once. A larger trial takes them all.
         left: float = nodes[0]["CPU"]
@@ -28,9 +32,9 @@ def trial_bundles(algorithm: Algorithm, settings: Settings) -> list[dict[str, fl
 
 
 def _fit(bundles: list[dict[str, float]], nodes: list[Counter[str]]) -> bool:
-    free: list[dict[str, float]] = [{kind: node[kind] for kind in ("CPU", "GPU")} for node in nodes]
-    largest_first = sorted(bundles, key=lambda b: (b.get("GPU", 0), b["CPU"]), reverse=True)
-    return all(placement.take_room(bundle, free) for bundle in largest_first)
+    rooms = [placement.Room(node) for node in nodes]
+    hardest = sorted(bundles, key=lambda b: (len(b), b.get("GPU", 0), b["CPU"]), reverse=True)
+    return all(any(room.take(bundle) for room in rooms) for bundle in hardest)
 
 
 def _refusal(request: ResourceRequest, nodes: list[Counter[str]]) -> str:

@@ -118,7 +118,8 @@ def run(
             "num_workers, num_cpus_per_worker, num_learner_threads and num_gpus."
         )
     job, left = job_for(algorithm, stop)
-    foreseen = job.foreseen(space)
+    # A restored sweep's trials have their settings, which need not be given again.
+    foreseen = [] if options.get("resume_config") and not space else job.foreseen(space)
     start_ray(algorithm, foreseen)
     from rlcore.tune._driver import drive_algorithm
 

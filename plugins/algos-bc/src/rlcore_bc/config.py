@@ -88,6 +88,11 @@ class BCSettings(AsyncGradientsSettings):
     def learner_gpus(self) -> int:
         return max(self.num_gpus, int(self.gpu))
 
+    def fewer_gpus(self, count: int) -> str:
+        steps = ["gpu to false"] * (self.gpu and not count)
+        steps += [f"num_gpus to {count}"] * (self.num_gpus > count)
+        return f"Set {' and '.join(steps) or 'use_gpu_for_workers to false'}"
+
     @property
     def worker_gpus(self) -> float:
         return self.num_gpus_per_worker or int(self.use_gpu_for_workers)

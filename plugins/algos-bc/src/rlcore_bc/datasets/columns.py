@@ -104,7 +104,11 @@ def by_role(input_columns: Mapping[str, Any]) -> dict[str, Any]:
 class Placer:
     """Finds the layout of a file's columns, from `input_columns` and the usual names."""
 
-    def __init__(self, input_columns: Mapping[str, Any]) -> None:
+    def __init__(
+        self, input_columns: Mapping[str, Any], observation_shape: Sequence[int] | None = None
+    ) -> None:
+        self.observation_shape = observation_shape
+        """The environment's, where there is one and it is no nest."""
         self._given = by_role(input_columns)
         self._last: Layout | None = None
 

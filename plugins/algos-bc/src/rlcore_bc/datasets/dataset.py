@@ -108,7 +108,7 @@ def open_dataset(
     """Read `source` through once, in bounded memory, and refuse it at its first fault."""
     notes = _Notes()
     parts = find_parts(source, notes.add)
-    placer = Placer(input_columns or {})
+    placer = Placer(input_columns or {}, env_spaces[0].shape if env_spaces else None)
     conform_to = partial(
         Conformance,
         actions_normalized=actions_normalized,

@@ -25,7 +25,7 @@ def check_input(settings: BCSettings, env_spaces: tuple[Any, Any] | None) -> Che
     """The driver reads everything once, so that a fault shows before any worker starts."""
     if settings.input is None:
         raise ConfigError("BC needs recorded episodes. Give `input`, or --set input=PATH.")
-    for key in ("observation_keys", "wrappers") if env_spaces is None else ():
+    for key in ("observation_keys", "wrappers") if settings.env is None else ():
         if getattr(settings, key):
             raise ConfigError(f"{key} acts on an environment. Give `env`, or remove it.")
     dataset = open_dataset(

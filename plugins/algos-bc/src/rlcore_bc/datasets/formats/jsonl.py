@@ -1,9 +1,10 @@
-"""RLlib's JSON Lines: a line is a batch of columns, some of which may be packed."""
+"""JSON Lines: a line is one step, or as in RLlib a batch of columns, which may be packed."""
 
 import json
 import re
+from contextlib import suppress
 from functools import partial
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,15 @@ import numpy as np
 from rlcore import ConfigError
 from rlcore_bc.datasets.chunks import Chunk, Chunks, common_length
 from rlcore_bc.datasets.columns import Placer, listing
+from rlcore_bc.datasets.formats.json_layout import Verdict, judge
 from rlcore_bc.datasets.formats.lists import flatten, to_array
 from rlcore_bc.datasets.formats.packed import unpack
 from rlcore_bc.datasets.formats.text import Text
 from rlcore_bc.datasets.limits import MAX_DEPTH, check_depth
 
+_JUDGED_LINES = 3
+_CHUNK_CHARACTERS = 1 << 18
+_BATCH_TYPES = ("SampleBatch", "MultiAgentBatch")
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 _KEY = re.compile(r'"(\w{1,60})"\s*:')
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
@@ -23,17 +28,64 @@ _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
 def read_json_lines(text: Text, placer: Placer) -> Chunks:
-    for number, line in text.lines:
-        yield partial(_read_line, text, number, line, placer)
-
-
-def _read_line(text: Text, number: int, line: str, placer: Placer) -> Chunk:
-    where = f"{text.label}, line {number}"
-    if line.lstrip("\ufeff \t").startswith("["):
+    top = list(islice(text.lines, _JUDGED_LINES))
+    if top and top[0][1].lstrip("\ufeff \t").startswith("["):
         raise ConfigError(
-            f"{where}: is not a batch but a JSON array. Give JSON Lines, with a batch like "
-            '{"obs": [...], "actions": [...]} on each line.'
+            f"{text.label}, line {top[0][0]}: is not a batch but a JSON array. Give JSON Lines, "
+            'with a step or a batch like {"obs": [...], "actions": [...]} on each line.'
         )
+    verdict, lines = _judge(text, top, placer), chain(top, text.lines)
+    notes = [f"{text.label}: {verdict.doubt}"] if verdict.doubt else []
+    if not verdict.is_step:
+        for number, line in lines:
+            yield partial(_read_batch, text, number, line, placer, tuple(notes))
+            notes.clear()
+        return
+    count = max(1, _CHUNK_CHARACTERS // len(top[0][1]))
+    while group := list(islice(lines, count)):
+        yield partial(_read_steps, text, group, placer, tuple(notes))
+        notes.clear()
+
+
+def _judge(text: Text, top: list[tuple[int, str]], placer: Placer) -> Verdict:
+    """A fault is left for the reader to report."""
+    lines: list[dict[str, Any]] = []
+    layout = None
+    with suppress(ConfigError):
+        for _, line in top:
+            parsed = parse_json(line, "")
+            if not isinstance(parsed, dict) or parsed.get("type") in _BATCH_TYPES:
+                break
+            lines.append(flatten(parsed, ""))
+            layout = layout or placer.place(list(lines[0]), text.label)
+    return judge(lines, layout, placer.observation_shape) if layout else Verdict(False)
+
+
+def _read_steps(
+    text: Text, lines: list[tuple[int, str]], placer: Placer, notes: tuple[str, ...]
+) -> Chunk:
+    places = [f"{text.label}, line {number}" for number, _ in lines]
+    steps = [
+        flatten(_only_batch(parse_json(line, where), where), where)
+        for (_, line), where in zip(lines, places, strict=True)
+    ]
+    # A mark such as `done` may be on some lines only, which must not pass unseen.
+    layout = placer.place(list(dict.fromkeys(chain.from_iterable(steps))), places[0])
+    columns = {}
+    for name in layout.used:
+        for step, where in zip(steps, places, strict=True):
+            if name not in step:
+                raise ConfigError(f"{where}, column {name!r}: is missing, and other lines have it.")
+        columns[name] = to_array([step[name] for step in steps], name, places.__getitem__)
+    return Chunk(
+        text.label, layout, columns, lambda row: f"line {lines[row][0]}", text.progress(), notes
+    )
+
+
+def _read_batch(
+    text: Text, number: int, line: str, placer: Placer, notes: tuple[str, ...]
+) -> Chunk:
+    where = f"{text.label}, line {number}"
     columns = flatten(_only_batch(parse_json(line, where), where), where)
     # A packed column may hold a nest, whose names show only once it is open.
     for name in placer.place(list(columns), where).used:
@@ -44,7 +96,7 @@ def _read_line(text: Text, number: int, line: str, placer: Placer) -> Chunk:
     arrays = {name: to_array(columns[name], name, where) for name in layout.used}
     common_length(arrays, where)
     return Chunk(
-        text.label, layout, arrays, lambda row: f"line {number}, row {row}", text.progress()
+        text.label, layout, arrays, lambda row: f"line {number}, row {row}", text.progress(), notes
     )
 
 

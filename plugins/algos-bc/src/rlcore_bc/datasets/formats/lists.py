@@ -1,6 +1,6 @@
 """Columns that come as Python's lists, tuples and dicts, made into flat arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,14 +57,15 @@ def _size(value: Any) -> tuple[int, ...]:
     return (len(value),) if is_sized else getattr(value, "shape", ())[:1]
 
 
-def to_array(values: Any, name: str, where: str) -> Array:
+def to_array(values: Any, name: str, where: str | Callable[[int], str]) -> Array:
     """An array of what a list holds. The error names the row that does not fit."""
     try:
         return np.asarray(values)
     except ValueError:
         row = _odd_row(values)
+        place = where(row) if callable(where) else f"{where}, row {row}"
         raise ConfigError(
-            f"{where}, row {row}, column {name!r}: {str(values[row])[:80]} has another shape "
+            f"{place}, column {name!r}: {str(values[row])[:80]} has another shape "
             "than the other rows, or is no array."
         ) from None
 

@@ -12,26 +12,13 @@ from pathlib import Path
 from typing import IO
 
 from rlcore import ConfigError
+from rlcore.api import text_encoding
 from rlcore_bc.datasets.limits import MAX_LINE_CHARACTERS, MIB, check_expansion
 
 # zipfile raises RuntimeError for a password and for a compression method that it lacks.
 ARCHIVE_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 _BLOCK = 1 << 16
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("rlcore_bc.cp1252", _as_windows_1252)
 
 
 @dataclass(frozen=True)
@@ -100,7 +87,9 @@ def _blocks(file: IO[bytes], label: str) -> Iterator[str]:
     file.seek(0)
     stream = gzip.GzipFile(fileobj=file, mode="rb") if zipped else file
     data = stream.read(_BLOCK)
-    decoder = io.IncrementalNewlineDecoder(_decoder(data[:4]), translate=True)
+    # Odd bytes stay apart as \xe9, and are refused only where a number belongs.
+    characters = codecs.getincrementaldecoder(text_encoding(data))("backslashreplace")
+    decoder = io.IncrementalNewlineDecoder(characters, translate=True)
     unpacked = 0
     while data:
         unpacked += len(data)
@@ -108,12 +97,3 @@ def _blocks(file: IO[bytes], label: str) -> Iterator[str]:
         yield decoder.decode(data)
         data = stream.read(_BLOCK)
     yield decoder.decode(b"", final=True)
-
-
-def _decoder(start: bytes) -> codecs.IncrementalDecoder:
-    wide = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
-    if wide is None and b"\0" in start[:2]:
-        wide = "utf-16-be" if start[0] == 0 else "utf-16-le"
-    if wide:
-        return codecs.getincrementaldecoder(wide)("replace")
-    return codecs.getincrementaldecoder("utf-8-sig")("rlcore_bc.cp1252")
