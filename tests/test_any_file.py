@@ -139,7 +139,7 @@ def test_a_settings_file_with_a_value_of_another_kind(folder, path, new):
         assert settings_in(file).lr >= 0
 
 
-WORDS = st.sampled_from(["größe", "é", "naïve café", "€5 – “net”", "Ångström", "m²", "µ", "plain"])
+WORDS = st.sampled_from(["größe", "é", "naïve café", "€5 “net”", "Ångström", "m²", "µ", "plain"])
 
 
 @given(WORDS, st.sampled_from(ENCODINGS), st.sampled_from(["\n", "\r\n", "\r"]), st.booleans())

@@ -61,7 +61,8 @@ REPLAY = {"learning_starts": 8, "buffer_size": 100, "train_batch_size": 8}
 SMALL = {
     "PPO": {"train_batch_size": 16, "num_sgd_iter": 1},
     "IMPALA": {"train_batch_size": 16, "rollout_fragment_length": 8},
-    **dict.fromkeys(["DQN", "APEX", "SAC", "TD3"], REPLAY),
+    **dict.fromkeys(["DQN", "SAC", "TD3"], REPLAY),
+    "APEX": REPLAY | {"num_gpus": 0, "optimizer": {"num_replay_buffer_shards": 1}},
 }
 
 

@@ -37,11 +37,32 @@ class Cluster:
     def on(self, host):
         return ["ip", "netns", "exec", self.names[host]]
 
+    def add_host(self, name):
+        ip("netns add", name)
+        self.made.append(name)
+        ip("-n", name, "link set lo up")
+
+    def start_node(self, host, options, env):
+        options += " --object-store-memory 200000000 --block"
+        command = [sys.executable, "-c", RAY, "start", *options.split()]
+        log = self.folder / f"host{host}.log"
+        with log.open("w") as out:
+            self.nodes.append(
+                subprocess.Popen(
+                    [*self.on(host), *command, "--resources", '{"TPU": 0}'],
+                    env=self.env | {"PYTHONUNBUFFERED": "1"} | env,
+                    stdout=out,
+                    stderr=out,
+                )
+            )
+        deadline = time.monotonic() + 120
+        while "--block" not in log.read_text():
+            assert self.nodes[-1].poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.2)
+
     def start(self, third_hosts_env):
         for name in self.names:
-            ip("netns add", name)
-            self.made.append(name)
-            ip("-n", name, "link set lo up")
+            self.add_host(name)
         head = self.names[0]
         ip("-n", head, "link add lan type bridge")
         for host, name in enumerate(self.names):
@@ -51,25 +72,8 @@ class Cluster:
             ip("-n", name, f"address add 192.0.2.{host + 1}/24 dev lan")
             ip("-n", name, "link set lan up")
             role = f"--address {HEAD} --num-cpus 2" if host else "--head --port 6379 --num-cpus 1"
-            options = f"{role} --node-ip-address 192.0.2.{host + 1} --object-store-memory 200000000"
-            command = [sys.executable, "-c", RAY, "start", *options.split(), "--block"]
-            log = self.folder / f"host{host}.log"
-            env = self.env | {"PYTHONUNBUFFERED": "1"} | (third_hosts_env if host == 2 else {})
-            with log.open("w") as out:
-                self.nodes.append(
-                    subprocess.Popen(
-                        [*self.on(host), *command, "--resources", '{"TPU": 0}'],
-                        env=env,
-                        stdout=out,
-                        stderr=out,
-                    )
-                )
-            deadline = time.monotonic() + 120
-            while "--block" not in log.read_text():
-                assert self.nodes[-1].poll() is None and time.monotonic() < deadline, (
-                    log.read_text()
-                )
-                time.sleep(0.2)
+            options = f"{role} --node-ip-address 192.0.2.{host + 1}"
+            self.start_node(host, options, third_hosts_env if host == 2 else {})
 
     def cut_off(self, host):
         ip("-n", self.names[0], f"link set port{host} down")
@@ -159,3 +163,46 @@ def test_a_cluster_that_cannot_serve_the_run_says_why(cluster, cli, tmp_path):
     assert "ask for 6 CPUs" in message
     message = cli(f"{line} --set num_workers=5", status=2, **options).stderr
     assert "(192.0.2.3) has rlcore-impala 9.9" in message
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_autoscaler_is_waited_for(version, cluster, cli, tmp_path):
+    """Ray's own fake provider, on a host that has only loopback."""
+    head_id = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"
+    worker = {"CPU": 2, "TPU": 0, "object_store_memory": 10**8}
+    config = {
+        "cluster_name": "fake",
+        "max_workers": 1,
+        "provider": {
+            "type": "fake_multinode",
+            "use_node_id_as_ip": True,
+            "disable_node_updaters": True,
+            "disable_launch_config_check": True,
+            "launch_multiple": version == 2,
+            "head_node_id": head_id,
+        },
+        "available_node_types": {
+            "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+            "worker": {"resources": worker, "node_config": {}, "min_workers": 0, "max_workers": 1},
+        },
+        "head_node_type": "ray.head.default",
+        "upscaling_speed": 1.0,
+        "idle_timeout_minutes": 5,
+        "auth": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
+    }
+    for kind in ("initialization", "setup", "head_setup", "worker_setup"):
+        config[f"{kind}_commands"] = []
+    config |= {"head_start_ray_commands": [], "worker_start_ray_commands": []}
+    (file := tmp_path / "autoscaler.json").write_text(json.dumps(config))
+    cluster.env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    env = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+    env["RAY_enable_autoscaler_v2"] = str(version - 1)
+    if version == 2:
+        env |= dict.fromkeys(["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], head_id)
+    cluster.add_host(cluster.names[0])
+    cluster.start_node(0, f"--head --port 6379 --num-cpus 0 --autoscaling-config {file}", env)
+    line = "train IMPALA --env CartPole-v1 --framework numpy --stop training_iteration=1 --json"
+    options = {"prefix": cluster.on(0), "env": cluster.env | {"RAY_ADDRESS": "127.0.0.1:6379"}}
+    assert json.loads(cli(f"{line} --set num_workers=2", **options).stdout)["timesteps_total"]

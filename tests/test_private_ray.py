@@ -68,3 +68,30 @@ def test_a_signal_leaves_no_process_and_no_lock(cli, number, status):
     assert process.wait(60) == status
     assert not cli.survivors()
     cli("resume r --set num_workers=0 --stop time_total_s=0")
+
+
+FAILING_START = """
+import os, subprocess, sys, ray, rlcore
+from ray._private import ray_constants
+
+def init(**options):
+    global own, daemon
+    print(ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV, os.environ.get("RAY_REDIS_ADDRESS"))
+    wait = [sys.executable, "-c", "input()"]
+    own = subprocess.Popen(wait, stdin=subprocess.PIPE)
+    daemon = subprocess.Popen(["ray::IDLE", "-"], executable="cat", stdin=subprocess.PIPE)
+    raise OSError("no start")
+
+ray.init = init
+try:
+    rlcore.init()
+except rlcore.RunError:
+    print(daemon.wait(30), own.poll(), os.environ["RAY_REDIS_ADDRESS"])
+    own.communicate(b"\\n")
+"""
+
+
+def test_a_start_uses_neither_uv_nor_redis_and_if_it_fails_ends_only_rays_processes():
+    env = os.environ | {"RAY_REDIS_ADDRESS": "localhost:1", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", FAILING_START], env=env, text=True)
+    assert printed.splitlines() == ["False None", "-9 None localhost:1"]

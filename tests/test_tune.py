@@ -291,6 +291,26 @@ class TestOnOneRay:
         )
         assert "ray.rllib" not in sys.modules
 
+    def test_a_tuner_is_restored_without_its_space(self):
+        space = SMALL | {"lr": tune.grid_search([1e-3, 1e-4])}
+        space["callbacks"] = {"on_train_result": lambda result: Path("mended").read_text()}
+        first = tune.Tuner("PPO", param_space=space, run_config=tune.RunConfig(stop=ONCE, verbose=0)).fit()
+        assert first.num_errors == 2
+        Path("mended").touch()
+        results = tune.Tuner.restore(first.experiment_path, "PPO", restart_errored=True).fit()
+        assert sorted(lr_of(result.metrics) for result in results) == [1e-4, 1e-3]
+        assert len(tune.Tuner.restore(first.experiment_path, "PPO").fit()) == 2
+
+    def test_a_trial_reserves_the_nodes_of_its_replay_shards(self):
+        config = {"env": "CartPole-v1", "framework": "numpy", "num_workers": 1, "num_gpus": 0}
+        config |= {"optimizer": {"num_replay_buffer_shards": 1}, "buffer_size": 1000}
+        config |= {"timesteps_per_iteration": 1, "min_iter_time_s": 0}
+        here = config | {"replay_shard_nodes": ["127.0.0.1"]}
+        (trial,) = tune.run("APEX", config=here, stop=ONCE, verbose=0).trials
+        assert trial.last_result["timesteps_total"] > 0
+        with pytest.raises(rlcore.ConfigError, match="pinned to elsewhere"):
+            tune.run("APEX", config=config | {"replay_shard_nodes": ["elsewhere"]}, stop=ONCE)
+
     def test_a_function_of_the_users_is_tunes_business(self):
         def square(config):
             return {"score": config["x"] ** 2}

@@ -121,3 +121,16 @@ def test_an_episode_that_never_ends_is_cut_off_in_evaluation(caplog):
     with build(endless, evaluation_max_episode_steps=9) as trainer:
         assert trainer.evaluate(2)["episode_len_mean"] == 9
     assert "cut off" in caplog.text
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_annotations_that_only_a_type_checker_can_resolve_are_left_alone():
+    def make(config: OnlyForTypes):  # noqa: F821
+        return RandomEnv()
+
+    def on_train_result(result: OnlyForTypes):  # noqa: F821
+        result["seen"] = True
+
+    config = {"framework": "numpy", "callbacks": {"on_train_result": on_train_result}}
+    with rlcore.build(REFERENCE, config | {"timesteps_per_iteration": 1}, make) as trainer:
+        assert trainer.train()["seen"]

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from rlcore._errors import ConfigError
 
+PROCESS_BYTES = 80e6
+"""The least that an actor's process takes."""
 _ALWAYS_FITS = 2**26
 _CGROUPS = (
     ("/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),

@@ -12,6 +12,8 @@ from rlcore._replay.base_optimizer import ReplayOptimizer
 from rlcore._replay.memory import Footprint, check_fit, least_bytes_per_step, worker_bytes
 from rlcore._replay.settings import ReplayOptions, ReplaySettings
 from rlcore._replay.shard import ShardSettings
+from rlcore._settings.base import MOST_ACTORS
+from rlcore._memory import check_memory
 from rlcore._replay.shard_set import ShardRecord, ShardSet, capacities, new_shard
 from rlcore._replay.transitions import Transitions
 from rlcore._sampling.fragments import unpack
@@ -29,7 +31,7 @@ class AsyncReplayOptions(ReplayOptions):
         400, description="A worker's own steps after which it gets new weights."
     )
     num_replay_buffer_shards: PositiveInt = Field(
-        4, description="Actors that share buffer_size. With no remote worker they are in process."
+        4, le=MOST_ACTORS, description="Actors that share buffer_size. With no remote worker they are in process."
     )
 
 
@@ -40,7 +42,7 @@ class AsyncReplaySettings(ReplaySettings):
         4, description="Batches that are fetched from the shards ahead of the learner."
     )
     max_requests_in_flight_per_worker: PositiveInt = Field(
-        2, description="Fragments that a remote worker may be asked for at once."
+        2, le=10_000, description="Fragments that a remote worker may be asked for at once."
     )
     num_cpus_per_replay_shard: NonNegativeFloat = Field(
         1, description="CPUs that a shard reserves on a cluster."
@@ -102,7 +104,9 @@ class AsyncReplayOptimizer(ReplayOptimizer):
     def check(cls, settings: AsyncReplaySettings, spaces: Spaces, helpers: Sequence[Actor]) -> None:
         beside = settings.num_workers * worker_bytes(settings, spaces) * runtime.is_private()
         shards = [actor.call("footprint", allowance=0) for actor in helpers]
-        check_fit(settings, shards, least_bytes_per_step(settings, spaces), beside)
+        check_fit(settings, shards, least := least_bytes_per_step(settings, spaces), beside)
+        waiting = settings.learner_queue_size * settings.train_batch_size * least
+        check_memory(waiting, "The learner's queue", "learner_queue_size or train_batch_size")
 
     def __init__(self, context: OptimizerContext) -> None:
         super().__init__(context)

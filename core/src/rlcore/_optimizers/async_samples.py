@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from rlcore._sampling.fragments import Batcher
-from rlcore._settings.base import Settings
+from rlcore._settings.base import MOST_ACTORS, Settings
 from rlcore._types import Columns
 from rlcore.interfaces.actors import ActorSpec
 from rlcore.interfaces.optimizer import Optimizer, OptimizerContext
@@ -22,13 +22,13 @@ class AsyncSamplesSettings(Settings):
         1, description="Training batches between two publications of the weights."
     )
     num_aggregation_workers: NonNegativeInt = Field(
-        0, description="Actors that unpack and join the remote workers' fragments."
+        0, le=MOST_ACTORS, description="Actors that unpack and join the remote workers' fragments."
     )
     learner_queue_size: PositiveInt = Field(
         1, description="Waiting batches at which the workers are asked for no more."
     )
     max_requests_in_flight_per_worker: PositiveInt = Field(
-        2, description="Fragments that a remote worker may be asked for at once."
+        2, le=10_000, description="Fragments that a remote worker may be asked for at once."
     )
     num_sgd_iter: PositiveInt = Field(1, description="Updates on each batch.")
 

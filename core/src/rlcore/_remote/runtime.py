@@ -49,6 +49,11 @@ def is_private() -> bool:
     return is_running() and sys.modules["ray"].get_runtime_context().get_node_id() == _private_node
 
 
+def stays_here() -> bool:
+    """Whether Ray is private, or will be once `init` has been called with no address."""
+    return is_private() if is_running() else os.environ.get("RAY_ADDRESS", "") in ("", "local")
+
+
 def inherit_private() -> None:
     """In a process of a private Ray, such as a Tune trial: treat that Ray as its driver does."""
     global _private_node

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from rlcore._errors import RunError
+from rlcore._memory import PROCESS_BYTES, check_memory
 from rlcore._plugins import host
 from rlcore._remote import runtime
 from rlcore._remote.local_actor import LocalActor
@@ -49,6 +50,9 @@ class Supervisor(Actors):
         self.check_running()
         if self._ray is None:
             specs = self._planned or starting
+            if runtime.stays_here():
+                levers = f"num_workers. {self._blueprint.settings.smaller_run}".strip(" .")
+                check_memory(len(specs) * PROCESS_BYTES, f"{len(specs):,} actors", levers)
             runtime.init(max(math.ceil(sum(spec.num_cpus for spec in specs)), 1))
             from rlcore._remote.placement import check_capacity, reserve_learner_gpus
             from rlcore._remote.ray_actors import RayActors

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rlcore._errors import ConfigError
-from rlcore._memory import available_bytes, gigabytes
+from rlcore._memory import PROCESS_BYTES, available_bytes, gigabytes
 from rlcore._replay.images import ImageFormat
 from rlcore._replay.settings import ReplaySettings
 from rlcore._spaces.spaces import Spaces
@@ -19,7 +19,6 @@ MEASURE_AFTER = 2000
 """Steps after which their real size is checked."""
 _BEST_COMPRESSION = 16
 _BOOKKEEPING_BYTES = 16
-_PROCESS_BYTES = 80e6
 _FRAMEWORK_PROCESS_BYTES = 300e6
 
 
@@ -52,7 +51,7 @@ def least_bytes_per_step(settings: ReplaySettings, spaces: Spaces) -> float:
 def worker_bytes(settings: ReplaySettings, spaces: Spaces) -> float:
     """About the least memory that a remote worker takes for itself."""
     heavy = settings.model.custom_model is not None or spaces.observations.convolved
-    return _FRAMEWORK_PROCESS_BYTES if heavy else _PROCESS_BYTES
+    return _FRAMEWORK_PROCESS_BYTES if heavy else PROCESS_BYTES
 
 
 def check_fit(

@@ -19,7 +19,7 @@ _SLOWEST_BYTES_PER_S = 2e6
 
 
 def capacities(buffer_size: int, count: int) -> list[int]:
-    return [len(range(number, buffer_size, count)) for number in range(count)]
+    return [(buffer_size + count - 1 - number) // count for number in range(count)]
 
 
 def new_shard(

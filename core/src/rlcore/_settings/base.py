@@ -20,6 +20,9 @@ from rlcore._settings.model import ModelSettings
 from rlcore._settings.schedule import Schedule, value_at
 from rlcore._settings.section import Section, plain_copy
 
+MOST_ACTORS = 100_000
+"""Of one role. It is more than a Ray cluster holds."""
+
 
 class Settings(Section):
     """An algorithm subclasses this to add settings and to change defaults (see `with_default`)."""
@@ -90,12 +93,12 @@ class Settings(Section):
         None, description="Iterations between evaluations."
     )
     evaluation_duration: PositiveInt = Field(10, description="Episodes in an evaluation.")
-    evaluation_num_workers: NonNegativeInt = Field(0, description="Remote evaluation workers.")
+    evaluation_num_workers: NonNegativeInt = Field(0, le=MOST_ACTORS, description="Remote evaluation workers.")
     evaluation_max_episode_steps: PositiveInt = Field(
         100_000, description="An evaluation episode is cut off after this many steps."
     )
     metrics_num_episodes_for_smoothing: PositiveInt = Field(
-        100, description="Episodes that the reported return averages."
+        100, lt=2**63, description="Episodes that the reported return averages."
     )
     initial_weights: str | None = Field(
         None, description="A run folder or checkpoint whose policy the run starts from."
@@ -104,7 +107,7 @@ class Settings(Section):
         None, description="A `Callbacks` class or object, 'module:Class', or a dict of functions."
     )
 
-    num_workers: NonNegativeInt = Field(0, description="Remote workers; 0 samples in process.")
+    num_workers: NonNegativeInt = Field(0, le=MOST_ACTORS, description="Remote workers; 0 samples in process.")
     num_cpus_per_worker: NonNegativeFloat = Field(
         1, description="CPUs that a worker reserves on a cluster."
     )
@@ -174,7 +177,7 @@ class Settings(Section):
         1, description="Batches that may wait ready on the learner's devices."
     )
     num_learner_threads: PositiveInt | None = Field(
-        None, description="By default it follows the model's size and the free cores."
+        None, le=10_000, description="By default it follows the model's size and the free cores."
     )
     model: ModelSettings = Field(default_factory=ModelSettings.model_construct)
 

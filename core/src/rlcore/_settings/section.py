@@ -8,6 +8,9 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 from pydantic.fields import FieldInfo
 
+_MOST_DIGITS = 100
+"""Products of such numbers still fit in a float."""
+
 
 def _admits_flag(annotation: Any) -> bool:
     return annotation in (bool, Any) or any(map(_admits_flag, typing.get_args(annotation)))
@@ -46,6 +49,8 @@ class Section(BaseModel):
             raise ValueError("it does not take true or false")
         if isinstance(value, float) and math.isnan(value):
             raise ValueError("it must be a number")
+        if isinstance(value, int) and abs(value) > 10**_MOST_DIGITS:
+            raise ValueError(f"it must have at most {_MOST_DIGITS} digits")
         return value
 
     @classmethod

@@ -59,7 +59,8 @@ def check_sizes(architecture: Architecture, envs_per_worker: int) -> None:
     steps = settings.train_batch_size
     check_memory(2 * step * steps, f"A batch of {steps:,} steps", "train_batch_size")
     steps = envs_per_worker * settings.fragment_length(envs_per_worker)
-    levers = "rollout_fragment_length or num_envs_per_worker"
+    sizes = ("rollout_fragment_length", "num_envs_per_worker", "batch_size")
+    levers = " or ".join(x for x in sizes if hasattr(settings, x) and x not in settings.refused)
     check_memory(step * steps, f"A fragment of {steps:,} steps", levers)
 
 
