@@ -87,7 +87,10 @@ def small(name):
     config = {"framework": "numpy", "seed": 0, "num_workers": 0, "model": {"fcnet_hiddens": [8]}}
     config |= {"timesteps_per_iteration": 16, "min_iter_time_s": 0, "num_gpus": 0}
     if name == "BC":
-        return config | {"env": "CartPole-v1", "input": {"obs": [[0.1] * 4] * 40, "actions": [0, 1] * 20}}
+        return config | {
+            "env": "CartPole-v1",
+            "input": {"obs": [[0.1] * 4] * 40, "actions": [0, 1] * 20},
+        }
     config |= {"env": "Pendulum-v1" if name in ("SAC", "TD3") else "CartPole-v1"}
     config |= {"train_batch_size": 16, "num_envs_per_worker": 2}
     if name not in ("PPO", "IMPALA"):

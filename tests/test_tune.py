@@ -294,7 +294,9 @@ class TestOnOneRay:
     def test_a_tuner_is_restored_without_its_space(self):
         space = SMALL | {"lr": tune.grid_search([1e-3, 1e-4])}
         space["callbacks"] = {"on_train_result": lambda result: Path("mended").read_text()}
-        first = tune.Tuner("PPO", param_space=space, run_config=tune.RunConfig(stop=ONCE, verbose=0)).fit()
+        first = tune.Tuner(
+            "PPO", param_space=space, run_config=tune.RunConfig(stop=ONCE, verbose=0)
+        ).fit()
         assert first.num_errors == 2
         Path("mended").touch()
         results = tune.Tuner.restore(first.experiment_path, "PPO", restart_errored=True).fit()

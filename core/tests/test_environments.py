@@ -1,4 +1,5 @@
 import os
+import sys
 from functools import partial
 
 import gymnasium
@@ -7,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import rlcore
-from rlcore.testing import REFERENCE, ConstantEnv
+from rlcore.testing import REFERENCE, ConstantEnv, RandomEnv
 
 
 class Scripted(gymnasium.Env):

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
+from rlcore._memory import check_memory
 from rlcore._remote import runtime
 from rlcore._replay.base_optimizer import ReplayOptimizer
 from rlcore._replay.memory import Footprint, check_fit, least_bytes_per_step, worker_bytes
 from rlcore._replay.settings import ReplayOptions, ReplaySettings
 from rlcore._replay.shard import ShardSettings
-from rlcore._settings.base import MOST_ACTORS
-from rlcore._memory import check_memory
 from rlcore._replay.shard_set import ShardRecord, ShardSet, capacities, new_shard
 from rlcore._replay.transitions import Transitions
 from rlcore._sampling.fragments import unpack
 from rlcore._sampling.worker import RolloutWorker
+from rlcore._settings.base import MOST_ACTORS
 from rlcore._spaces.spaces import Spaces
 from rlcore._types import Array, Columns
 from rlcore.interfaces.actors import Actor, ActorSpec
@@ -31,7 +31,9 @@ class AsyncReplayOptions(ReplayOptions):
         400, description="A worker's own steps after which it gets new weights."
     )
     num_replay_buffer_shards: PositiveInt = Field(
-        4, le=MOST_ACTORS, description="Actors that share buffer_size. With no remote worker they are in process."
+        4,
+        le=MOST_ACTORS,
+        description="Actors that share buffer_size. With no remote worker they are in process.",
     )
 
 

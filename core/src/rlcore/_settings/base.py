@@ -93,7 +93,9 @@ class Settings(Section):
         None, description="Iterations between evaluations."
     )
     evaluation_duration: PositiveInt = Field(10, description="Episodes in an evaluation.")
-    evaluation_num_workers: NonNegativeInt = Field(0, le=MOST_ACTORS, description="Remote evaluation workers.")
+    evaluation_num_workers: NonNegativeInt = Field(
+        0, le=MOST_ACTORS, description="Remote evaluation workers."
+    )
     evaluation_max_episode_steps: PositiveInt = Field(
         100_000, description="An evaluation episode is cut off after this many steps."
     )
@@ -107,7 +109,9 @@ class Settings(Section):
         None, description="A `Callbacks` class or object, 'module:Class', or a dict of functions."
     )
 
-    num_workers: NonNegativeInt = Field(0, le=MOST_ACTORS, description="Remote workers; 0 samples in process.")
+    num_workers: NonNegativeInt = Field(
+        0, le=MOST_ACTORS, description="Remote workers; 0 samples in process."
+    )
     num_cpus_per_worker: NonNegativeFloat = Field(
         1, description="CPUs that a worker reserves on a cluster."
     )
