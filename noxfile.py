@@ -93,6 +93,15 @@ def slow(session: nox.Session) -> None:
     session.run("pytest", "-m", "slow", "-rP", "--timeout=3600", *session.posargs)
 
 
+@nox.session(python=False)
+def properties(session: nox.Session) -> None:
+    """The property-based tests, with many more examples."""
+    use_full_environment(session)
+    files = sorted(map(str, ROOT.glob("tests/test_any_*.py")))
+    deep = {"HYPOTHESIS_PROFILE": "deep"}
+    session.run("pytest", *files, "--timeout=3600", *session.posargs, env=deep)
+
+
 def run_main_job(session: nox.Session) -> None:
     """Train outside the checkout, so that only what is installed can be imported."""
     with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
@@ -111,7 +120,7 @@ def bare(session: nox.Session) -> None:
     run_main_job(session)
 
 
-@nox.session
+@nox.session(tags=["matrix"])
 @nox.parametrize("backend", list(BACKENDS), ids=list(BACKENDS))
 def matrix(session: nox.Session, backend: str) -> None:
     """Every algorithm plugin on one backend, with no other algorithm or framework installed."""
@@ -122,6 +131,14 @@ def matrix(session: nox.Session, backend: str) -> None:
         install(session, f"./plugins/algos-{name}")
         session.run(*pytest, f"plugins/algos-{name}")
         session.run("pip", "uninstall", "--quiet", "--yes", f"rlcore-{name}")
+
+
+@nox.session(python=["3.11", "3.14"], tags=["matrix"])
+def pythons(session: nox.Session) -> None:
+    """The core on the oldest and the newest Python."""
+    session.install("--quiet", "./core", "./plugins/algos-impala", *PYTEST)
+    run_main_job(session)
+    session.run("pytest", "-q", "core", *session.posargs)
 
 
 @nox.session
