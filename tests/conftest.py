@@ -13,6 +13,7 @@ _QUICK = hypothesis.settings(
     database=None,
     deadline=None,
     max_examples=20,
+    phases=["explicit", "generate"],  # Shrinking a case that trains takes many minutes.
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.register_profile("quick", _QUICK)

@@ -176,3 +176,10 @@ def test_each_choice_needs_an_allowed_action():
     assert codec.encode([{"action_mask": [1, 0, 0, 1]}])["obs/action_mask"].sum() == 2
     with pytest.raises(rlcore.ConfigError, match="all zero"):
         codec.encode([{"action_mask": [1, 1, 0, 0]}])
+
+
+def test_a_box_of_flags_is_an_action_space():
+    space = spaces.Box(0, 1, (3,), np.bool_)
+    codec = Spaces(spaces.Discrete(2), space, Settings()).actions
+    (taken,) = codec.decode(np.array([[-2, -0.1, 0.7]], np.float32))
+    assert taken.dtype == bool and taken.tolist() == [[False, False, True]]

@@ -112,7 +112,7 @@ class ActionCodec:
             if isinstance(leaf, spaces.Box):
                 array = array if leaf.dtype.kind == "f" else np.rint(array)
                 array = np.minimum(np.maximum(array, leaf.low), leaf.high)
-                if leaf.dtype.kind != "f":  # The largest int64 rounds up as a float.
+                if leaf.dtype.kind in "iu":  # The largest int64 rounds up as a float.
                     array = np.minimum(array, np.nextafter(np.iinfo(leaf.dtype).max + 1.0, 0))
             arrays.append(array.astype(leaf.dtype))
         return arrays
