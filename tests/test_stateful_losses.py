@@ -132,4 +132,4 @@ def test_our_own_losses_keep_no_state(name):
         watch = Watch([trainer.algorithm.distribution, *(x.loss for x in objectives)])
         while not trainer.train()["info"]["num_updates"]:
             pass
-    assert watch.is_unchanged()
+    assert watch.is_unchanged() and not watch.reaches_tensors

@@ -210,3 +210,15 @@ def test_check_units_fails_without_either_filter(off):
     config = QUICK["DQN"] | {"env": "CartPole-v1", "framework": "numpy", off: "NoFilter"}
     with pytest.raises((AssertionError, rlcore.Error), match="With rewards times|not applied"):
         testing.check_units("DQN", config, 100, 12_000, greedy_episodes=5)
+
+
+def test_a_variant_with_its_own_loss_keeps_the_schedule_that_it_has_by_default():
+    from rlcore_ppo import PPOTrainer
+
+    class Scheduled(PPOTrainer.algorithm.settings):
+        lr_schedule: rlcore.api.Schedule | None = [[0, 0.25], [100, 0.0]]
+
+    variant = PPOTrainer.with_updates(settings=Scheduled, objectives=testing.REFERENCE.objectives)
+    assert variant.algorithm.default_config()["lr_schedule"]
+    with variant({"framework": "numpy"}, "CartPole-v1") as trainer:
+        assert (trainer.settings.lr, trainer.get_policy().cur_lr) == (1e-3, 0.25)

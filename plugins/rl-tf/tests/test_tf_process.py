@@ -76,7 +76,7 @@ config = CONFIG | {"model": {"use_lstm": True, "lstm_cell_size": 8, "max_seq_len
 check_shard_equivalence(REFERENCE, config, counts=[3], fake_gpus=False)
 with rlcore.build(REFERENCE, CONFIG | {"num_gpus": 3}) as trainer:
     trainer.train()
-    (trace,) = trainer.get_policy()._compiled["learn", (1,)]._traces.values()
+    (trace,) = trainer.get_policy()._steps._steps["learn", (1,)]._traces.values()
 products = [op for op in trace.graph._function.graph.get_operations() if op.type == "MatMul"]
 assert {op.device[-5:] for op in products} >= {"CPU:1", "CPU:2"}
 assert tf.config.threading.get_intra_op_parallelism_threads() == 0

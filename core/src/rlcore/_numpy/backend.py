@@ -102,6 +102,7 @@ class NumpyBackend(Backend):
     name = "numpy"
     ops = AutogradOps()
     convolutions = False
+    compiles_exactly = True
 
     def devices(self, num_gpus: int, fake: bool) -> Sequence[Any]:
         return ["cpu"] * (max(num_gpus, 1) if fake or not num_gpus else 0)

@@ -24,18 +24,21 @@ class CompiledSteps:
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledSteps, (self._architecture, self._functions)
 
-    def get(self, key: Hashable, step: Callable[..., Any]) -> Callable[..., Any]:
-        """What to call, this once, in place of `step`."""
+    def run(self, key: Hashable, step: Callable[..., Any], *inputs: Any) -> Any:
         if not self._is_plain and not (self._watch and self._watch.is_unchanged()):
             self._start_again()
         if self._is_plain or key not in self._steps:
-            self._steps[key] = None
-            return step
+            self._steps[key], made = None, step(*inputs)
+            # Where compiling changes the last bits, a resumed run's first update must not differ.
+            watch = None if self._is_plain else self._watch
+            is_pure = watch and not watch.reaches_tensors and watch.is_unchanged()
+            if not is_pure or self._architecture.backend.compiles_exactly:
+                return made
         compiled = self._steps[key]
         if compiled is None:
             small = not self._architecture.needs_framework
             compiled = self._steps[key] = self._architecture.compiled(step, small=small)
-        return compiled
+        return compiled(*inputs)
 
     def _start_again(self) -> None:
         self._steps, self._changes = {}, self._changes + 1

@@ -199,9 +199,10 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
     def _run(self, method: str, steps: int, *inputs: Any) -> tuple[dict[str, Tensor], Learned]:
         self.fold(observations=False)
         key = method, self._update.due(self.num_updates)
-        step = self._steps.get(key, partial(getattr(self._update, method), key[1]))
+        step = partial(getattr(self._update, method), key[1])
         with self._backend.on(self.devices[0]):
-            made, stacked, per_sample = step(self._state, *inputs, self._numbers())
+            inputs = self._state, *inputs, self._numbers()
+            made, stacked, per_sample = self._steps.run(key, step, *inputs)
         values = self._backend.array(stacked).tolist()
         metrics = dict(zip(self._update.metric_names[key], values, strict=True))
         if not math.isfinite(sum(values)):

@@ -18,10 +18,9 @@ import numpy as np
 
 from rlcore._settings.section import Section
 
-_LIBRARIES = sys.stdlib_module_names | {
-    *("rlcore", "numpy", "scipy", "gymnasium", "pydantic", "ray"),
-    *("torch", "tensorflow", "keras", "jax", "jaxlib", "flax"),
-}
+_FRAMEWORKS = {"torch", "tensorflow", "keras", "jax", "jaxlib", "flax"}
+_LIBRARIES = sys.stdlib_module_names | _FRAMEWORKS
+_LIBRARIES |= {"rlcore", "numpy", "scipy", "gymnasium", "pydantic", "ray"}
 _RESTLESS = ("time", "datetime", "random", "_random", "secrets", "numpy.random")
 """What comes from these modules gives another answer each time."""
 _FIXED = (type(None), bool, int, float, str, bytes, np.generic, Section)
@@ -66,6 +65,8 @@ def _slots(value: Any) -> list[str]:
 
 class Watch:
     def __init__(self, functions: Iterable[Any]) -> None:
+        self.reaches_tensors = False
+        """Whether it holds a framework's objects, whose changes this does not see."""
         self._seen: dict[int, Any] = {}
         self._names: set[str] = set()
         self._holders: list[tuple[Any, list[Any]]] = []
@@ -146,6 +147,7 @@ class Watch:
             methods = [x for x in vars(value).values() if isinstance(x, FunctionType)]
             return [*value.__bases__, *(x for x in methods if x.__name__ != "__init__")]
         own = getattr(value, "__dict__", {})
+        self.reaches_tensors |= type(value).__module__.partition(".")[0] in _FRAMEWORKS
         if isinstance(value, ModuleType) or (is_library and not callable(value)):
             self._namespaces.append(own)
             return []

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rlcore._settings.dotted import set_dotted
-from rlcore._settings.layers import merged
 from rlcore.interfaces.units import Units
 
 if TYPE_CHECKING:
@@ -166,15 +165,23 @@ class Algorithm:
 
     def default_config(self) -> dict[str, Any]:
         """Every setting with its default, in a new plain dict."""
-        return merged(self.settings, [self.base_layer()])
+        config = self.settings.defaults()
+        for key, value in self._other_defaults().items():
+            set_dotted(config, key, value)
+        return config
 
     def base_layer(self) -> dict[str, Any]:
-        """What lies under the given settings. Losses that declare no `Units` get no filters, and
-        the defaults that suit that."""
+        """What lies under the given settings: the defaults that are not the settings class's."""
+        layer: dict[str, Any] = {}
+        for key, value in self._other_defaults().items():
+            set_dotted(layer, key, value)
+        # In a layer, a plain value on its own would switch its schedule off.
+        schedules = {f"{key}_schedule" for key in layer}
+        return layer | {k: x for k, x in self.settings.defaults().items() if k in schedules}
+
+    def _other_defaults(self) -> dict[str, Any]:
+        """Losses that declare no `Units` get no filters, and the defaults that suit that."""
         with suppress(Exception):  # Its objectives may need a setting that has no default.
             if self.units(self.settings.model_construct()):
                 return {}
-        layer: dict[str, Any] = {}
-        for key, value in self.settings.unscaled_defaults().items():
-            set_dotted(layer, key, value)
-        return layer
+        return self.settings.unscaled_defaults()

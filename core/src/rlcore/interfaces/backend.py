@@ -46,6 +46,8 @@ class Backend(ABC):
     ops: Ops
     convolutions: ClassVar[bool] = True
     """Whether `ops.conv2d` works."""
+    compiles_exactly: ClassVar[bool] = False
+    """Whether a compiled function gives the very bits of the plain one."""
 
     @abstractmethod
     def devices(self, num_gpus: int, fake: bool) -> Sequence[Any]:

@@ -35,6 +35,7 @@ def _rerun() -> Callable[[Any], Callable[..., Any]] | None:
 
 class TorchBackend(Backend):
     name = "torch"
+    compiles_exactly = True
     ops = TorchOps()
 
     def __init__(self) -> None:
