@@ -17,9 +17,9 @@ import numpy as np
 import psutil
 
 import rlcore
-from rlcore._replay.buffer import ReplayBuffer
-from rlcore._replay.priorities import Priorities
-from rlcore._replay.transitions import Transitions
+from rlcore._builtin.replay.buffer import ReplayBuffer
+from rlcore._builtin.replay.priorities import Priorities
+from rlcore._builtin.replay.transitions import Transitions
 from rlcore.api import read_preset
 from rlcore_apex import APEX, ApexTrainer
 

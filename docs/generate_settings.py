@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from rlcore._plugins.registration import find_algorithm
+from rlcore._cli.listings import described_settings
+from rlcore._config.names import find_algorithm
 from rlcore._settings.base import Settings
-from rlcore._settings.reference import described_settings
 
 ALGORITHMS = ("IMPALA", "PPO", "DQN", "APEX", "SAC", "TD3", "BC")
 INTRODUCTION = """# Settings

@@ -8,12 +8,11 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import rlcore
-from rlcore._plugins.registration import find_algorithm
-from rlcore._settings.experiment import read_experiment
+from rlcore._config.experiment import read_experiment
+from rlcore._config.names import find_algorithm
 from rlcore.api import resolve_settings
 from rlcore.testing import RandomEnv
 from rlcore_bc.datasets.dataset import open_dataset

@@ -5,13 +5,12 @@ import operator
 import typing
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import rlcore
 import rlcore.testing
-from rlcore._plugins.registration import find_algorithm
-from rlcore._settings.dotted import set_dotted
+from rlcore._base.nests import set_dotted
+from rlcore._config.names import find_algorithm
 from rlcore.api import resolve_settings
 
 ALGORITHMS = ["PPO", "IMPALA", "DQN", "APEX", "SAC", "TD3", "BC"]

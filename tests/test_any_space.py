@@ -12,12 +12,11 @@ import numpy as np
 import onnxruntime
 import pytest
 from gymnasium import spaces
-from hypothesis import event, example, given
-from hypothesis import strategies as st
+from hypothesis import event, example, given, strategies as st
 
 import rlcore
-from rlcore._leaves.export import export
-from rlcore._spaces.nests import Nest
+from rlcore._cli.export import export
+from rlcore._data.space_nests import Nest
 from rlcore.testing import RandomEnv
 
 Part = enum.Enum("Part", ["ARM", "LEG"])

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rlcore._checkpoints.files import open_checkpoint
+from rlcore._format.checkpoint import open_checkpoint
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 pytestmark = pytest.mark.ray

@@ -17,7 +17,7 @@ from gymnasium import spaces
 
 import rlcore
 from rlcore import _threads
-from rlcore._settings.experiment import read_experiment
+from rlcore._config.experiment import read_experiment
 from rlcore._training.evaluation import Evaluator
 from rlcore.api import Objective
 from rlcore.testing import REFERENCE, ConstantEnv, RandomEnv

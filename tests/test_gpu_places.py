@@ -5,9 +5,9 @@ import os
 import pytest
 
 import rlcore
-from rlcore._numpy.backend import NumpyBackend
-from rlcore._remote.placement import Room
-from rlcore._remote.runtime import shutdown
+from rlcore._actors.placement import Room
+from rlcore._actors.runtime import shutdown
+from rlcore._builtin.numpy_backend import NumpyBackend
 from rlcore.testing import REFERENCE, RandomEnv
 
 CONFIG = {"env": RandomEnv, "framework": "numpy", "num_workers": 1, "num_gpus": 1}

@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 import rlcore
-from rlcore._plugins.registration import find_algorithm
-from rlcore._settings.dotted import remove_dotted, set_dotted
-from rlcore._settings.experiment import read_experiment
-from rlcore._settings.rllib import FOREIGN, RENAMED
-from rlcore._training.preflight import checked_settings
+from rlcore._base.nests import remove_dotted, set_dotted
+from rlcore._config.experiment import read_experiment
+from rlcore._config.names import find_algorithm
+from rlcore._config.rllib import FOREIGN, RENAMED
+from rlcore._training.setup import checked_settings
 from rlcore.api import Settings, resolve_settings
 
 ALGORITHMS = ["IMPALA", "PPO", "DQN", "APEX", "BC"]

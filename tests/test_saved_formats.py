@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rlcore
-from rlcore._checkpoints.files import FORMAT_VERSION, Checkpoint
+from rlcore._format.checkpoint import FORMAT_VERSION, Checkpoint
 from rlcore.testing import REFERENCE
 
 FIXTURES = Path(__file__).with_name("checkpoints")

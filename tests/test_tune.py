@@ -15,8 +15,8 @@ import pytest
 
 import rlcore
 from rlcore import tune
+from rlcore._actors import runtime
 from rlcore._plugins import host
-from rlcore._remote import runtime
 
 pytest.importorskip("rlcore_ppo")
 

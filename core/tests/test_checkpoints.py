@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 
 import rlcore
-from rlcore._checkpoints.values import Unavailable, decode, encode
+from rlcore._format.values import Unavailable, decode, encode
 from rlcore.testing import REFERENCE, MatchEnv, RandomEnv, first_batches
 
 rlcore.register_algorithm(REFERENCE)

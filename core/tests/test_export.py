@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import rlcore
-from rlcore._leaves.export import export
+from rlcore._cli.export import export
 from rlcore._plugins import host
 from rlcore.api import Gaussian, numpy_ops
 from rlcore.testing import REFERENCE, MaskedEnv, RandomEnv, first_batches
@@ -216,7 +216,7 @@ def test_the_installed_algorithms_export(tmp_path, name):
 
 @pytest.mark.parametrize("name", _CASES)
 def test_each_op_gives_numpys_values(name):
-    from rlcore._leaves.onnx_ops import OnnxOps
+    from rlcore._extras.onnx_ops import OnnxOps
 
     ops = OnnxOps()
     a, b = np.random.default_rng(0).standard_normal((2, 2, 3, 4), np.float32)

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
-from rlcore._maths.n_step import n_step_returns
+from rlcore._data.returns import n_step_returns
 
 
 def column(*values, dtype=bool):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rlcore
-from rlcore._leaves.plot import learning_curves, plot
+from rlcore._extras.plot import learning_curves, plot
 from rlcore.testing import REFERENCE
 
 pytest.importorskip("matplotlib")

@@ -2,12 +2,11 @@ import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
-from rlcore._replay.buffer import ReplayBuffer
-from rlcore._replay.priorities import Priorities
-from rlcore._replay.transitions import Transitions
+from rlcore._builtin.replay.buffer import ReplayBuffer
+from rlcore._builtin.replay.priorities import Priorities
+from rlcore._builtin.replay.transitions import Transitions
 
 
 def make_buffer(capacity, *, prioritized=True, compress=False, alpha=0.6):

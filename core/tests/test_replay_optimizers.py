@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 import rlcore
 from rlcore import ConfigError
-from rlcore._replay import memory
+from rlcore._builtin.replay import memory
 from rlcore.api import (
     Algorithm,
     AsyncReplayOptimizer,
@@ -215,7 +215,7 @@ def test_a_buffer_that_cannot_fit_is_refused_with_the_estimate(algorithm):
 @both
 def test_images_that_turn_out_too_large_are_refused_after_the_first_steps(algorithm, monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 10**9)
-    monkeypatch.setattr("rlcore._replay.base_optimizer.MEASURE_AFTER", 100)
+    monkeypatch.setattr("rlcore._builtin.replay.base_optimizer.MEASURE_AFTER", 100)
     # Noise shares no frames, so a step takes four times the least that it might.
     env_config = {"observation_space": spaces.Box(0, 1, (4, 7, 7))}
     with (

@@ -5,7 +5,8 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rlcore
-from rlcore._sampling.fragments import Batcher, pack, unpack
+from rlcore._builtin.batching import Batcher
+from rlcore._data.fragments import pack, unpack
 from rlcore.api import StochasticSampling
 from rlcore.testing import REFERENCE, RandomEnv
 

@@ -1,7 +1,7 @@
 import pytest
 
 import rlcore
-from rlcore._settings.experiment import Experiment, parse_assignments, read_experiment
+from rlcore._config.experiment import Experiment, parse_assignments, read_experiment
 from rlcore.api import Settings, resolve_settings
 
 TEXTS = {

@@ -1,8 +1,7 @@
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
-from rlcore._replay.sum_tree import SumTree
+from rlcore._builtin.replay.priorities import SumTree
 
 # Sums of whole numbers are exact, so the tree and the plain sum must agree to the slot.
 chunks = st.lists(st.lists(st.integers(0, 1000), min_size=1, max_size=90), min_size=1, max_size=12)

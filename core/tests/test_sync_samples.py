@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rlcore
-from rlcore._optimizers.sync_samples import Minibatches
+from rlcore._builtin.batching import Minibatches
 from rlcore.api import (
     Algorithm,
     Loss,

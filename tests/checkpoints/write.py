@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 import rlcore
-from rlcore._checkpoints.files import FORMAT_VERSION
+from rlcore._format.checkpoint import FORMAT_VERSION
 from rlcore.testing import RandomEnv
 
 TINY = {"seed": 0, "framework": "numpy", "num_workers": 0, "num_gpus": 0, "min_iter_time_s": 0}

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from rlcore._checkpoints.loaded_policy import load_policy
+from rlcore._base.machine import numpy_threads
 from rlcore._cli import options
-from rlcore._settings.experiment import parse_assignments
-from rlcore._threads import numpy_threads
+from rlcore._config.experiment import parse_assignments
 from rlcore._training.evaluation import Evaluator
+from rlcore._training.loading import load_policy
 
 
 def evaluate(
@@ -33,7 +33,7 @@ def evaluate(
     with options.json_lines(json) as emit, numpy_threads(1):
         policy = load_policy(folder, config, trust=trust, with_env=True)
         if video:
-            from rlcore._leaves.video import film
+            from rlcore._extras.video import film
 
             film(policy, video.expanduser(), seed, explore)
         result = Evaluator(policy).evaluate(episodes, seed, explore)

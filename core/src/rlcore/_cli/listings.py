@@ -1,15 +1,20 @@
 """`rlcore config` and `rlcore plugins`."""
 
+import json
 import json as jsonlib
+from collections.abc import Mapping
+from typing import Any
 
+from rlcore._base.nests import get_dotted
 from rlcore._cli import options
+from rlcore._config.spellings import declared_spellings
 from rlcore._plugins import host
+from rlcore._settings.base import Settings
 
 
 def config(algo: options.Algo = None) -> None:
     """List an algorithm's settings and presets."""
-    from rlcore._settings.experiment import preset_files
-    from rlcore._settings.reference import described_settings
+    from rlcore._config.experiment import preset_files
 
     algorithm = options.named_algorithm(algo, "config")
     for key, default, meaning in described_settings(algorithm.settings, algorithm.base_layer()):
@@ -34,3 +39,22 @@ def plugins(json: options.Json = False) -> None:
             print(f"  failed to load: {plugin.error}")
         for kind, names in offers.items():
             print(f"  {kind}: {', '.join(names)}")
+
+
+def described_settings(
+    schema: type[Settings], layer: Mapping[str, Any] | None = None
+) -> list[tuple[str, str, str]]:
+    """(dotted key, default, meaning) of each setting that it takes. `layer` has other defaults."""
+    rows, spellings = [], declared_spellings(schema)
+    for key, field, default in schema.walk():
+        others = [other for other, main in spellings.items() if main == key]
+        also = f" Also spelt {', '.join(others)}." if others else ""
+        if key not in schema.refused:
+            rows.append(
+                (
+                    key,
+                    json.dumps(get_dotted(layer or {}, key, default), default=str),
+                    f"{field.description or ''}{also}",
+                )
+            )
+    return rows

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rlcore._cli.progress import Result, Show, headline, number, summary, time_shares, title
-from rlcore._training.results import flatten
+from rlcore._format.logs import flatten
 from rlcore._training.run import Run
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"

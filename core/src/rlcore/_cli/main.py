@@ -7,8 +7,8 @@ from contextlib import redirect_stdout
 
 import typer
 
+from rlcore._base.errors import ConfigError, Error
 from rlcore._cli import reports
-from rlcore._errors import ConfigError, Error
 from rlcore._plugins import host
 
 _ABOUT = """Distributed reinforcement learning.

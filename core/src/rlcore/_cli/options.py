@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rlcore._errors import ConfigError
+from rlcore._base.errors import ConfigError
 from rlcore._plugins import host
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ Trust = Annotated[
 
 
 def named_algorithm(name: str | None, command: str) -> "Algorithm":
-    from rlcore._plugins.registration import find_algorithm
+    from rlcore._config.names import find_algorithm
 
     if not name:
         installed = ", ".join(host.names("algorithm")) or "none"
@@ -52,7 +52,7 @@ def json_lines(enabled: bool) -> Iterator[Callable[[Any], None] | None]:
     if not enabled:
         yield None
         return
-    from rlcore._training.results import to_json
+    from rlcore._format.logs import to_json
 
     sys.stdout.flush()
     with os.fdopen(os.dup(1), "w") as real:

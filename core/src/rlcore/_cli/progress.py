@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from rlcore._training.results import flatten
+from rlcore._format.logs import flatten
 from rlcore._training.run import Run
 
 Result = Mapping[str, Any]

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
-from rlcore._checkpoints.files import open_checkpoint
+from rlcore._actors import runtime
+from rlcore._base.errors import ConfigError
+from rlcore._base.nests import get_dotted
 from rlcore._cli import next_steps, options
 from rlcore._cli.progress import display
-from rlcore._errors import ConfigError
+from rlcore._config.experiment import Experiment, parse_assignments, read_experiment, read_preset
+from rlcore._format.checkpoint import open_checkpoint
 from rlcore._plugins import host
-from rlcore._remote import runtime
-from rlcore._settings.dotted import get_dotted
-from rlcore._settings.experiment import Experiment, parse_assignments, read_experiment, read_preset
 from rlcore._training.run import Plan, Run
 
 Stop = Annotated[
@@ -79,7 +79,7 @@ def train(
         if address:
             runtime.init(address=address)
         if any(map(_has_grid, layers)):
-            from rlcore._leaves.sweep import run_sweep
+            from rlcore._cli.sweep import run_sweep
 
             run_sweep(algorithm, layers, limits, out, resume, emit)
             return

@@ -13,10 +13,10 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from rlcore._errors import ConfigError, EnvError, Error, Terminated
-from rlcore._spaces.nests import MisfitError, Nest
-from rlcore._spaces.parts import in_order_of, used_parts
-from rlcore._types import Array
+from rlcore._base.errors import ConfigError, EnvError, Error, Terminated
+from rlcore._base.types import Array
+from rlcore._data.parts import in_order_of, used_parts
+from rlcore._data.space_nests import MisfitError, Nest
 
 
 class Transition(NamedTuple):

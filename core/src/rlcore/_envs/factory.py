@@ -4,24 +4,22 @@ import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 
+from rlcore._base.errors import ConfigError
+from rlcore._base.machine import check_memory, used_bytes
+from rlcore._base.signatures import binding_problem, signature_of
 from rlcore._envs.batches import EnvBatch, SeparateEnvs, VectorEnvs
-from rlcore._envs.families import EnvFamily
+from rlcore._envs.ids import EnvFamily, check_old_env, find_env_spec
 from rlcore._envs.wrappers import Wrapper, resolve_wrappers, warn_of_statistics, wrapped
-from rlcore._errors import ConfigError, suggest
-from rlcore._memory import check_memory, used_bytes
 from rlcore._plugins import host
 from rlcore._plugins.references import load_reference
 from rlcore._settings.base import Settings
-from rlcore._settings.old_envs import check_old_env
 from rlcore._settings.section import plain_copy
-from rlcore._signatures import binding_problem, signature_of
 
 _CONFIG_PARAMETERS = ("config", "env_config", "cfg", "ctx")
 _LEAST_ENV_BYTES, _WEIGHED_EVERY = 200, 64
@@ -185,32 +183,6 @@ def _takes_one_dict(target: Callable[..., Any]) -> bool:
     return first.name in (*_CONFIG_PARAMETERS, "_")
 
 
-def _versions(name: str) -> list[EnvSpec]:
-    return [x for x in gymnasium.registry.values() if name in (x.id, x.id.rpartition("-v")[0])]
-
-
-def _find_spec(name: str) -> EnvSpec:
-    registry = gymnasium.registry
-    for pattern in host.names("environment"):
-        if "*" in pattern and fnmatchcase(name, pattern) and not _versions(name):
-            family = host.require("environment", pattern).load()
-            if isinstance(family, EnvFamily):
-                with warnings.catch_warnings(action="ignore"):  # Of ids that are there already.
-                    family.register(name)
-    if name in registry:
-        return registry[name]
-    if versions := _versions(name):
-        latest = max(versions, key=lambda spec: spec.version or 0)
-        warnings.warn(f"Using {latest.id} for the environment {name}.", stacklevel=2)
-        return latest
-    offered = [each for each in host.names("environment") if "*" not in each]
-    raise ConfigError(
-        f"Unknown environment {name!r}.{suggest(name, [*registry, *offered])} "
-        "Give a Gymnasium id, a name from rlcore.register_env, or 'module:Name', as in "
-        "maze:Maze for the class Maze in maze.py."
-    )
-
-
 def resolve_env(settings: Settings) -> EnvFactory:
     env = target = settings.env
     if isinstance(env, str):
@@ -219,12 +191,12 @@ def resolve_env(settings: Settings) -> EnvFactory:
             target = offer.load()
         elif not colon:
             check_old_env(env, settings.env_config)
-            target = _find_spec(env)
+            target = find_env_spec(env)
         elif all(part.isidentifier() for part in name.split(".")):
             target = load_reference(env)
         else:  # Gymnasium's "module:Id-v0", where the import registers the id.
             load_reference(module)
-            target = _find_spec(name)
+            target = find_env_spec(name)
     if not isinstance(target, EnvSpec) and not callable(target):
         raise ConfigError(
             f"env must be a name, a class or a function that makes an environment, not {target!r}. "

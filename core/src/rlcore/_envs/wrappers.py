@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
-from rlcore._errors import ConfigError
+from rlcore._base.errors import ConfigError
+from rlcore._base.signatures import binding_problem, signature_of
 from rlcore._plugins.references import load_reference
 from rlcore._settings.section import plain_copy
-from rlcore._signatures import binding_problem, signature_of
 
 _KEEP_STATISTICS = {
     "NormalizeObservation": "which are not saved, so evaluation and saved policies see other "

@@ -1,6 +1,7 @@
 """Find the installed plugins, and resolve the names that they offer."""
 
 import inspect
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,9 +10,8 @@ from typing import Any
 
 import pluggy
 
-from rlcore._errors import ConfigError, Error, suggest
+from rlcore._base.errors import ConfigError, Error, suggest
 from rlcore._plugins import hooks
-from rlcore._plugins.install_hints import plugin_hint
 from rlcore._plugins.references import load_reference
 
 KINDS = ("algorithm", "backend", "model", "exploration", "optimizer", "environment", "command")
@@ -151,3 +151,33 @@ def resolve(kind: str, value: Any) -> Any:
     if ":" in value and find(kind, value) is None:
         return load_reference(value)
     return require(kind, value).load()
+
+
+_FOLDERS = {
+    ("algorithm", "impala"): "algos-impala",
+    ("algorithm", "ppo"): "algos-ppo",
+    ("algorithm", "dqn"): "algos-apex",
+    ("algorithm", "apex"): "algos-apex",
+    ("algorithm", "sac"): "algos-sac",
+    ("algorithm", "td3"): "algos-sac",
+    ("algorithm", "bc"): "algos-bc",
+    ("command", "record"): "algos-bc[minari]",
+    ("backend", "torch"): "rl-torch",
+    **{("backend", name): "rl-tf[tensorflow]" for name in ("tf", "tf2", "tfe")},
+}
+
+
+def _hint(path: str) -> str:
+    # By path, because a bare name would make pip look on PyPI.
+    return f" Add it from rlcore's checkout: pip install {shlex.quote(path)}"
+
+
+def extra_hint(extra: str) -> str:
+    """A sentence, after a space, that says how to install one of the core's extras."""
+    return _hint(f"./core[{extra}]")
+
+
+def plugin_hint(kind: str, name: str) -> str:
+    """The same for the plugin of ours that offers this name, or "" when none does."""
+    folder = _FOLDERS.get((kind, name.lower()))
+    return _hint(f"./plugins/{folder}") if folder else ""

@@ -8,7 +8,7 @@ from functools import reduce
 from importlib.util import find_spec
 from typing import Any
 
-from rlcore._errors import ConfigError, suggest
+from rlcore._base.errors import ConfigError, suggest
 
 
 def _is_installed(package: str) -> bool:

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
+from rlcore._base.errors import ConfigError
+from rlcore._base.nests import map_tensors
+from rlcore._base.types import Array, Columns, Weights
+from rlcore._data.fragments import as_floats, unpack
+from rlcore._data.numpy_ops import numpy_ops
+from rlcore._data.space_nests import MisfitError
 from rlcore._envs.factory import EnvFactory
-from rlcore._errors import ConfigError
-from rlcore._networks.architecture import Architecture, Outputs
-from rlcore._numpy.ops import numpy_ops
-from rlcore._sampling.fragments import as_floats, unpack
-from rlcore._spaces.nests import MisfitError
-from rlcore._tensor_nests import map_tensors
-from rlcore._types import Array, Columns, Weights
+from rlcore._policy.architecture import Architecture, Outputs
 from rlcore.interfaces.exploration import ExplorationContext
 from rlcore.interfaces.policy import Policy
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from rlcore._networks.architecture import Architecture
+from rlcore._policy.architecture import Architecture
 from rlcore._policy.watch import UnwatchableError, Watch
 
 _MOST_CHANGES = 8

@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from rlcore._errors import ConfigError, NonFiniteError
-from rlcore._filters import PREFIX
-from rlcore._filters.filters import Measured
-from rlcore._filters.observations import Moments
-from rlcore._filters.rewards import Rewards
-from rlcore._networks.architecture import Architecture
-from rlcore._numpy.ops import numpy_ops
+from rlcore._base.errors import ConfigError, NonFiniteError
+from rlcore._base.types import Array, Tensor, Weights
+from rlcore._data.numpy_ops import numpy_ops
 from rlcore._policy.acting import ActingPolicy
+from rlcore._policy.architecture import Architecture
 from rlcore._policy.compiled_steps import CompiledSteps
+from rlcore._policy.filters import Measured
+from rlcore._policy.observation_filter import PREFIX, Moments
+from rlcore._policy.reward_filter import Rewards
 from rlcore._policy.staging import stage_batch
 from rlcore._policy.update import Update
 from rlcore._settings.base import Settings
-from rlcore._types import Array, Tensor, Weights
 from rlcore.interfaces.backend import Backend
 from rlcore.interfaces.exploration import ExplorationContext
 from rlcore.interfaces.policy import Learned, StagedBatch, TrainablePolicy

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from rlcore._errors import ConfigError, suggest
-from rlcore._filters.rewards import SCALE
-from rlcore._maths.distributions import Distribution
-from rlcore._networks.architecture import Architecture, Outputs
-from rlcore._types import Tensor
-from rlcore.interfaces.ops import Ops
+from rlcore._base.errors import ConfigError, suggest
+from rlcore._base.types import Tensor
+from rlcore._data.distributions import Distribution
+from rlcore._data.ops import Ops
+from rlcore._policy.architecture import Architecture, Outputs
+from rlcore._policy.reward_filter import SCALE
 
 SHARE = "share"
 """The column that holds `valid` divided by the whole batch's count of valid steps."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from rlcore._networks.architecture import Architecture
+from rlcore._base.types import Array, Columns
+from rlcore._data.fragments import as_floats, unpack
+from rlcore._policy.architecture import Architecture
 from rlcore._policy.loss_inputs import SHARE
-from rlcore._sampling.fragments import as_floats, unpack
-from rlcore._types import Array, Columns
 from rlcore.interfaces.policy import StagedBatch
 
 _REFRESH_ROWS = 64

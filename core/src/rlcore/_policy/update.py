@@ -14,14 +14,14 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rlcore._errors import ConfigError, suggest
-from rlcore._networks.architecture import Architecture
-from rlcore._networks.layers import Tensors
+from rlcore._base.errors import ConfigError, suggest
+from rlcore._base.types import Tensor
+from rlcore._data.ops import Ops
+from rlcore._policy.architecture import Architecture
+from rlcore._policy.layers import Tensors
 from rlcore._policy.loss_inputs import Batch, Coefficients, Networks
 from rlcore._policy.update_rules import update_rule
-from rlcore._types import Tensor
 from rlcore.interfaces.algorithm import Objective
-from rlcore.interfaces.ops import Ops
 
 Outcome = tuple[dict[str, Tensor], Tensor, dict[str, Tensor]]
 """The tensors that were made, the stacked metrics, and the per-sample values."""

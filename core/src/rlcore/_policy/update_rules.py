@@ -4,11 +4,11 @@ import logging
 import math
 from collections.abc import Sequence
 
-from rlcore._errors import ConfigError
+from rlcore._base.errors import ConfigError
+from rlcore._base.types import Tensor
+from rlcore._data.ops import Ops
 from rlcore._settings.base import Settings
-from rlcore._types import Tensor
 from rlcore.interfaces.algorithm import Algorithm
-from rlcore.interfaces.ops import Ops
 
 
 class Adam:

@@ -1,1 +1,1 @@
-"""Typed settings: their definition, their layers and the files that hold them."""
+"""The typed settings that every algorithm has."""

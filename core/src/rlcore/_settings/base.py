@@ -15,7 +15,7 @@ from pydantic import (
     field_validator,
 )
 
-from rlcore._settings.dotted import get_dotted
+from rlcore._base.nests import get_dotted
 from rlcore._settings.model import ModelSettings
 from rlcore._settings.schedule import Schedule, value_at
 from rlcore._settings.section import Section, plain_copy

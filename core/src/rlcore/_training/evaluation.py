@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from rlcore._errors import ConfigError, WorkerError
+from rlcore._actors.subprocess_actor import Subprocess
+from rlcore._actors.supervisor import Supervisor
+from rlcore._base.errors import ConfigError, WorkerError
 from rlcore._policy.acting import ActingPolicy
-from rlcore._remote.subprocess_actor import Subprocess
-from rlcore._remote.supervisor import Supervisor
-from rlcore._sampling.episodes import Episode, summarise
-from rlcore._sampling.playing import Player
+from rlcore._rollout.episodes import Episode, summarise
+from rlcore._rollout.playing import Player
 from rlcore._settings.base import Settings
 from rlcore.interfaces.actors import ActorSpec
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from rlcore._filters.rewards import TRAINED_PEAKS, usual_peak
 from rlcore._policy.learning import LearningPolicy
-from rlcore._sampling.episodes import Finished
-from rlcore._sampling.signs import Signs
+from rlcore._policy.reward_filter import TRAINED_PEAKS, usual_peak
+from rlcore._rollout.episodes import Finished
+from rlcore._rollout.signs import Signs
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID
 
 _EPISODES, _MOST_EPISODES = 20, 100

@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from rlcore._checkpoints.contents import restored_settings, saved_algorithm
-from rlcore._checkpoints.files import open_checkpoint
-from rlcore._checkpoints.trust import needs_trust
-from rlcore._checkpoints.values import encode
-from rlcore._errors import ConfigError, RunError
-from rlcore._plugins.registration import find_algorithm
-from rlcore._settings.layers import chosen_keys
-from rlcore._training.logs import Logs
-from rlcore._training.preflight import checked_settings
+from rlcore._base.errors import ConfigError, RunError
+from rlcore._config.layers import chosen_keys
+from rlcore._config.names import find_algorithm
+from rlcore._format.checkpoint import open_checkpoint
+from rlcore._format.logs import Logs
+from rlcore._format.trust import needs_trust
+from rlcore._format.values import encode
 from rlcore._training.run_folder import RunFolder, is_save_due, new_run_path, run_root
+from rlcore._training.saved_settings import restored_settings, saved_algorithm
+from rlcore._training.setup import checked_settings
 from rlcore._training.signals import Interruption
 from rlcore._training.stop import Stop
 from rlcore._training.trainer import open_trainer

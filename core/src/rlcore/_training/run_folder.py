@@ -12,18 +12,12 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from rlcore._checkpoints.files import (
-    MANIFEST,
-    Checkpoint,
-    checkpoint_folders,
-    replace_text,
-    write_checkpoint,
-)
-from rlcore._errors import CheckpointError, ConfigError
+from rlcore._base.errors import CheckpointError, ConfigError
+from rlcore._base.files import replace_text
+from rlcore._config.experiment import read_experiment
+from rlcore._format.checkpoint import MANIFEST, Checkpoint, checkpoint_folders, write_checkpoint
+from rlcore._format.logs import RESULTS, to_json
 from rlcore._settings.base import Settings
-from rlcore._settings.experiment import read_experiment
-from rlcore._training.logs import RESULTS
-from rlcore._training.results import to_json
 
 SETTINGS = "settings.json"
 _AUTOMATIC = re.compile(r"\d{6,}(-\d+)?")

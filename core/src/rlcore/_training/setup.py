@@ -1,13 +1,20 @@
-"""Run an algorithm's `setup`, which needs the environment's spaces before any worker exists."""
+"""From given settings to the spec of a run, before any worker starts."""
 
 import dataclasses
+from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
 from typing import Any
 
-from rlcore._blueprint import Blueprint
+from rlcore._actors.subprocess_actor import Subprocess
+from rlcore._base.errors import Problems
+from rlcore._config.layers import merged
+from rlcore._config.validation import examined
 from rlcore._envs.factory import EnvFactory
-from rlcore._remote.subprocess_actor import Subprocess
+from rlcore._rollout.spec import Blueprint, resolve_blueprint
+from rlcore._settings.base import Settings
+from rlcore._training.stop import Stop
+from rlcore.interfaces.algorithm import Algorithm
 
 
 class _Probe:
@@ -38,3 +45,21 @@ def set_up(blueprint: Blueprint, saved: tuple[Any, Any] | None) -> Blueprint:
         return blueprint
     spaces = _env_spaces(blueprint, blueprint.env) if blueprint.env else saved
     return dataclasses.replace(blueprint, setup=setup(blueprint.settings, spaces))
+
+
+def checked_settings(
+    algorithm: Algorithm, stop: Mapping[str, Any] | None, *layers: Mapping[str, Any] | None
+) -> Settings:
+    """The settings, or one error with all that is wrong in them, their names and the stop."""
+    problems = Problems()
+    settings = examined(
+        algorithm.settings, merged(algorithm.settings, [algorithm.base_layer(), *layers]), problems
+    )
+    with problems.noted():
+        # Choosing among the installed frameworks would import one.
+        named = settings.model_copy(update={"framework": settings.framework or "numpy"})
+        resolve_blueprint(algorithm, named, training=True)
+    with problems.noted():
+        Stop(stop, settings, algorithm)
+    problems.refuse()
+    return settings

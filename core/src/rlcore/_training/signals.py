@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from rlcore._errors import Terminated
+from rlcore._base.errors import Terminated
 
 _GRACE_S = 5.0
 

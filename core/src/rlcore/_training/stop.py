@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-from rlcore._errors import ConfigError, suggest
+from rlcore._base.errors import ConfigError, Problems, suggest
+from rlcore._config.rllib import result_key
+from rlcore._format.logs import flatten
 from rlcore._plugins import host
-from rlcore._settings.problems import Problems
-from rlcore._settings.rllib import result_key
-from rlcore._training.results import flatten
 from rlcore.interfaces.algorithm import Algorithm
 
 _ALWAYS = (

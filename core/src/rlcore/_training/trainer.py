@@ -11,44 +11,50 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from rlcore._blueprint import resolve_blueprint
-from rlcore._checkpoints.contents import (
-    damage_reported,
-    restored_settings,
-    saved_algorithm,
-    saved_spaces,
-)
-from rlcore._checkpoints.files import Checkpoint, open_checkpoint, write_checkpoint
-from rlcore._checkpoints.inheritance import inherited
-from rlcore._checkpoints.initial_weights import inherited_settings, load_initial_weights
-from rlcore._checkpoints.trainer_state import Contents, Progress, contents_of, load_learner
-from rlcore._checkpoints.trust import note_named
-from rlcore._errors import ConfigError
-from rlcore._networks.architecture import Architecture
+from rlcore._actors.supervisor import Supervisor
+from rlcore._base.errors import ConfigError
+from rlcore._base.machine import numpy_threads
+from rlcore._base.timers import Timers
+from rlcore._config.layers import chosen_keys, resolve_settings
+from rlcore._config.names import find_algorithm
+from rlcore._data.parts import in_order_of
+from rlcore._data.spaces import Spaces, check_spaces, paths
+from rlcore._format.checkpoint import Checkpoint, open_checkpoint, write_checkpoint
+from rlcore._format.trust import note_named
 from rlcore._plugins import host
-from rlcore._plugins.registration import find_algorithm
+from rlcore._policy.architecture import Architecture
 from rlcore._policy.learning import LearningPolicy, mean_metrics
 from rlcore._policy.update_rules import warn_of_unused
-from rlcore._remote.supervisor import Supervisor
-from rlcore._sampling.worker_set import RolloutWorkerSet
+from rlcore._rollout.spec import resolve_blueprint
+from rlcore._rollout.worker_set import RolloutWorkerSet
 from rlcore._settings.base import Settings
-from rlcore._settings.layers import chosen_keys, resolve_settings
-from rlcore._spaces.fit import check_spaces, paths
-from rlcore._spaces.parts import in_order_of
-from rlcore._spaces.spaces import Spaces
-from rlcore._threads import learner_threads, numpy_threads
 from rlcore._training.evaluation import Evaluator
 from rlcore._training.health import Health
 from rlcore._training.resources import (
     ResourceRequest,
     check_gpus,
     check_sizes,
+    learner_threads,
     remote_actors,
     resource_request,
 )
 from rlcore._training.run_folder import new_run_path
+from rlcore._training.saved_settings import (
+    damage_reported,
+    inherited,
+    inherited_settings,
+    restored_settings,
+    saved_algorithm,
+    saved_spaces,
+)
+from rlcore._training.saved_state import (
+    Contents,
+    Progress,
+    contents_of,
+    load_initial_weights,
+    load_learner,
+)
 from rlcore._training.setup import set_up
-from rlcore._training.timers import Timers
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.interfaces.optimizer import Optimizer, OptimizerContext
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID

@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rlcore._settings.dotted import set_dotted
+from rlcore._base.nests import set_dotted
 from rlcore.interfaces.units import Units
 
 if TYPE_CHECKING:
-    from rlcore._maths.distributions import Distribution
+    from rlcore._base.types import Columns, Tensor
+    from rlcore._data.distributions import Distribution
+    from rlcore._data.ops import Ops
+    from rlcore._data.spaces import Spaces
     from rlcore._policy.loss_inputs import Batch, Networks
     from rlcore._settings.base import Settings
-    from rlcore._spaces.spaces import Spaces
-    from rlcore._types import Columns, Tensor
-    from rlcore.interfaces.ops import Ops
     from rlcore.interfaces.optimizer import Optimizer
     from rlcore.interfaces.policy import Policy
     from rlcore.interfaces.source import Source, SourceContext

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rlcore._errors import ConfigError
+from rlcore._base.errors import ConfigError
 
 if TYPE_CHECKING:
-    from rlcore._types import Array, Tensor, Weights
-    from rlcore.interfaces.ops import Ops
+    from rlcore._base.types import Array, Tensor, Weights
+    from rlcore._data.ops import Ops
 
 
 class CustomModel(ABC):

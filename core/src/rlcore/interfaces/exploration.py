@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import numpy as np
 
-    from rlcore._maths.distributions import Distribution
-    from rlcore._spaces.spaces import Spaces
-    from rlcore._types import Array
+    from rlcore._base.types import Array
+    from rlcore._data.distributions import Distribution
+    from rlcore._data.spaces import Spaces
 
 
 @dataclass(frozen=True)

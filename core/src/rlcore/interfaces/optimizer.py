@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
-    from rlcore._spaces.spaces import Spaces
-    from rlcore._training.timers import Timers
-    from rlcore._types import Array
+    from rlcore._base.timers import Timers
+    from rlcore._base.types import Array
+    from rlcore._data.spaces import Spaces
     from rlcore.interfaces.actors import Actor, Actors, ActorSpec
     from rlcore.interfaces.policy import TrainablePolicy
     from rlcore.interfaces.worker_set import WorkerSet

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     import numpy as np
 
-    from rlcore._spaces.spaces import Spaces
-    from rlcore._types import Array, Columns, Weights
+    from rlcore._base.types import Array, Columns, Weights
+    from rlcore._data.spaces import Spaces
 
 DEFAULT_POLICY_ID = "default_policy"
 

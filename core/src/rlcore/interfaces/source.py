@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gymnasium import Space
 
+    from rlcore._base.types import Columns
     from rlcore._envs.factory import EnvFactory
-    from rlcore._types import Columns
     from rlcore.interfaces.policy import Policy
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
-    from rlcore._sampling.worker import RolloutWorker
-    from rlcore._types import Columns
+    from rlcore._base.types import Columns
+    from rlcore._rollout.worker import RolloutWorker
     from rlcore.interfaces.actors import Actor
 
 Result = TypeVar("Result")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from rlcore._base.types import Array, Columns
 from rlcore._training.trainer import Trainer, build
-from rlcore._types import Array, Columns
 from rlcore.interfaces.policy import StagedBatch
 
 

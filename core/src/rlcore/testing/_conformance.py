@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlcore._numpy.ops import numpy_ops
+from rlcore._base.types import Array
+from rlcore._data.numpy_ops import numpy_ops
+from rlcore._data.ops import Ops
 from rlcore._plugins import host
-from rlcore._types import Array
 from rlcore.interfaces.backend import Backend
-from rlcore.interfaces.ops import Ops
 from rlcore.testing._checks import check_backend_parity, check_learning, check_shard_equivalence
 from rlcore.testing._envs import MatchEnv, PixelEnv, RandomEnv
 from rlcore.testing._reference import REFERENCE

@@ -7,13 +7,13 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rlcore._base.types import Array
+from rlcore._config.layers import resolve_settings
+from rlcore._config.names import find_algorithm
+from rlcore._data.images import Image
+from rlcore._data.space_nests import Nest
 from rlcore._envs.factory import resolve_env
-from rlcore._plugins.registration import find_algorithm
-from rlcore._settings.layers import resolve_settings
 from rlcore._settings.model import ModelSettings
-from rlcore._spaces.images import Image
-from rlcore._spaces.nests import Nest
-from rlcore._types import Array
 from rlcore.testing._checks import check_learning
 
 _SMALLEST, _LARGEST, _SHIFT = 1e-4, 1e6, 1000

@@ -6,9 +6,8 @@ and so on) are here too, and import Ray when they are first used.
 
 from typing import Any
 
-from rlcore._plugins.registration import register_env
-from rlcore.tune._run import import_ray_tune as _import_ray_tune
-from rlcore.tune._run import run
+from rlcore._config.names import register_env
+from rlcore.tune._run import import_ray_tune as _import_ray_tune, run
 from rlcore.tune._space import grid_search, sample_from
 from rlcore.tune._tuner import Tuner
 

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from rlcore._errors import ConfigError
-from rlcore._remote import placement, runtime
+from rlcore._actors import placement, runtime
+from rlcore._base.errors import ConfigError
 from rlcore._settings.base import Settings
 from rlcore._training.resources import ResourceRequest, remote_actors, resource_request
 from rlcore.interfaces.algorithm import Algorithm

@@ -13,14 +13,14 @@ from ray import cloudpickle, tune
 from ray.tune.experiment import Experiment, Trial
 from ray.tune.schedulers import PopulationBasedTraining, PopulationBasedTrainingReplay
 
-from rlcore._errors import Error, RunError
-from rlcore._remote import runtime
-from rlcore._remote.shipping import carrying
+from rlcore._actors import runtime
+from rlcore._actors.shipping import carrying
+from rlcore._base.errors import Error, RunError
 from rlcore._settings.base import Settings
 from rlcore._training.run_folder import new_run_path
+from rlcore.tune._driver_context import DriverContext
 from rlcore.tune._folders import RunLogs, folder_name, trial_name
 from rlcore.tune._job import Job
-from rlcore.tune._luggage import Luggage
 from rlcore.tune._run import storage_folder
 from rlcore.tune._space import for_tune, leaves
 from rlcore.tune._trainable import Driving, driving, trainable_class
@@ -95,7 +95,7 @@ def drive_algorithm(
     raises = options.pop("raise_on_failed_trial", True)
     options["raise_on_failed_trial"] = False
 
-    trainable = trainable_class(job.algorithm.name, Luggage(job, space, foreseen))
+    trainable = trainable_class(job.algorithm.name, DriverContext(job, space, foreseen))
     token = driving.set(Driving(job))
     try:
         with carrying(cloudpickle, leaves(space), runtime.is_private()):

@@ -8,8 +8,7 @@ from typing import Any
 from ray.tune.experiment import Trial
 from ray.tune.logger import LoggerCallback
 
-from rlcore._training.logs import RESULTS, keep_results
-from rlcore._training.results import to_json
+from rlcore._format.logs import RESULTS, keep_results, to_json
 from rlcore._training.run_folder import RunFolder
 from rlcore.tune._job import Job
 

@@ -5,12 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from rlcore._checkpoints.files import open_checkpoint
-from rlcore._errors import ConfigError
+from rlcore._base.errors import ConfigError, Problems
+from rlcore._config.layers import resolve_settings
+from rlcore._format.checkpoint import open_checkpoint
 from rlcore._settings.base import Settings
-from rlcore._settings.layers import resolve_settings
-from rlcore._settings.problems import Problems
-from rlcore._training.preflight import checked_settings
+from rlcore._training.setup import checked_settings
 from rlcore._training.stop import Stop
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.tune._space import from_tune, grid_points, has_draws

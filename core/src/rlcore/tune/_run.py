@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlcore._errors import ConfigError
+from rlcore._actors import runtime
+from rlcore._base.errors import ConfigError
+from rlcore._base.machine import allowed_cores
+from rlcore._config.names import find_algorithm
 from rlcore._plugins import host
-from rlcore._plugins.registration import find_algorithm
-from rlcore._remote import runtime
 from rlcore._settings.base import Settings
-from rlcore._threads import allowed_cores
 from rlcore._training.resources import resource_request
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.tune._job import Job

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rlcore._errors import ConfigError
-from rlcore._signatures import signature_of
+from rlcore._base.errors import ConfigError
+from rlcore._base.signatures import signature_of
 
 Place = tuple[Any, ...]
 """The keys and list positions that lead to a value."""

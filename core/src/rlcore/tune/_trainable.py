@@ -11,15 +11,15 @@ from typing import Any, ClassVar
 from ray import tune
 from ray.tune.result import RESULT_DUPLICATE, SHOULD_CHECKPOINT
 
-from rlcore._checkpoints.files import Checkpoint, open_checkpoint, write_checkpoint
-from rlcore._checkpoints.inheritance import inherited
-from rlcore._errors import CheckpointError, ConfigError
-from rlcore._settings.layers import chosen_keys
+from rlcore._base.errors import CheckpointError, ConfigError
+from rlcore._config.layers import chosen_keys
+from rlcore._format.checkpoint import Checkpoint, open_checkpoint, write_checkpoint
 from rlcore._training.run_folder import is_save_due
+from rlcore._training.saved_settings import inherited
 from rlcore._training.trainer import Trainer, open_trainer
 from rlcore.tune._bundles import check_reserved, trial_bundles
+from rlcore.tune._driver_context import DriverContext
 from rlcore.tune._job import Job
-from rlcore.tune._luggage import Luggage
 
 CUT_SHORT = "checkpoint_cut_short"
 """Where a trial saves when it is ended from outside, which Tune's own checkpoints leave out."""
@@ -38,13 +38,13 @@ driving: ContextVar[Driving | None] = ContextVar("driving", default=None)
 class AlgorithmTrainable(tune.Trainable):
     """The trainer is built at the first need, so that a restored trial builds only one."""
 
-    luggage: ClassVar[Luggage]
+    driver: ClassVar[DriverContext]
     _last_result: Any
     _progress_metrics = ["timesteps_total", "time_total_s", "episode_reward_mean", "mean_loss"]
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        sweep = driving.get() or Driving(cls.luggage.job())
+        sweep = driving.get() or Driving(cls.driver.job())
         try:
             bundles = trial_bundles(sweep.job.algorithm, sweep.job.checked(config))
         except ConfigError:
@@ -57,8 +57,8 @@ class AlgorithmTrainable(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         for chatty in ("ray.train._internal.storage", "ray.tune.trainable.trainable"):
             logging.getLogger(chatty).setLevel(logging.WARNING)
-        self.luggage.settle()
-        self._job, self._given = self.luggage.job(), config
+        self.driver.settle()
+        self._job, self._given = self.driver.job(), config
         self._trainer: Trainer | None = None
         self._restored_result: dict[str, Any] = {}
         self._unsaved = False
@@ -71,7 +71,7 @@ class AlgorithmTrainable(tune.Trainable):
     def _open(self, checkpoint: Checkpoint | None) -> Trainer:
         self._close()
         algorithm = self._job.algorithm
-        settings = self.luggage.unpack(self._job.settings(self._given))
+        settings = self.driver.unpack(self._job.settings(self._given))
         checkpoint = self._newest(checkpoint)
         chosen = chosen_keys(algorithm.settings, *self._job.layers(self._given))
         if checkpoint and checkpoint.version == 1:
@@ -91,7 +91,7 @@ class AlgorithmTrainable(tune.Trainable):
             with suppress(CheckpointError):
                 own = Checkpoint.read(folder)
                 since = known.data["saved_at"] if known else 0
-                if since < own.data["saved_at"] < self.luggage.packed_at:
+                if since < own.data["saved_at"] < self.driver.packed_at:
                     return own
         return known
 
@@ -117,7 +117,7 @@ class AlgorithmTrainable(tune.Trainable):
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         trainer = self._trainer or self._open(None)
         data, parts = trainer._contents()
-        data["config"] = self.luggage.with_references(data["config"], trainer.settings.to_dict())
+        data["config"] = self.driver.with_references(data["config"], trainer.settings.to_dict())
         data["run"] = {}  # Marks it as automatic: the latest counts, even with fewer steps.
         write_checkpoint(Path(checkpoint_dir), data, parts)
         self._saved_at, self._unsaved = time.monotonic(), False
@@ -143,5 +143,5 @@ class AlgorithmTrainable(tune.Trainable):
             trainer.stop()
 
 
-def trainable_class(name: str, luggage: Luggage) -> type[AlgorithmTrainable]:
-    return type(name, (AlgorithmTrainable,), {"luggage": luggage})
+def trainable_class(name: str, driver: DriverContext) -> type[AlgorithmTrainable]:
+    return type(name, (AlgorithmTrainable,), {"driver": driver})

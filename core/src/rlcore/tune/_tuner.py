@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from rlcore._errors import CheckpointError
+from rlcore._base.errors import CheckpointError
 from rlcore._training.run_folder import new_run_path
 from rlcore.tune._run import (
     algorithm_of,

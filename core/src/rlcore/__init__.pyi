@@ -1,0 +1,26 @@
+from rlcore._actors.runtime import init as init, shutdown as shutdown
+from rlcore._base.errors import (
+    CheckpointError as CheckpointError,
+    ConfigError as ConfigError,
+    EnvError as EnvError,
+    Error as Error,
+    NonFiniteError as NonFiniteError,
+    RunError as RunError,
+    WorkerError as WorkerError,
+)
+from rlcore._base.lazy import lazy_exports as lazy_exports
+from rlcore._config.names import (
+    ModelCatalog as ModelCatalog,
+    register_algorithm as register_algorithm,
+    register_env as register_env,
+)
+from rlcore._envs.factory import EnvContext as EnvContext
+from rlcore._plugins.hooks import hookimpl as hookimpl
+from rlcore._rollout.callbacks import Callbacks as Callbacks
+from rlcore._rollout.episodes import Episode as Episode
+from rlcore._training.loading import load_policy as load_policy
+from rlcore._training.run import run as run
+from rlcore._training.trainer import Trainer as Trainer, build as build, restore as restore
+
+__all__: list[str]
+__version__: str

@@ -1,0 +1,1 @@
+"""Supervised actors: in this process, in a child process, or on Ray."""

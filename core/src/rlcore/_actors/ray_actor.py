@@ -1,0 +1,214 @@
+"""An actor on Ray, which is replaced when it dies, hangs or raises."""
+
+import logging
+import math
+import pickle
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from time import monotonic, sleep
+from typing import Any
+
+import ray
+from ray.exceptions import ObjectLostError, RayActorError, RayError, RayTaskError
+
+from rlcore._actors import placement, runtime
+from rlcore._actors.ray_host import host_class
+from rlcore._actors.shipping import import_path
+from rlcore._base.errors import ConfigError, Error, RunError, WorkerError
+from rlcore.interfaces.actors import Actor, ActorSpec
+
+_log = logging.getLogger("rlcore")
+_PROBATION = 10
+"""Answers that end a row of exceptions. One answer would let a bug that strikes a little way into
+every episode restart the actor for ever."""
+_CLOSE_TIMEOUT_S = 10
+_VERDICT_S = 90
+
+
+@dataclass(slots=True)
+class Call:
+    answer: Any
+    then: Callable[..., object] | None
+    reference: Any = None
+    raises: bool = False
+    """An exception is the caller's to handle, and no fault of the actor."""
+    allowance: float = 0
+    """Seconds that it may take beyond `sample_timeout_s`."""
+    abandoned: bool = False
+    """Its caller has stopped waiting, so its outcome goes to nobody."""
+
+
+def _remote_exception(name: str, text: str, pickled: bytes) -> BaseException:
+    try:
+        error: BaseException = pickle.loads(pickled)
+    except Exception:
+        return WorkerError(f"{name.capitalize()} failed:\n{text}")
+    if not isinstance(error, Error):
+        error.add_note(f"It was raised on {name}:\n{text}")
+    return error
+
+
+class RayActor(Actor):
+    def __init__(
+        self,
+        spec: ActorSpec,
+        shipped: bytes,
+        packages: tuple[Mapping[str, str], Collection[str]],
+        max_restarts: int,
+        call_all: Callable[..., list[Any]],
+    ) -> None:
+        self.spec = spec
+        self._shipped, (self._packages, self._optional) = shipped, packages
+        self._max_restarts, self._call_all = max_restarts, call_all
+        self.failures: list[str] = []
+        """The failures in a row so far."""
+        self._answers_due = 0
+        self._fatal: Error | None = None
+        self.calls: deque[Call] = deque()
+        self._launch()
+
+    def _launch(self) -> None:
+        self.ready = False
+        self.node_id: str | None = None
+        self.handle = host_class().options(**placement.options(self.spec)).remote()
+        path = import_path() if runtime.is_private() else []
+        hello = self.handle.hello.remote(list(self._packages), path, self.spec.num_gpus > 0)
+        self._open(Call(hello, self._placed, allowance=math.inf))
+
+    def _placed(self, found: tuple[str, int, str, dict[str, str]]) -> None:
+        self.node_id, self.pid, self._node, versions = found
+        for package, version in self._packages.items():
+            # Whether a worker needs the backend shows only when it has seen the spaces.
+            if versions.get(package, version if package in self._optional else None) != version:
+                has = f"has {package} {versions[package]}" if package in versions else "lacks it"
+                self._fatal = ConfigError(
+                    f"The driver has {package} {version}, but the node {self._node} {has}. "
+                    "Install the same version on every node."
+                )
+                raise self._fatal
+        built = self.handle.build.remote(self._shipped, self.generation)
+        self._open(Call(built, self._built, raises=not self.generation, allowance=math.inf))
+
+    def _built(self, _: None) -> None:
+        self.ready = True
+
+    def _open(self, call: Call) -> None:
+        if not self.calls:
+            self.since = monotonic()
+            """When the oldest open call could begin."""
+        self.calls.append(call)
+
+    @property
+    def pending(self) -> int:
+        return len(self.calls)
+
+    def send(
+        self,
+        method: str,
+        *args: Any,
+        then: Callable[..., object] | None = None,
+        by_reference: bool = False,
+    ) -> None:
+        if not self.ready:
+            return
+        if by_reference:
+            answer, reference = self.handle.call_by_reference.remote(method, *args)
+            self._open(Call(answer, then, reference))
+        else:
+            self._open(Call(self.handle.call.remote(method, *args), then))
+
+    def ask(self, method: str, args: Any, then: Callable[[Any], object], allowance: float) -> Call:
+        answer = self.handle.call.remote(method, *args)
+        self._open(call := Call(answer, then, raises=True, allowance=allowance))
+        return call
+
+    def abandon(self, call: Call) -> None:
+        """From now on the call is only in the way of later ones, so it is timed as they are."""
+        if self.calls and call is self.calls[0]:
+            self.since = monotonic()
+        call.abandoned, call.allowance = True, 0
+
+    def call(self, method: str, *args: Any, allowance: float = math.inf) -> Any:
+        return self._call_all([(self, method, args)], allowance)[0]
+
+    def check(self) -> None:
+        if self._fatal:
+            raise self._fatal
+
+    def finish(self) -> None:
+        """Hand over the oldest call's answer, which has arrived."""
+        call = self.calls.popleft()
+        self.since = monotonic()
+        try:
+            ok, result = ray.get(call.answer)
+        except RayError as error:
+            # An input that was lost with another actor is no fault of this one.
+            lost = isinstance(error, RayTaskError) and isinstance(
+                error.cause, ObjectLostError | RayActorError
+            )
+            if not lost:
+                self.fail(f"It died. {error}")
+            return
+        if call.abandoned:
+            return
+        if not ok:
+            problem = _remote_exception(self.spec.name, *result)
+            if isinstance(problem, ConfigError) and not self.ready and not runtime.is_private():
+                problem = ConfigError(f"On the node {self._node}: {problem}")
+            if call.raises or isinstance(problem, Error):
+                raise problem
+            self.fail(result[0], raised=True)
+            return
+        was_ready = self.ready  # Having started is no progress, though `then` makes it ready.
+        arguments = [result] if call.reference is None else [result, call.reference]
+        progressed = call.then is None or call.then(*arguments) is not False
+        if was_ready and progressed and self.failures:
+            self._answers_due -= 1
+            if self._answers_due <= 0:
+                self.failures.clear()
+
+    def fail(self, cause: str, *, raised: bool = False) -> None:
+        """Replace the actor, or stop the run if it has failed too often in a row."""
+        if raised:
+            ray.wait([self.handle.close.remote()], timeout=_CLOSE_TIMEOUT_S)
+        self._kill()
+        name = self.spec.name.capitalize()
+        if not raised and self._lost_its_node():
+            cause = "Its node was lost."
+        else:
+            self.failures.append(cause)
+            self._answers_due = _PROBATION if raised else 1
+        if len(self.failures) > self._max_restarts:
+            times = "once" if len(self.failures) == 1 else f"{len(self.failures)} times in a row"
+            self._fatal = WorkerError(
+                f"{name} failed {times}, and max_worker_restarts is {self._max_restarts}. "
+                f"The first cause:\n{self.failures[0]}"
+            )
+            raise self._fatal
+        _log.warning("%s failed and is being replaced. %s", name, cause.strip())
+        self.generation += 1
+        self._launch()
+
+    def _lost_its_node(self) -> bool:
+        """Ray takes a while to give a node up, so wait for its verdict before ending the run."""
+        if self.node_id in (None, ray.get_runtime_context().get_node_id()):
+            return False
+        deadline = monotonic() + _VERDICT_S * (len(self.failures) >= self._max_restarts)
+        while self.node_id in (node["NodeID"] for node in placement.live_nodes()):
+            if monotonic() >= deadline:
+                return False
+            sleep(1)
+        return True
+
+    def retire(self) -> None:
+        """End it for good."""
+        self.ready = False
+        self._fatal = RunError(f"{self.spec.name.capitalize()} has been stopped.")
+        if runtime.is_running():
+            self._kill()
+
+    def _kill(self) -> None:
+        self.ready = False
+        self.calls.clear()
+        ray.kill(self.handle)

@@ -1,0 +1,1 @@
+"""Errors, types and tools that know nothing of reinforcement learning."""

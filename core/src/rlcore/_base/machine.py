@@ -1,0 +1,89 @@
+"""This machine's memory and cores."""
+
+import os
+from contextlib import AbstractContextManager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rlcore._base.errors import ConfigError
+
+PROCESS_BYTES = 80e6
+"""The least that an actor's process takes."""
+_ALWAYS_FITS = 2**26
+_CGROUPS = (
+    ("/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
+    (
+        "/sys/fs/cgroup/memory",
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        "total_inactive_file",
+    ),
+)
+
+
+def available_bytes() -> int:
+    """The memory that is free or can be freed, within a container's limit."""
+    import psutil
+
+    available = int(psutil.virtual_memory().available)
+    for folder, limit, used, cached in _CGROUPS:
+        # There may be no such file, and "max" stands for no limit.
+        with suppress(OSError, ValueError, KeyError):
+            room = int(Path(folder, limit).read_text()) - int(Path(folder, used).read_text())
+            stats = dict(map(str.split, Path(folder, "memory.stat").read_text().splitlines()))
+            available = min(available, room + int(stats[cached]))
+    return available
+
+
+def used_bytes() -> int:
+    """Of this process."""
+    import psutil
+
+    return int(psutil.Process().memory_info().rss)
+
+
+def gigabytes(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB"
+
+
+def check_memory(needed: float, what: str, lower: str) -> None:
+    """`lower` names the settings that decide the size of `what`."""
+    if needed > _ALWAYS_FITS and needed > (room := available_bytes()):
+        raise ConfigError(
+            f"{what} would need about {gigabytes(needed)} of memory, and {gigabytes(room)} are "
+            f"available. Lower {lower}."
+        )
+
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def allowed_cores() -> int:
+    """The cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def usable_cores() -> int:
+    """The allowed cores, within a container's quota and any OMP_NUM_THREADS."""
+    cores = allowed_cores()
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        # There may be no such file, and "max" or -1 stands for no limit.
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((_CGROUP / x).read_text() for x in names).split())
+            cores = min(cores, -(-quota // period)) if quota > 0 else cores
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores, int(limit)) if limit.isdigit() and int(limit) else cores
+
+
+@cache
+def _controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def numpy_threads(count: int) -> AbstractContextManager[Any]:
+    """Limit NumPy's matrix products to `count` threads."""
+    limit: AbstractContextManager[Any] = _controller().limit(limits=count)
+    return limit

@@ -1,0 +1,1 @@
+"""What the core offers as a plugin would, on public names alone."""

@@ -1,0 +1,196 @@
+"""The built-in ways to explore. Action values arrive as the logits of a `Categorical`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rlcore import ConfigError
+from rlcore.api import (
+    Array,
+    Categorical,
+    Distribution,
+    Exploration,
+    ExplorationContext,
+    Gaussian,
+    numpy_ops,
+)
+
+
+class StochasticSampling(Exploration):
+    """Draw from the policy's own distribution."""
+
+    def act(
+        self, distribution: Distribution, timestep: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        actions = distribution.sample(rng)
+        return actions, distribution.log_prob(actions)
+
+
+class GaussianNoise(Exploration):
+    """Add noise to the greedy Box action, in units where its bounds are -1 and 1.
+
+    The noise is `stddev` times a scale that goes linearly from `initial_scale` to `final_scale`
+    over `scale_timesteps`. For the first `random_timesteps`, actions are uniform within [-1, 1].
+    """
+
+    def __init__(
+        self,
+        context: ExplorationContext,
+        stddev: float = 0.1,
+        initial_scale: float = 1.0,
+        final_scale: float = 1.0,
+        scale_timesteps: float = 10_000,
+        random_timesteps: float = 0,
+    ) -> None:
+        super().__init__(context)
+        if not context.spaces.actions.is_box:
+            raise ConfigError(
+                f"GaussianNoise needs Box actions, not {context.spaces.action_space}."
+            )
+        options = {
+            "stddev": stddev,
+            "initial_scale": initial_scale,
+            "final_scale": final_scale,
+            "scale_timesteps": scale_timesteps,
+        }
+        for name, value in options.items():
+            if not isinstance(value, int | float) or not value > 0:
+                raise ConfigError(f"exploration_config.{name} must be above 0, not {value!r}.")
+        if not isinstance(random_timesteps, int | float) or not random_timesteps >= 0:
+            problem = f"must be 0 or more, not {random_timesteps!r}"
+            raise ConfigError(f"exploration_config.random_timesteps {problem}.")
+        self._random_until = random_timesteps
+        self._stddevs, self._until = (stddev * initial_scale, stddev * final_scale), scale_timesteps
+
+    def act(
+        self, distribution: Distribution, timestep: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        mean = distribution.mode()
+        if timestep < self._random_until:
+            logp = np.full(len(mean), -mean.shape[-1] * np.log(2), np.float32)
+            return rng.uniform(-1, 1, mean.shape).astype(np.float32), logp
+        stddev = np.interp(timestep, (0, self._until), self._stddevs)
+        noisy = Gaussian(numpy_ops, mean, np.full_like(mean, np.log(stddev)))
+        actions = noisy.sample(rng)
+        return actions, noisy.log_prob(actions)
+
+
+def _require_discrete(exploration: Exploration) -> None:
+    spaces = exploration.context.spaces
+    if not spaces.actions.is_discrete:
+        name = type(exploration).__name__
+        raise ConfigError(f"{name} needs Discrete actions, not {spaces.action_space}.")
+
+
+def _number(name: str, value: Any, most: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= most:
+        bounds = "of 0 or more" if most == math.inf else f"from 0 to {most}"
+        raise ConfigError(f"exploration_config.{name} must be a number {bounds}, not {value!r}.")
+    return float(value)
+
+
+def _epsilon_greedy(
+    values: Distribution, epsilon: float | Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    assert isinstance(values, Categorical)
+    greedy = values.logits.argmax(axis=-1)
+    scores = rng.random(values.logits.shape)
+    choices: int | Array = scores.shape[-1]
+    if values.mask is not None:
+        allowed = values.mask > 0
+        scores, choices = scores + allowed, allowed.sum(axis=-1)
+    actions = np.where(rng.random(len(greedy)) < epsilon, scores.argmax(axis=-1), greedy)
+    chance = epsilon / choices + (1 - epsilon) * (actions == greedy)
+    return actions, np.log(chance).astype(np.float32)
+
+
+class EpsilonGreedy(Exploration):
+    """Take any allowed action with probability epsilon, and otherwise the best.
+
+    Epsilon stays at `initial_epsilon` for `warmup_timesteps`, and then goes linearly to
+    `final_epsilon` over `epsilon_timesteps`.
+    """
+
+    def __init__(
+        self,
+        context: ExplorationContext,
+        initial_epsilon: float = 1.0,
+        final_epsilon: float = 0.02,
+        epsilon_timesteps: float = 10_000,
+        warmup_timesteps: float = 0,
+    ) -> None:
+        super().__init__(context)
+        _require_discrete(self)
+        self._initial = _number("initial_epsilon", initial_epsilon, 1)
+        self._final = _number("final_epsilon", final_epsilon, 1)
+        self._duration = _number("epsilon_timesteps", epsilon_timesteps)
+        self._warmup = _number("warmup_timesteps", warmup_timesteps)
+
+    def epsilon(self, timestep: int) -> float:
+        elapsed = timestep - self._warmup
+        if elapsed >= self._duration:
+            return self._final
+        if elapsed <= 0:
+            return self._initial
+        return self._initial + (self._final - self._initial) * elapsed / self._duration
+
+    def act(
+        self, distribution: Distribution, timestep: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        return _epsilon_greedy(distribution, self.epsilon(timestep), rng)
+
+
+class PerWorkerEpsilonGreedy(Exploration):
+    """Worker i of N, from 0, keeps the epsilon `base_epsilon ** (1 + alpha * i / (N - 1))`.
+
+    With one worker or none, the environments take the rungs of this ladder (Horgan et al. 2018).
+    Only the least-exploring third count toward the reported return.
+    """
+
+    def __init__(
+        self, context: ExplorationContext, base_epsilon: float = 0.4, alpha: float = 7.0
+    ) -> None:
+        super().__init__(context)
+        _require_discrete(self)
+        base, alpha = _number("base_epsilon", base_epsilon, 1), _number("alpha", alpha)
+        count, rungs = context.num_envs, np.arange(context.num_envs)
+        if context.num_workers > 1:
+            count, rungs = context.num_workers, np.full_like(rungs, context.worker_index - 1)
+        self.epsilons: Array = base ** (1 + alpha * rungs / max(count - 1, 1))
+        """One for each environment."""
+        self._reported: Array = rungs >= count - math.ceil(count / 3)
+
+    def act(
+        self, distribution: Distribution, timestep: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        assert isinstance(distribution, Categorical)
+        sampling = len(distribution.logits) == len(self.epsilons)
+        return _epsilon_greedy(distribution, self.epsilons if sampling else self.epsilons[0], rng)
+
+    def reported(self) -> Array:
+        return self._reported
+
+
+class SoftQ(Exploration):
+    """Draw from the softmax of the action values divided by `temperature`.
+
+    Under `reward_filter` they are the scaled values, so one temperature suits any units.
+    """
+
+    def __init__(self, context: ExplorationContext, temperature: float = 1.0) -> None:
+        super().__init__(context)
+        _require_discrete(self)
+        self._temperature = _number("temperature", temperature)
+        if not self._temperature:
+            raise ConfigError("exploration_config.temperature must be above 0, not 0.")
+
+    def act(
+        self, distribution: Distribution, timestep: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        assert isinstance(distribution, Categorical)
+        # With the best at 0, no temperature can push an allowed action below a masked one.
+        gaps = distribution.logits - distribution.logits.max(axis=-1, keepdims=True)
+        soft = Categorical(numpy_ops, gaps / self._temperature, distribution.mask)
+        actions = soft.sample(rng)
+        return actions, soft.log_prob(actions)

@@ -1,0 +1,120 @@
+"""Sample a batch with the current weights, learn from it, and publish the new ones."""
+
+from collections.abc import Iterator, Mapping
+from numbers import Real
+from typing import Any, Self
+
+from pydantic import Field, PositiveInt, PrivateAttr, field_validator, model_validator
+
+from rlcore import ConfigError
+from rlcore._builtin.batching import Minibatches
+from rlcore.api import (
+    Array,
+    Columns,
+    Optimizer,
+    OptimizerContext,
+    Settings,
+    StagedBatch,
+    join,
+    with_default,
+)
+
+
+class SyncSamplesSettings(Settings):
+    """An algorithm that uses `SyncSamplesOptimizer` derives its settings from these."""
+
+    spellings = {"minibatch_size": "sgd_minibatch_size", "num_epochs": "num_sgd_iter"}
+
+    timesteps_per_iteration: int = with_default(Settings, "timesteps_per_iteration", 0)
+    rollout_fragment_length: Any = Field(
+        "auto",
+        description="Steps of each environment in a fragment. auto shares train_batch_size out "
+        "among all environments.",
+    )
+    sgd_minibatch_size: PositiveInt | None = Field(
+        None, description="Most steps in one update; null takes the whole batch."
+    )
+    num_sgd_iter: PositiveInt = Field(1, description="Passes over each batch.")
+    _auto: bool = PrivateAttr(False)
+
+    @field_validator("rollout_fragment_length")
+    @classmethod
+    def _check_length(cls, value: Any) -> Any:
+        if value == "auto":
+            return value
+        if isinstance(value, bool) or not isinstance(value, Real) or value < 1 or value % 1 != 0:
+            raise ValueError("it must be a positive whole number, or auto")
+        return int(float(value))
+
+    @model_validator(mode="after")
+    def _share_out(self) -> Self:
+        if self.rollout_fragment_length == "auto":
+            self._auto = True
+            vars(self)["rollout_fragment_length"] = self.fragment_length(self.num_envs_per_worker)
+        return self
+
+    def fragment_length(self, num_envs: int) -> int:
+        """A user's `VectorEnv` may have another size than `num_envs_per_worker`."""
+        if not self._auto:
+            return super().fragment_length(num_envs)
+        return -(-self.train_batch_size // (max(self.num_workers, 1) * num_envs))
+
+    def ends_passes(self, metrics: Mapping[str, float]) -> bool:
+        """Whether the update that measured these metrics is the last on its batch."""
+        return False
+
+    def to_dict(self) -> dict[str, Any]:
+        """`auto` stays, so that a run restored with other workers keeps its batch size."""
+        return super().to_dict() | ({"rollout_fragment_length": "auto"} if self._auto else {})
+
+
+class SyncSamplesOptimizer(Optimizer):
+    """A batch is whole rounds of one fragment from every live worker, in the workers' order.
+
+    Without `sgd_minibatch_size` a loss gets the batch as it was sampled, with T + 1 observations.
+    With it, the loss gets `Minibatches`, and `postprocess` is the place to compute returns.
+    """
+
+    def __init__(self, context: OptimizerContext) -> None:
+        super().__init__(context)
+        if not isinstance(self.settings, SyncSamplesSettings):
+            raise ConfigError(
+                "SyncSamplesOptimizer needs settings that derive from SyncSamplesSettings, and "
+                f"{type(self.settings).__name__} does not."
+            )
+        self._fragments: list[Columns] = []
+
+    def step(self) -> bool:
+        self._fragments += self.workers.sample()
+        # Rows, not valid steps: the batch's size then does not depend on where episodes end.
+        if sum(x["valid"].size for x in self._fragments) < self.settings.train_batch_size:
+            return False
+        with self.timers.stage("learn"):
+            batch, self._fragments = join(self._fragments), []
+            self._learn(batch)
+            self.policy.update_target(self.policy.num_steps_trained)
+        self.workers.sync_weights()
+        return True
+
+    def _learn(self, batch: Columns) -> None:
+        for staged in self._passes(batch):
+            if self.settings.ends_passes(self.policy.learn_on_batch(staged).metrics):
+                break
+
+    def _passes(self, batch: Columns) -> Iterator[StagedBatch]:
+        settings, policy = self.settings, self.policy
+        if settings.sgd_minibatch_size is None:
+            yield from [policy.stage(batch)] * settings.num_sgd_iter
+            return
+        minibatches = Minibatches(batch, settings.sgd_minibatch_size, settings.model.max_seq_len)
+        ahead, staged = settings.num_multi_gpu_tower_stacks, []
+        for _ in range(settings.num_sgd_iter):
+            for minibatch in minibatches.shuffled(policy.rng):
+                staged.append(policy.stage(minibatch))
+                if len(staged) > ahead:
+                    yield staged.pop(0)
+        yield from staged
+
+    def set_state(self, state: Mapping[str, Array]) -> None:
+        """What an interrupted iteration had sampled is off-policy for the restored weights."""
+        self._fragments = []

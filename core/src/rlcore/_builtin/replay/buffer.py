@@ -1,0 +1,114 @@
+"""A ring of transitions, drawn uniformly or by priority."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlcore._builtin.replay.images import Images, RecentPlanes
+from rlcore._builtin.replay.priorities import Priorities
+from rlcore._builtin.replay.transitions import Transitions
+
+_TREE_BYTES = 10  # a slot: its float64 leaf, and its share of the levels above
+
+
+class ReplayBuffer:
+    """Keeps the newest `capacity` transitions in columns that are allocated by the first `add`.
+
+    A transition's id is its number in the order of arrival. An id so tells whether its slot has
+    been overwritten since it was drawn.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        rng: np.random.Generator,
+        *,
+        priorities: Priorities | None = None,
+        compress: bool = False,
+    ) -> None:
+        self.capacity = capacity
+        self.num_added = 0
+        self.num_drawn = 0
+        self.num_priority_updates = 0
+        self._rng = rng
+        self._priorities = priorities
+        self._compress = compress
+        self._columns: dict[str, NDArray[Any]] = {}  # [capacity, rows, ...]
+        self._images: dict[str, Images] = {}
+        self._recent = RecentPlanes(limit=min(capacity, 1 << 13))
+
+    def __len__(self) -> int:
+        return min(self.num_added, self.capacity)
+
+    @property
+    def bytes_per_transition(self) -> float:
+        """The memory that a transition has taken on average."""
+        columns = [*self._columns.values(), *(images.planes for images in self._images.values())]
+        fixed = sum(column[0].nbytes for column in columns)
+        tree = 0 if self._priorities is None else _TREE_BYTES
+        return fixed + tree + self._recent.bytes_admitted / max(self.num_added, 1)
+
+    def add(self, transitions: Transitions) -> None:
+        """Copy transitions in, over the oldest. Those without a priority get the highest so far."""
+        if len(transitions) > self.capacity:
+            transitions = transitions[-self.capacity :]
+        count = len(transitions)
+        if count == 0:
+            return
+        if not self._columns:
+            self._allocate(transitions)
+        slots = np.arange(self.num_added, self.num_added + count) % self.capacity
+        if self._priorities is not None:
+            self._priorities.set(slots, transitions.priorities)
+        for name, column in self._columns.items():
+            column[slots] = transitions.columns[name]
+        for name, images in self._images.items():
+            arrived = transitions.images[name].encoded(compress=self._compress)
+            images.planes[slots] = self._recent.share(arrived)
+        self.num_added += count
+
+    def sample(self, count: int) -> tuple[dict[str, NDArray[Any]], NDArray[np.int64]]:
+        """A time-major batch of one step, with importance `weights`, and its transitions' ids."""
+        if self.num_added == 0:
+            raise ValueError("An empty replay buffer cannot be sampled.")
+        if self._priorities is None:
+            slots, weights = self._rng.integers(len(self), size=count), np.ones(count, np.float32)
+        else:
+            slots, weights = self._priorities.draw(count, len(self), self._rng)
+        batch = {
+            name: np.ascontiguousarray(column.take(slots, axis=0).swapaxes(0, 1))
+            for name, column in self._columns.items()
+        }
+        for name, images in self._images.items():
+            batch[name] = Images(images.format, images.planes[slots].swapaxes(0, 1)).join()
+        batch["valid"] = np.ones((1, count), bool)
+        batch["weights"] = weights[None]
+        self.num_drawn += count
+        newest = self.num_added - 1
+        return batch, newest - (newest - slots) % self.capacity
+
+    def update_priorities(self, ids: NDArray[np.int64], priorities: NDArray[Any]) -> None:
+        """Set the priorities of those transitions that are still here."""
+        kept = ids >= self.num_added - self.capacity
+        if not kept.all():
+            ids, priorities = ids[kept], priorities[kept]
+        if self._priorities is not None and len(ids):
+            self._priorities.set(ids % self.capacity, priorities)
+            self.num_priority_updates += len(ids)
+
+    def contents(self) -> Transitions:
+        """A copy of everything, oldest first. `add` puts it into a buffer of any size."""
+        slots = np.arange(self.num_added - len(self), self.num_added) % self.capacity
+        held = Transitions(self._columns, self._images)[slots]
+        priorities = None if self._priorities is None else self._priorities.get(slots)
+        return Transitions(held.columns, held.images, priorities)
+
+    def _allocate(self, example: Transitions) -> None:
+        for name, column in example.columns.items():
+            self._columns[name] = np.empty((self.capacity, *column.shape[1:]), column.dtype)
+        for name, images in example.images.items():
+            form = images[:1].encoded(compress=self._compress).format
+            self._images[name] = Images(form, np.empty((self.capacity, 2, form.planes), object))

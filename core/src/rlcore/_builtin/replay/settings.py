@@ -1,0 +1,85 @@
+"""The settings that both replay optimizers read."""
+
+from typing import Any
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from rlcore._config.rllib import RETIRED
+from rlcore.api import Section, Settings
+
+_GROUP = "replay_buffer_config"
+_GROUP_KEYS = {
+    "capacity": "buffer_size",
+    "learning_starts": "learning_starts",
+    "min_size_for_sampling": "learning_starts",
+    "prioritized_replay": "prioritized_replay",
+    "prioritized_replay_alpha": "prioritized_replay_alpha",
+    "prioritized_replay_beta": "prioritized_replay_beta",
+    "prioritized_replay_eps": "prioritized_replay_eps",
+    "alpha": "prioritized_replay_alpha",
+    "beta": "prioritized_replay_beta",
+    "worker_side_prioritization": "worker_side_prioritization",
+}
+_TYPES = {
+    f"{agents}{kind}{unit}ReplayBuffer": bool(kind)
+    for agents in ("", "MultiAgent")
+    for kind in ("", "Prioritized")
+    for unit in ("", "Episode")
+}
+"""RLlib's buffer classes, and whether each is prioritized."""
+
+
+class ReplayOptions(Section):
+    debug: bool = Field(False, description="Add each shard's statistics and timers to results.")
+
+
+class ReplaySettings(Settings):
+    spellings = {
+        "num_steps_sampled_before_learning_starts": "learning_starts",
+        **{f"{_GROUP}.{key}": setting for key, setting in _GROUP_KEYS.items()},
+    }
+    refused = {"model.use_lstm": "replay keeps single steps; stack frames in the environment."}
+
+    buffer_size: PositiveInt = Field(50_000, description="Steps that replay keeps, in all.")
+    learning_starts: NonNegativeInt = Field(
+        1000, description="Steps that must reach replay before learning starts."
+    )
+    training_intensity: float | None = Field(
+        None,
+        gt=0,
+        allow_inf_nan=False,
+        description="Steps trained for each step sampled. null leaves the ratio free.",
+    )
+    prioritized_replay: bool = Field(False, description="Draw steps by their TD errors.")
+    prioritized_replay_alpha: float = Field(
+        0.6, ge=0, le=1, description="The exponent of priorities; 0 draws uniformly."
+    )
+    prioritized_replay_beta: float = Field(
+        0.4, ge=0, le=1, description="The exponent of importance weights; 1 removes all bias."
+    )
+    prioritized_replay_eps: float = Field(
+        1e-6,
+        gt=0,
+        allow_inf_nan=False,
+        description="Added to every priority, which is a TD error in scaled returns.",
+    )
+    store_buffer_in_checkpoints: bool = Field(
+        False, description="Save replay too. Otherwise a resumed run waits for learning_starts."
+    )
+    optimizer: ReplayOptions = Field(default_factory=ReplayOptions.model_construct)
+
+    @classmethod
+    def translate(cls, layer: dict[str, Any]) -> dict[str, Any]:
+        """A buffer's class says whether replay is prioritized. Validation refuses any other."""
+        group = layer.get(_GROUP)
+        if isinstance(group, dict) and "type" in group:
+            kind = group["type"]
+            name = getattr(kind, "__name__", str(kind)).rpartition(".")[2].removesuffix("'>")
+            prioritized = _TYPES.get(name)
+            if name in _TYPES and group.get("prioritized_replay", RETIRED) in (
+                RETIRED,
+                prioritized,
+            ):
+                rest = {key: value for key, value in group.items() if key != "type"}
+                layer = layer | {_GROUP: rest | {"prioritized_replay": prioritized}}
+        return super().translate(layer)

@@ -1,0 +1,124 @@
+"""The driver's view of replay shards that are actors: what each holds, and the calls on them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rlcore._builtin.replay.shard import ReplayShard, ShardSettings, TdErrors
+from rlcore._builtin.replay.transitions import Transitions
+from rlcore.api import Actor, Array, Columns, Delivery
+
+_OPEN_ADDS = 8
+"""Fragments that may be on their way into one shard."""
+_SLOWEST_BYTES_PER_S = 2e6
+"""A shard that saves or restores more slowly than this has hung."""
+
+
+def capacities(buffer_size: int, count: int) -> list[int]:
+    return [(buffer_size + count - 1 - number) // count for number in range(count)]
+
+
+def new_shard(
+    settings: ShardSettings, capacity: int, seed: list[int], generation: int
+) -> ReplayShard:
+    return ReplayShard(settings, capacity, np.random.default_rng([*seed, generation]))
+
+
+@dataclass
+class ShardRecord:
+    """What the driver knows of one generation of a shard."""
+
+    actor: Actor
+    capacity: int
+    generation: int
+    received: int = 0
+    open_draws: int = 0
+    errors: list[TdErrors] = field(default_factory=list)
+    """They go with the next call that depends on them."""
+
+    @property
+    def size(self) -> int:
+        return min(self.received, self.capacity)
+
+    def take_errors(self) -> list[TdErrors]:
+        errors, self.errors = self.errors, []
+        return errors
+
+
+class ShardSet:
+    def __init__(self, actors: Sequence[Actor], buffer_size: int) -> None:
+        self.records = [
+            ShardRecord(actor, capacity, actor.generation)
+            for actor, capacity in zip(actors, capacities(buffer_size, len(actors)), strict=True)
+        ]
+        self.remote = actors[0].spec.remote
+        self._next = 0
+
+    @property
+    def size(self) -> int:
+        return sum(shard.size for shard in self.records)
+
+    @property
+    def received(self) -> int:
+        return sum(shard.received for shard in self.records)
+
+    @property
+    def open_draws(self) -> int:
+        return sum(shard.open_draws for shard in self.records)
+
+    def forget_lost(self) -> None:
+        """Give each shard that was replaced a new, empty record."""
+        for number, old in enumerate(self.records):
+            if old.generation != old.actor.generation:
+                self.records[number] = ShardRecord(old.actor, old.capacity, old.actor.generation)
+
+    def add(self, delivery: Delivery) -> bool:
+        """Send transitions to the next shard in turn that has room, if any has."""
+        for _ in self.records:
+            shard = self.records[self._next]
+            self._next = (self._next + 1) % len(self.records)
+            if shard.actor.ready and shard.actor.pending - shard.open_draws < _OPEN_ADDS:
+                shard.actor.send("add", delivery.payload)
+                shard.received += delivery.steps
+                return True
+        return False
+
+    def draw(
+        self, rng: np.random.Generator, then: Callable[[Columns, Array, ShardRecord], None]
+    ) -> None:
+        """Ask for a batch, without waiting. `then` gets it, its ids and its shard."""
+        # By size, so that the few steps in a new shard are not trained on over and over.
+        edges = np.cumsum([shard.size for shard in self.records])
+        shard = self.records[edges.searchsorted(rng.integers(edges[-1]), "right")]
+
+        def arrived(drawn: tuple[Columns, Array] | None) -> None:
+            shard.open_draws -= 1
+            if drawn is None:  # All that was sent to it was lost on the way.
+                shard.received = 0
+            else:
+                then(*drawn, shard)
+
+        shard.open_draws += 1
+        shard.actor.send("draw", shard.take_errors(), then=arrived)
+
+    def ask(self, method: str, allowance: float = 0) -> list[Any]:
+        """Call each shard, once it has the priorities that wait for it."""
+        for shard in self.records:
+            if shard.errors and shard.generation == shard.actor.generation:
+                shard.actor.send("update", shard.take_errors())
+        return [shard.actor.call(method, allowance=allowance) for shard in self.records]
+
+    def save(self) -> list[Columns]:
+        largest = max(each.size * each.bytes_per_step for each in self.ask("footprint"))
+        return self.ask("save", largest / _SLOWEST_BYTES_PER_S)
+
+    def restore(self, parts: Sequence[Transitions]) -> None:
+        """`parts` may come from another number of shards."""
+        count = len(self.records)
+        for number, old in enumerate(self.records):
+            mine = [parts[number]] if len(parts) == count else [p[number::count] for p in parts]
+            allowance = sum(part.rough_bytes for part in mine) / _SLOWEST_BYTES_PER_S
+            held = old.actor.call("restore", mine, allowance=allowance)
+            self.records[number] = ShardRecord(old.actor, old.capacity, old.actor.generation, held)

@@ -1,0 +1,53 @@
+"""`rlcore export`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rlcore._base.errors import ConfigError, RunError
+from rlcore._base.files import output_file
+from rlcore._cli import options
+from rlcore._plugins.host import extra_hint
+
+
+def export(
+    folder: options.Folder,
+    out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The file to write.")],
+    set_: options.Set = None,
+    trust: options.Trust = False,
+) -> None:
+    """Write a saved policy as ONNX.
+
+    The file holds its greedy step, with the preprocessing and the memory.
+
+    \b
+    Example:
+      rlcore export runs/first --out policy.onnx
+    """
+    if find_spec("onnx") is None:
+        raise ConfigError(f"rlcore export needs onnx.{extra_hint('export')}")
+    from rlcore._base.nests import get_dotted
+    from rlcore._config.experiment import parse_assignments
+    from rlcore._extras.onnx_policy import policy_model, signature
+    from rlcore._format.checkpoint import open_checkpoint
+    from rlcore._training.loading import saved_architecture
+
+    checkpoint, out = open_checkpoint(folder), out.expanduser()
+    config = parse_assignments("--set", set_ or (), nest=True)
+    if any(
+        get_dotted(layer, "model.custom_model") for layer in (checkpoint.data["config"], config)
+    ):
+        raise ConfigError(
+            f"The policy in {checkpoint.folder} has a custom model, and rlcore export takes only "
+            "the built-in networks. Serve it with rlcore.load_policy."
+        )
+    architecture = saved_architecture(checkpoint, config, trust)
+    model = policy_model(architecture, architecture.checked(checkpoint.arrays("weights")))
+    with output_file(out, ".onnx") as partial:
+        try:
+            partial.write_bytes(model.SerializeToString())
+        except OSError as error:
+            raise RunError(f"Could not write {out}: {error.strerror}.") from None
+    print(f"The policy of {checkpoint.folder} is in {out}", *signature(model), sep="\n  ")

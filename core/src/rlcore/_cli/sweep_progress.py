@@ -1,0 +1,125 @@
+"""What `rlcore train` shows of a sweep, and how it ends."""
+
+import logging
+import math
+import os
+import shlex
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from ray.tune import Callback
+from ray.tune.experiment import Trial
+
+from rlcore._base.errors import CheckpointError, ConfigError, RunError, Terminated
+from rlcore._cli.next_steps import evaluate_command, plot_command, say_next
+from rlcore._cli.progress import SECONDS_BETWEEN_LINES, headline, number, summary
+from rlcore._format.checkpoint import open_checkpoint
+from rlcore._format.logs import to_json
+from rlcore._format.trust import needs_trust
+from rlcore.tune._driver import failure_of, failure_report
+from rlcore.tune._folders import own_result
+
+_QUIET = {"TUNE_PRINT_ALL_TRIAL_ERRORS": "0", "RAY_AIR_NEW_OUTPUT": "0"}
+_LOUD_LOGGERS = ("ray.tune.tune", "ray.tune.analysis.experiment_analysis")
+
+
+class SweepProgress(Callback):
+    """While it is entered, Tune is quiet and SIGTERM acts as Ctrl-C."""
+
+    def __init__(
+        self, title: str, folder: Path, keys: list[str], emit: Callable[[Any], None] | None
+    ) -> None:
+        self._title, self._folder, self._keys, self._emit = title, folder, keys, emit
+        self._printed_at: dict[str, float] = {}
+        self._terminated = self._unfinished = False
+
+    def __enter__(self) -> Self:
+        print(self._title, flush=True)
+        self._undo = undo = ExitStack()
+        for name, value in _QUIET.items():
+            if name in os.environ:
+                undo.callback(os.environ.update, {name: os.environ[name]})
+            else:
+                undo.callback(os.environ.pop, name, None)
+            os.environ[name] = value
+        for logger in map(logging.getLogger, _LOUD_LOGGERS):
+            undo.callback(setattr, logger, "disabled", logger.disabled)
+            logger.disabled = True
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, self._terminate)
+            undo.callback(signal.signal, signal.SIGTERM, previous or signal.SIG_DFL)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+
+    def _terminate(self, *_: object) -> None:
+        self._terminated = True
+        signal.raise_signal(signal.SIGINT)
+
+    def _values(self, trial: Trial) -> dict[str, Any]:
+        return {key: trial.config[key] for key in self._keys}
+
+    def _label(self, trial: Trial) -> str:
+        values = self._values(trial).items()
+        pairs = (f"{key}={x if isinstance(x, str) else to_json(x)}" for key, x in values)
+        return " ".join(pairs) or "the trial"
+
+    def _path(self, trial: Trial) -> Path:
+        return self._folder / str(trial.relative_logdir)
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **_: Any
+    ) -> None:
+        now = time.monotonic()
+        if self._emit:
+            about = {"trial": self._path(trial), "params": self._values(trial)}
+            self._emit(about | own_result(result))
+        elif now - self._printed_at.get(trial.trial_id, -math.inf) >= SECONDS_BETWEEN_LINES:
+            self._printed_at[trial.trial_id] = now
+            print(f"{self._label(trial)}  |  {summary(result)}", flush=True)
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        print(f"{self._label(trial)}  |  failed", flush=True)
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
+        # After Ctrl-C Tune marks every trial as finished, and returns as usual.
+        self._unfinished = not all(trial.is_finished() for trial in trials)
+
+    def conclude(self, trials: list[Trial]) -> None:
+        """Rank the trials and say what to do next. Raise what the exit status should tell."""
+        ranked = sorted((t for t in trials if "timers" in t.last_result), key=_rank)
+        width = max((len(self._label(trial)) for trial in ranked), default=0)
+        for trial in ranked:
+            result = trial.last_result
+            label, value = headline(result)
+            print(
+                f"{self._label(trial):<{width}}  {label} {number(value):>7}  steps "
+                f"{result['timesteps_total']:,}  {self._path(trial)}"
+            )
+        if self._unfinished:
+            folder = shlex.quote(str(self._folder))
+            print(f"Interrupted. To go on, run the same command with --out {folder} --resume")
+            raise Terminated() if self._terminated else KeyboardInterrupt()
+        if ranked:
+            self._say_what_next(self._path(ranked[0]))
+        if report := failure_report(trials):
+            mistake = all(isinstance(failure_of(trial), ConfigError) for trial in trials)
+            raise (ConfigError if mistake else RunError)(report)
+
+    def _say_what_next(self, best: Path) -> None:
+        commands = [plot_command(self._folder)]
+        with suppress(CheckpointError):
+            trust = needs_trust(open_checkpoint(best).data["config"])
+            commands.insert(0, evaluate_command(best, trust))
+        say_next(commands)
+
+
+def _rank(trial: Trial) -> float:
+    label, value = headline(trial.last_result)
+    return math.inf if math.isnan(value) else -value if label == "return" else value

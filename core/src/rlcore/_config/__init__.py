@@ -1,0 +1,1 @@
+"""Settings as users give them: files, layers, spellings and their mistakes."""

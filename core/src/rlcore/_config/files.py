@@ -1,0 +1,148 @@
+"""Read YAML, JSON and TOML as people save them."""
+
+import json
+import os
+import re
+import tomllib
+from collections import Counter
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rlcore._base.errors import ConfigError
+from rlcore._base.files import text_encoding
+
+_MOST_VALUES, _DEEPEST = 100_000, 100
+_MOST_BYTES = 2_000_000
+"""Of YAML and TOML, which are slow to parse. A run's own settings.json may be far larger."""
+
+
+@cache
+def _yaml_loader() -> Any:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+            seen = set()
+            for key, _ in node.value:
+                if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                    if key.value in seen:
+                        problem = f"the key {key.value!r} is given twice"
+                        raise yaml.MarkedYAMLError(None, None, problem, key.start_mark)
+                    seen.add(key.value)
+            return super().construct_mapping(node, deep)
+
+    # YAML 1.1 wants a dot and a signed exponent, so it would read 5e-4 and 1e5 as text.
+    Loader.add_implicit_resolver(
+        "tag:yaml.org,2002:float",
+        re.compile(r"^[-+]?(\d[\d_]*\.?[\d_]*|\.\d+)[eE][-+]?\d+$"),
+        list("-+0123456789."),
+    )
+    return Loader
+
+
+def parse_yaml(text: str, where: str) -> Any:
+    import yaml
+
+    if found := re.search(r"^(?:[ -]*|[ -]*[\w.]+:)\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, found.start()) + 1
+        raise ConfigError(f"{where}, line {line}: it has a no-break space. Type a plain one.")
+    try:
+        value = yaml.load(text, _yaml_loader())
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        began = error.context_mark
+        context = f" ({error.context} from line {began.line + 1})" if began else ""
+        raise ConfigError(f"{where}, line {line}: {error.problem}{context}.") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ConfigError(f"{where}, line {line}: {error.reason}.") from None
+    except ValueError as error:
+        raise ConfigError(f"{where}: {error}.") from None
+    # Anchors can describe a tree that is endless, or too large to copy.
+    stack, count = [value], 0
+    while stack:
+        item, count = stack.pop(), count + 1
+        if count > _MOST_VALUES:
+            raise ConfigError(f"{where} expands to more than {_MOST_VALUES:,} values.")
+        if isinstance(item, dict | list):
+            stack.extend(item.values() if isinstance(item, dict) else item)
+    return value
+
+
+def _parse_json(text: str, where: str) -> Any:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        keys = [key for key, _ in pairs]
+        if len(set(keys)) < len(keys):
+            key = next(key for key, count in Counter(keys).items() if count > 1)
+            found = re.finditer(rf'"{re.escape(key)}"\s*:', text)
+            lines = ", ".join(str(text.count("\n", 0, match.start()) + 1) for match in found)
+            raise ConfigError(f"{where}, line {lines}: the key {key!r} is given twice.")
+        return dict(pairs)
+
+    try:
+        return json.loads(text, object_pairs_hook=unique) if text.strip() else None
+    except json.JSONDecodeError as error:
+        before, rest, problem = text[: error.pos].rstrip(), text[error.pos :], error.msg
+        if rest.startswith(("//", "/*", "#")):
+            problem = "JSON has no comments. Remove it, or use YAML"
+        elif rest.startswith(("]", "}")) and before.endswith(","):
+            problem = f"JSON allows no comma before {rest[0]}. Remove it"
+        elif rest.startswith("\xa0"):
+            problem = "it has a no-break space. Type a plain one"
+        raise ConfigError(f"{where}, line {error.lineno}: {problem}.") from None
+
+
+def _parse_toml(text: str, where: str) -> Any:
+    try:
+        return tomllib.loads(text + "\n")
+    except tomllib.TOMLDecodeError as error:
+        lines = text.rstrip().split("\n")
+        found = re.search(r"at line (\d+)", str(error))
+        number = min(int(found[1]), len(lines)) if found else len(lines)
+        problem = str(error).partition(" (at ")[0]
+        if problem == "Cannot overwrite a value":
+            problem = f"the key {lines[number - 1].partition('=')[0].strip()!r} is given twice"
+        raise ConfigError(f"{where}, line {number}: {problem}.") from None
+
+
+def _check_depth(value: Any, depth: int = 0) -> None:
+    if isinstance(value, dict | list):
+        if depth == _DEEPEST:
+            raise RecursionError
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, depth + 1)
+
+
+_PARSERS = {".yaml": parse_yaml, ".yml": parse_yaml, ".json": _parse_json, ".toml": _parse_toml}
+
+
+def read_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The keys and values of a settings file."""
+    file = Path(path).expanduser()
+    try:
+        data = file.read_bytes()
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot read the settings file {file}: {error.strerror}. Check the path."
+        ) from None
+    text = data.decode(text_encoding(data[:_MOST_BYTES]), "replace")
+    text = re.sub(r"\r+\n?", "\n", text).rstrip("\x1a")
+    parse = _PARSERS.get(file.suffix.lower())
+    if parse is None:
+        raise ConfigError(f"{file}: a settings file's name must end in {', '.join(_PARSERS)}.")
+    if parse is not _parse_json and len(text) > _MOST_BYTES:
+        raise ConfigError(f"{file} is over {_MOST_BYTES / 1e6:g} MB. Give larger settings as JSON.")
+    try:
+        content = parse(text, str(file))
+        _check_depth(content)
+    except RecursionError:
+        raise ConfigError(f"{file} is nested too deeply: the limit is {_DEEPEST} levels.") from None
+    except ConfigError:
+        raise
+    except ValueError:  # Python's limit on the digits of an integer.
+        raise ConfigError(f"{file} holds a number that is too long to read.") from None
+    if not isinstance(content, dict):
+        found = "nothing" if content is None else repr(content)[:60]
+        raise ConfigError(f"{file}, line 1: expected keys with values, but found {found}.")
+    return content

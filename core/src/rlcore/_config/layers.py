@@ -1,0 +1,53 @@
+"""Merge layers of given settings into one validated object. A later layer wins."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rlcore._base.nests import ABSENT, get_dotted, remove_dotted
+from rlcore._config.spellings import idle_keys, normalised
+from rlcore._config.validation import AnySettings, validated
+from rlcore._settings.base import Settings
+
+
+def _merge(base: dict[str, Any], layer: Mapping[str, Any]) -> None:
+    for key, value in layer.items():
+        clears = (
+            key in ("env_config", "custom_model_config") and isinstance(value, dict) and not value
+        )
+        if isinstance(value, dict) and type(base.get(key)) is dict and not clears:
+            _merge(base[key], value)
+        else:
+            base[key] = value
+
+
+def merged(schema: type[Settings], layers: Iterable[Mapping[str, Any] | None]) -> dict[str, Any]:
+    """The defaults with each layer laid over them, not yet validated."""
+    config = schema.defaults()
+    for given in layers:
+        layer = normalised(schema, {} if given is None else given)
+        for key in idle_keys(schema, given or {}):
+            remove_dotted(config, key)
+        for key in layer:
+            if key in schema.unmerged:
+                config[key] = None
+            if f"{key}_schedule" in config and f"{key}_schedule" not in layer:
+                config[f"{key}_schedule"] = None
+        # One exploration's options mean nothing to another.
+        kind = get_dotted(layer, "exploration_config.type")
+        if kind is not None and kind != get_dotted(config, "exploration_config.type"):
+            config["exploration_config"] = {}
+        _merge(config, layer)
+    return config
+
+
+def chosen_keys(schema: type[Settings], *layers: Mapping[str, Any] | None) -> set[str]:
+    """The dotted keys that the layers give. A copy of all the defaults chooses nothing."""
+    given = [normalised(schema, layer) for layer in layers if layer]
+    given = [layer for layer in given if not layer.keys() >= schema.keyed_fields().keys()]
+    keys = [key for key, _, _ in schema.walk()]
+    return {key for key in keys for layer in given if get_dotted(layer, key, ABSENT) is not ABSENT}
+
+
+def resolve_settings(schema: type[AnySettings], *layers: Mapping[str, Any] | None) -> AnySettings:
+    """Validate the defaults with `layers` laid over them in order."""
+    return validated(schema, merged(schema, layers))

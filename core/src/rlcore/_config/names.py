@@ -1,0 +1,41 @@
+"""Names that a script or notebook adds. They reach every worker."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rlcore._base.errors import ConfigError
+from rlcore._plugins import host
+from rlcore.interfaces.algorithm import Algorithm
+
+
+def register_env(name: str, creator: Callable[..., Any]) -> None:
+    """Make `env=name` call `creator`."""
+    if not callable(creator):
+        raise ConfigError(f"register_env takes a class or a function, not {creator!r}.")
+    host.register("environment", name, creator)
+
+
+def register_algorithm(algorithm: Algorithm) -> None:
+    """Make an algorithm known by its name, as `restore` and `load_policy` need."""
+    algorithm = find_algorithm(algorithm)
+    host.register("algorithm", algorithm.name, algorithm)
+
+
+def find_algorithm(algorithm: Any) -> Algorithm:
+    """The record behind a name or a trainer class."""
+    found = host.require("algorithm", algorithm).load() if isinstance(algorithm, str) else algorithm
+    found = getattr(found, "algorithm", found)
+    if not isinstance(found, Algorithm):
+        raise ConfigError(f"{algorithm!r} is not an algorithm: it is {found!r}.")
+    return found
+
+
+class ModelCatalog:
+    """The names of custom models."""
+
+    @staticmethod
+    def register_custom_model(name: str, model: Callable[..., Any]) -> None:
+        """Make `model.custom_model=name` build `model`."""
+        if not callable(model):
+            raise ConfigError(f"register_custom_model takes a class, not {model!r}.")
+        host.register("model", name, model)

@@ -1,0 +1,68 @@
+"""Bring one layer of given settings into its main spellings."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rlcore._base.errors import ConfigError
+from rlcore._base.nests import ABSENT, get_dotted, remove_dotted, set_dotted
+from rlcore._config.rllib import FOREIGN, RENAMED, RETIRED
+from rlcore._settings.base import Settings
+from rlcore._settings.section import plain_copy
+
+
+def declared_spellings(schema: type[Settings]) -> dict[str, str]:
+    return {
+        other: key
+        for parent in reversed(schema.__mro__)
+        for other, key in vars(parent).get("spellings", {}).items()
+    }
+
+
+def all_spellings(schema: type[Settings]) -> dict[str, str]:
+    """The declared ones, and RLlib's for the settings that the algorithm has."""
+    own = _own_keys(schema)
+    renamed = {old: key for old, key in RENAMED.items() if key in own and not _is_own(old, own)}
+    return renamed | declared_spellings(schema)
+
+
+def _own_keys(schema: type[Settings]) -> set[str]:
+    return {key for key, _, _ in schema.walk()}
+
+
+def _is_own(key: str, own: set[str]) -> bool:
+    """Whether it is a setting, a group of settings, or an entry in a setting's dict."""
+    return any(f"{key}.".startswith(f"{x}.") or x.startswith(f"{key}.") for x in own)
+
+
+def idle_keys(schema: type[Settings], layer: Mapping[str, Any]) -> Iterator[str]:
+    """RLlib's keys whose values ask for just what rlcore does anyway."""
+    own = _own_keys(schema)
+    for key, row in FOREIGN.items():
+        value = get_dotted(layer, key, ABSENT)
+        if value is ABSENT or not row.is_idle(value) or row.beside not in (None, *own):
+            continue
+        if key not in declared_spellings(schema) and not _is_own(key, own):
+            yield key
+
+
+def normalised(schema: type[Settings], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of the layer. A spelling that contradicts another stays, for validation to refuse."""
+    if not isinstance(given, Mapping):
+        raise ConfigError(f"Settings must be a dict, not {given!r}.")
+    layer = schema.translate(plain_copy(dict(given)))
+    for key in list(idle_keys(schema, layer)):
+        remove_dotted(layer, key)
+    for key in ("exploration", "exploration_config"):
+        if isinstance(layer.get(key), str | type):
+            layer[key] = {"type": layer[key]}
+    for other, key in all_spellings(schema).items():
+        value = get_dotted(layer, other, ABSENT)
+        if value is ABSENT:
+            continue
+        rival, default = get_dotted(layer, key, ABSENT), get_dotted(schema.defaults(), key)
+        if rival is ABSENT or (value != RETIRED and rival in (default, RETIRED)):
+            remove_dotted(layer, other)
+            set_dotted(layer, key, value)
+        elif value in (rival, default, RETIRED):
+            remove_dotted(layer, other)
+    return layer

@@ -1,0 +1,1 @@
+"""Spaces, fragments, and the maths on them."""

@@ -1,0 +1,144 @@
+"""A policy's greedy step as an ONNX model, from the environment's observation to its action.
+
+The networks and the distribution run as they are, on `OnnxOps`. The conversions of `_spaces` work
+on NumPy arrays alone, so each has its counterpart here.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from gymnasium.spaces import Box
+
+import rlcore
+from rlcore._base.types import Weights
+from rlcore._data.actions import ActionCodec
+from rlcore._data.images import LUMA, Image
+from rlcore._data.observations import Leaf
+from rlcore._data.space_nests import Nest, Path, choices
+from rlcore._extras.onnx_ops import OnnxOps, Symbol
+from rlcore._policy.architecture import Architecture
+
+
+def policy_model(architecture: Architecture, weights: Weights) -> onnx.ModelProto:
+    ops, spaces, algorithm = OnnxOps(), architecture.spaces, architecture.blueprint.algorithm
+    given = zip(
+        spaces.observations.leaves, _inputs(ops, "obs", spaces.observations.nest), strict=True
+    )
+    columns = {leaf.key: _observation(ops, leaf, x) for leaf, x in given}
+    state = []
+    if initial := architecture.networks[architecture.acting].initial_state:
+        starts = ops.input("episode_start", np.bool_, ())[:, None]
+        for i, first in enumerate(initial):
+            state.append(ops.where(starts, first, ops.input(f"state_in/{i}", "f", first.shape)))
+        if spaces.previous_size:
+            columns["previous"] = ops.where(starts, 0.0, _previous(ops, architecture))
+
+    tensors = {
+        name: ops.symbol(x, name=f"weights/{name}")
+        for name, x in architecture.for_device(weights).items()
+    }
+    heads, state = architecture.step(ops, tensors, columns, state, critics=False)
+    outputs = _actions(ops, spaces.actions, algorithm.distribution(ops, spaces, heads).mode())
+    model = ops.model(algorithm.name, outputs | {f"state_out/{i}": x for i, x in enumerate(state)})
+    model.producer_name, model.producer_version = "rlcore", rlcore.__version__
+    model.doc_string = f"{algorithm.name}: {spaces.observation_space} -> {spaces.action_space}"
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+def signature(model: onnx.ModelProto) -> Iterator[str]:
+    """A line for each input and output."""
+    for role, values in (("input", model.graph.input), ("output", model.graph.output)):
+        for value in values:
+            tensor = value.type.tensor_type
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            shape = ", ".join(str(size.dim_param or size.dim_value) for size in tensor.shape.dim)
+            yield f"{role:<6} {value.name}: {dtype}[{shape}]"
+
+
+def _name(prefix: str, path: Path) -> str:
+    return "/".join([prefix, *map(str, path)])
+
+
+def _inputs(ops: OnnxOps, prefix: str, nest: Nest) -> list[Symbol]:
+    return [
+        ops.input(_name(prefix, path), "f" if leaf.dtype.kind == "f" else leaf.dtype, leaf.shape)
+        for path, leaf in nest.leaves
+    ]
+
+
+def _flat(ops: OnnxOps, x: Symbol) -> Any:
+    return ops.reshape(x, (x.shape[0], -1))
+
+
+def _one_hot(ops: OnnxOps, x: Symbol, space: Any) -> Any:
+    sizes, starts = choices(space)
+    options = np.concatenate([np.arange(n) + start for n, start in zip(sizes, starts, strict=True)])
+    repeated = _flat(ops, ops.cast(x, np.int64))[:, np.repeat(np.arange(len(sizes)), sizes)]
+    return ops.to_float(ops.node("Equal", repeated, options))
+
+
+def _observation(ops: OnnxOps, leaf: Leaf, x: Symbol) -> Any:
+    if leaf.image:
+        return _image(ops, leaf.image, ops.to_float(x))
+    return _one_hot(ops, x, leaf.space) if leaf.choices else ops.to_float(x)
+
+
+def _image(ops: OnnxOps, image: Image, x: Any) -> Any:
+    axes = "N" + image.layout + "".join(axis for axis in "SC" if axis not in image.layout)
+    x = ops.reshape(x, (*x.shape, 1, 1)[:5])
+    x = ops.transpose(x, [axes.index(axis) for axis in "NSCHW"])
+    if image.gray:
+        x = ops.sum(x * LUMA[:, None, None], 2)
+    if image.resize is not None:
+        x = image.resize[0] @ x @ image.resize[1].T
+    if image.dtype == np.uint8 and (image.gray or image.resize is not None):
+        x = ops.node("Round", x)
+    x = ops.reshape(x, (-1, image.channels, image.height, image.width))
+    return x if image.channels_first else ops.transpose(x, (0, 2, 3, 1))
+
+
+def _reals(codec: ActionCodec, where: slice) -> slice:
+    """Where a Box leaf lies among the Box values alone."""
+    first = codec.size - codec.num_reals
+    return slice(where.start - first, where.stop - first)
+
+
+def _previous(ops: OnnxOps, architecture: Architecture) -> Any:
+    codec, settings, parts = architecture.spaces.actions, architecture.blueprint.settings, []
+    if settings.model.lstm_use_prev_action:
+        given = _inputs(ops, "prev_action", codec.nest)
+        for i in sorted(range(len(given)), key=lambda i: codec.slices[i].start):
+            leaf, where = codec.nest.leaves[i][1], codec.slices[i]
+            x = _flat(ops, ops.to_float(given[i]))
+            if where.start < codec.num_choices:
+                x = _one_hot(ops, given[i], leaf)
+            elif isinstance(leaf, Box):
+                own = _reals(codec, where)
+                x = (x - codec.centre[own]) / codec.scale[own]
+                x = ops.clip(x, codec.low[own], codec.high[own])
+            parts.append(x)
+    if settings.model.lstm_use_prev_reward:
+        x = ops.input("prev_reward", "f", ())[:, None]
+        if bound := settings.clip_rewards:
+            x = ops.node("Sign", x) if bound is True else ops.clip(x, -bound, bound)
+        parts.append(x)
+    return ops.concat(parts)
+
+
+def _actions(ops: OnnxOps, codec: ActionCodec, stored: Symbol) -> dict[str, Symbol]:
+    outputs, stored = {}, _flat(ops, stored)
+    for (path, leaf), where in zip(codec.nest.leaves, codec.slices, strict=True):
+        x = stored[:, where]
+        if where.start < codec.num_choices:
+            x = ops.cast(x, np.int64) + codec.choice_starts[where]
+        elif isinstance(leaf, Box):
+            # Many runtimes lack float64, so it appears only where float32 cannot hold the bounds.
+            x = ops.cast(x, np.promote_types(leaf.dtype, np.float32))
+            x = x * codec.scale[_reals(codec, where)] + codec.centre[_reals(codec, where)]
+            x = x if leaf.dtype.kind == "f" else ops.node("Round", x)
+            x = ops.clip(x, leaf.low.ravel(), leaf.high.ravel())
+        outputs[_name("action", path)] = ops.cast(ops.reshape(x, (-1, *leaf.shape)), leaf.dtype)
+    return outputs

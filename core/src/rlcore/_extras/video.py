@@ -1,0 +1,143 @@
+"""Film one episode of a policy."""
+
+import dataclasses
+import logging
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rlcore._base.errors import ConfigError, EnvError, RunError
+from rlcore._base.files import output_file
+from rlcore._base.types import Array
+from rlcore._data.spaces import check_spaces
+from rlcore._envs.batches import EnvBatch, VectorEnvs
+from rlcore._envs.factory import EnvFactory
+from rlcore._plugins.host import extra_hint
+from rlcore._policy.acting import ActingPolicy
+from rlcore._rollout.lanes import Lanes
+
+_SMALLEST_SIDE = 256
+_FILTERS = {
+    # Players want even sides and 4:2:0.
+    ".mp4": "pad=ceil(iw/2)*2:ceil(ih/2)*2,format=yuv420p",
+    # A palette for each frame, so that ffmpeg need not hold the whole episode.
+    ".gif": "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1",
+}
+
+
+def film(policy: ActingPolicy, path: Path, seed: int | None, explore: bool) -> None:
+    """Write what the environment renders or, if it renders nothing, the policy's image."""
+    try:
+        from imageio_ffmpeg import get_ffmpeg_exe
+    except ImportError:
+        raise ConfigError(f"--video needs imageio-ffmpeg.{extra_hint('video')}") from None
+    if policy.env is None:
+        raise ConfigError("A video needs an environment. Give --env.")
+    if "DISPLAY" not in os.environ:  # pygame would look for a screen, and print errors.
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    factory = policy.env.for_playing()
+    seed = policy.architecture.blueprint.seed if seed is None else seed
+    with output_file(path, *_FILTERS) as partial, closing(_open(factory)) as envs:
+        envs.arrange(policy.observation_space, policy.action_space)
+        check_spaces(policy.spaces, envs.observation_space, envs.action_space, envs.label)
+        env = envs.env if isinstance(envs, VectorEnvs) else envs.envs[0]  # type: ignore[attr-defined]
+        rate = getattr(env, "metadata", {}).get("render_fps") or 30
+        with envs.blamed():
+            frames = (_frame(env, policy, lanes) for lanes in _play(envs, policy, seed, explore))
+            if problem := _encode(get_ffmpeg_exe(), frames, rate, partial):
+                raise RunError(f"Could not write {path}: {problem}")
+
+
+def _open(factory: EnvFactory) -> EnvBatch:
+    try:
+        config = factory.config | {"render_mode": "rgb_array"}
+        return dataclasses.replace(factory, config=config).open(1)
+    except (ConfigError, TypeError):
+        # It takes no such option. Any other mistake shows again.
+        return factory.open(1)
+
+
+def _play(envs: EnvBatch, policy: ActingPolicy, seed: int, explore: bool) -> Iterator[Lanes]:
+    """Pause at every observation of the first lane's first episode."""
+    lanes, limit = Lanes(envs, policy, seed), policy.settings.evaluation_max_episode_steps
+    policy.acting_rng = np.random.default_rng(seed)
+    yield lanes
+    for _ in range(limit):
+        lanes.play(policy, explore)
+        yield lanes
+        if lanes.ended[0]:
+            return
+    logging.getLogger("rlcore").warning(
+        "The video was cut off at evaluation_max_episode_steps (%d).", limit
+    )
+
+
+def _frame(env: Any, policy: ActingPolicy, lanes: Lanes) -> Array:
+    """[H, W, 3] bytes."""
+    try:
+        rendered = env.render() if hasattr(env, "render") else None
+    except NotImplementedError:
+        rendered = None
+    except gymnasium.error.DependencyNotInstalled as error:
+        hint = f"The video extra has pygame.{extra_hint('video')}"
+        raise ConfigError(f"The environment cannot render: {error}\n{hint}") from None
+    if isinstance(env, gymnasium.vector.VectorEnv) and rendered is not None:
+        rendered = rendered[0]
+    if rendered is None or isinstance(rendered, str):
+        rendered = _seen(policy, lanes)
+    frame = np.atleast_3d(rendered)
+    if frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or frame.dtype.kind not in "iu":
+        found = f"{frame.dtype} of shape {np.shape(rendered)}"
+        raise EnvError(f"render() must return an RGB image [H, W, 3] of bytes, not {found}.")
+    return np.broadcast_to(frame[..., :3], (*frame.shape[:2], 3)).astype(np.uint8)
+
+
+def _seen(policy: ActingPolicy, lanes: Lanes) -> Array:
+    """The first image that the network is given; of a stack, the newest frame."""
+    for leaf in policy.spaces.observations.leaves:
+        if image := leaf.image:
+            x = lanes.inputs[leaf.key][0] * np.float32(image.scale) + image.shift
+            x = np.moveaxis(x, 0, -1) if image.channels_first else x
+            colours = leaf.space.shape[-1] if image.layout == "SHWC" else image.channels
+            x = x[..., -3:] if colours == 3 and not image.gray else x[..., -1:]
+            bounds = image.bounds if np.isfinite(image.bounds).all() else (x.min(), x.max())
+            seen: Array = np.rint(np.interp(x, bounds, (0, 255))).astype(np.uint8)
+            return seen
+    raise ConfigError(
+        "There is nothing to film: the environment renders no image and observes none. Its "
+        "render() must return an RGB array; it is made with render_mode='rgb_array' if it takes it."
+    )
+
+
+def _encode(ffmpeg: str, frames: Iterator[Array], rate: float, file: Path) -> str | None:
+    """Stream the frames into `file`. Return ffmpeg's complaint, if it fails."""
+    first = next(frames)
+    height, width, _ = first.shape
+    zoom = -(-_SMALLEST_SIDE // max(height, width))
+    # Browsers play a GIF of more than 50 frames a second at 10.
+    thinned = "fps=50," if file.suffix == ".gif" and rate > 50 else ""
+    filters = f"{thinned}scale=iw*{zoom}:ih*{zoom}:flags=neighbor,{_FILTERS[file.suffix]}"
+    source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {rate} -i -".split()
+    command = [ffmpeg, "-y", "-loglevel", "error", *source, "-vf", filters, str(file)]
+    with tempfile.TemporaryFile() as log:
+        with (
+            suppress(BrokenPipeError),
+            subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log) as process,
+        ):
+            assert process.stdin is not None
+            for frame in chain([first], frames):
+                if frame.shape != first.shape:
+                    raise EnvError(f"render() changed from shape {first.shape} to {frame.shape}.")
+                process.stdin.write(frame.tobytes())
+        if process.wait():
+            log.seek(0)
+            return log.read().decode(errors="replace").strip() or "ffmpeg was stopped."
+    return None

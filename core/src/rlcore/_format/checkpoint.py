@@ -1,0 +1,158 @@
+"""A checkpoint on disk: `checkpoint.json` and the safetensors files that it lists.
+
+Array files get new names, and the JSON file is renamed into place last. A folder therefore holds
+the old checkpoint or the new one, whenever the process dies.
+"""
+
+import json
+import math
+import os
+import re
+import secrets
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from rlcore._base.errors import CheckpointError, RunError
+from rlcore._base.files import flush, replace_text
+from rlcore._base.types import Array, Weights
+from rlcore._format.manifest import manifest_problem
+
+FORMAT_VERSION = 2
+MANIFEST = "checkpoint.json"
+_FORMAT = "rlcore checkpoint"
+_ARRAY_FILE = re.compile(r"[a-z]+-[0-9a-f]{8}\.safetensors")
+
+
+def _checksum(file: Path) -> int:
+    total = 0
+    with file.open("rb") as stream:
+        while block := stream.read(2**22):
+            total = zlib.crc32(block, total)
+    return total
+
+
+def write_checkpoint(
+    folder: Path, data: Mapping[str, Any], parts: Mapping[str, Mapping[str, Array]]
+) -> None:
+    token, files, was_new = secrets.token_hex(4), {}, not folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for part, arrays in parts.items():
+            if arrays:
+                file = folder / f"{part}-{token}.safetensors"
+                save_file({key: np.asarray(x, order="C") for key, x in arrays.items()}, file)
+                with suppress(OSError):  # Some mounts have no permissions to change.
+                    file.chmod(folder.stat().st_mode & 0o666)
+                flush(file)
+                files[part] = {"name": file.name, "crc32": _checksum(file)}
+        manifest = {"format": _FORMAT, "format_version": FORMAT_VERSION, "files": files, **data}
+        replace_text(folder / MANIFEST, json.dumps(manifest, indent=1, allow_nan=False))
+    except (OSError, SafetensorError) as error:
+        with suppress(OSError):
+            for file in folder.glob(f"*-{token}.safetensors"):
+                file.unlink()
+            if was_new:
+                folder.rmdir()
+        raise RunError(
+            f"Could not save to {folder}: {error}. Earlier checkpoints are untouched."
+        ) from None
+    with suppress(OSError):  # Windows and some mounts cannot flush a folder.
+        flush(folder)
+        flush(folder.parent)
+    for file in folder.iterdir():
+        if _ARRAY_FILE.fullmatch(file.name) and token not in file.name:
+            file.unlink()
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    data: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Checkpoint":
+        file = folder / MANIFEST
+        try:
+            data = json.loads(file.read_bytes())
+        except OSError as error:
+            raise CheckpointError(f"Cannot read {file}: {error.strerror}.") from None
+        except (ValueError, RecursionError) as error:
+            raise CheckpointError(f"{file} is cut off or damaged: {error}.") from None
+        if not isinstance(data, dict) or data.get("format") != _FORMAT:
+            raise CheckpointError(f"{file} is not an rlcore checkpoint.")
+        if data.get("format_version") not in range(1, FORMAT_VERSION + 1):
+            raise CheckpointError(
+                f"{file} has format version {data.get('format_version')}, and this rlcore reads "
+                f"up to version {FORMAT_VERSION}. Upgrade rlcore to open a newer checkpoint."
+            )
+        if problem := manifest_problem(data):
+            raise CheckpointError(f"{file} is damaged: {problem}.")
+        return cls(folder, data)
+
+    @property
+    def version(self) -> int:
+        return int(self.data["format_version"])
+
+    def arrays(self, part: str) -> Weights:
+        entry = self.data["files"].get(part)
+        if entry is None:
+            return {}
+        if not _ARRAY_FILE.fullmatch(entry["name"]):
+            raise CheckpointError(f"{self.folder / MANIFEST} is damaged: it lists {entry!r}.")
+        file = self.folder / entry["name"]
+        try:
+            if _checksum(file) != entry["crc32"]:
+                raise CheckpointError(f"{file} is cut off or damaged. Use an earlier checkpoint.")
+            return load_file(file)
+        except (OSError, SafetensorError) as error:
+            raise CheckpointError(f"Cannot read {file}: {error}.") from None
+
+
+def checkpoint_folders(path: Path) -> list[Path]:
+    """Every whole checkpoint in a run folder, or in its `checkpoints` folder.
+
+    A checkpoint that was saved on its own becomes a run folder when it is resumed.
+    """
+    patterns = [MANIFEST] if (path / MANIFEST).exists() else [f"*/{MANIFEST}"]
+    patterns.append(f"checkpoints/*/{MANIFEST}")
+    return sorted(file.parent for pattern in patterns for file in path.glob(pattern))
+
+
+def _iteration(folder: Path) -> float:
+    """What an automatic checkpoint's name says."""
+    digits = folder.name.partition("-")[0]
+    return int(digits) if digits.isdecimal() and folder.parent.name == "checkpoints" else math.inf
+
+
+def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
+    """The checkpoint at `path`, or a run folder's latest."""
+    folder = Path(path).expanduser()
+    if folder.name == MANIFEST:
+        return Checkpoint.read(folder.parent)
+    if not folder.exists():
+        raise CheckpointError(f"{folder} does not exist. Give a run folder or a checkpoint in it.")
+    checkpoints, unreadable = [], {}
+    for each in checkpoint_folders(folder):
+        try:
+            checkpoints.append(Checkpoint.read(each))
+        except CheckpointError as error:
+            unreadable[each] = error
+    # Names follow the iterations. Passing over a later one would lose progress in silence.
+    for each, cause in unreadable.items():
+        if not any(_iteration(each) < _iteration(x.folder) < math.inf for x in checkpoints):
+            raise cause
+    if not checkpoints:
+        raise CheckpointError(f"{folder} holds no checkpoint. Give a run folder, or one in it.")
+    checkpoints.sort(key=lambda each: each.data["saved_at"], reverse=True)
+    # An earlier state that the user saved into a run's folder does not turn the run back.
+    steps = [each.data["policy"]["timestep"] for each in checkpoints]
+    reached = next((n for n, each in zip(steps, checkpoints, strict=True) if "run" in each.data), 0)
+    return next(each for n, each in zip(steps, checkpoints, strict=True) if n >= reached)

@@ -1,1 +1,0 @@
-"""Distributions and returns, as pure functions of `ops`."""

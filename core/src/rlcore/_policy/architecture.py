@@ -1,0 +1,240 @@
+"""All of an algorithm's networks for one environment: their weights' names, and running them."""
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from rlcore._base.errors import ConfigError
+from rlcore._base.types import Array, Tensor, Weights
+from rlcore._data.observations import MASK_KEY
+from rlcore._data.ops import Ops
+from rlcore._data.spaces import Spaces
+from rlcore._policy.encoders import BuiltinEncoder, CustomEncoder
+from rlcore._policy.filters import Filters
+from rlcore._policy.layers import Table, Tensors
+from rlcore._policy.network import BuiltNetwork, Encoder
+from rlcore._policy.observation_filter import PREFIX
+from rlcore._rollout.spec import Blueprint
+from rlcore.interfaces.algorithm import Network
+from rlcore.interfaces.backend import Backend
+
+
+class Outputs(dict[str, Tensor]):
+    """A network's heads [R, B, ...] by name, with `action_mask` where there is one."""
+
+    def __missing__(self, key: str) -> Tensor:
+        raise KeyError(f"The network has no head {key!r}, only {', '.join(self)}.")
+
+    def rows(self, rows: slice) -> "Outputs":
+        return Outputs({name: x[rows] for name, x in self.items()})
+
+
+class Architecture:
+    """It holds no weights, so that any number of policies can share it."""
+
+    def __init__(self, blueprint: Blueprint, spaces: Spaces, threads: int | None) -> None:
+        self.blueprint, self.spaces, self._threads = blueprint, spaces, threads
+        algorithm, settings = blueprint.algorithm, blueprint.settings
+        self.needs_framework = blueprint.needs_framework(spaces)
+        specs = algorithm.networks(settings, spaces)
+        self.filters = Filters(settings, spaces, algorithm.units(settings))
+        self.buffers: Weights = {}
+        """The first values of custom models' weights that no gradient changes."""
+        self.refreshed: list[CustomEncoder] = []
+        """The custom models that keep running statistics."""
+        self.networks = {
+            name: BuiltNetwork(name, spec, spaces, settings.model, self._encoder)
+            for name, spec in specs.items()
+        }
+        self.acting = next(iter(self.networks))
+        self.groups: dict[str, Table] = {name: net.table for name, net in self.networks.items()}
+        """The trainable weights of each network and scalar."""
+        for name, value in algorithm.scalars(settings, spaces).items():
+            self.groups[name] = {name: np.array(value, np.float32)}
+        self._first: Table = {k: x for table in self.groups.values() for k, x in table.items()}
+        self._first |= self.buffers | self.filters.initial()
+        self.shapes = {name: first.shape for name, first in self._first.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "backend"}
+
+    @cached_property
+    def backend(self) -> Backend:
+        """Loaded on first use, so that acting in NumPy imports no framework."""
+        backend = self.blueprint.load_backend()
+        if self.blueprint.model is None and self.needs_framework and not backend.convolutions:
+            raise ConfigError(
+                f"The observations {self.spaces.observation_space} need a convolutional network, "
+                f"which the {backend.name} backend cannot run. Use framework torch (pip install "
+                "./plugins/rl-torch) or tf (pip install './plugins/rl-tf[tensorflow]')."
+            )
+        if self._threads:
+            backend.set_threads(self._threads)
+        return backend
+
+    def compiled(self, fn: Callable[..., Any], *, small: bool) -> Callable[..., Any]:
+        return self.backend.compile(fn, small=small) if self.blueprint.settings.compile else fn
+
+    def _seed(self, name: str) -> list[int]:
+        """Each weight has its own stream, so adding one changes no other."""
+        return [self.blueprint.seed, zlib.crc32(name.encode())]
+
+    def _encoder(self, table: Table, name: str, spec: Network) -> Encoder:
+        spaces, model = self.spaces, self.blueprint.settings.model
+        action_size = spaces.actions.size if spec.takes_actions else 0
+        if self.blueprint.model is None:
+            return BuiltinEncoder(table, name, spaces, model, action_size)
+        num_outputs = max(head.size or 1 for head in spec.heads.values())
+        build = partial(
+            self.blueprint.build_model,
+            spaces.observations.model_space(bool(self.filters.observations.columns)),
+            spaces.action_space,
+            num_outputs,
+        )
+        seed = int(np.random.default_rng(self._seed(name)).integers(2**31))
+        encoder = CustomEncoder(
+            *(table, self.buffers, name, spaces, model, action_size),
+            backend=self.backend,
+            build=build,
+            seed=seed,
+            num_outputs=num_outputs,
+        )
+        if encoder.model.has_statistics:
+            self.refreshed.append(encoder)
+        return encoder
+
+    def initial_weights(self) -> Weights:
+        return {
+            name: first.copy()
+            if isinstance(first, np.ndarray)
+            else first.draw(np.random.default_rng(self._seed(name)))
+            for name, first in self._first.items()
+        }
+
+    def fits(self, weights: Mapping[str, Array]) -> bool:
+        return {name: np.shape(x) for name, x in weights.items()} == self.shapes
+
+    def suiting(self, weights: Mapping[str, Array]) -> "Architecture":
+        """This one, or the one that `weights` were trained in before its defaults were `auto`."""
+        if self.fits(weights):
+            return self
+        settings, filters = self.blueprint.settings, self.filters.unlike(weights)
+        defaults = type(settings).defaults()["model"]
+        model = {
+            key.removeprefix("model."): value
+            for key, value in settings.unscaled_defaults().items()
+            if key.startswith("model.")
+        }
+        model = {
+            key: x for key, x in model.items() if getattr(settings.model, key) == defaults[key]
+        }
+        for changes in (filters, filters | {"model": settings.model.model_copy(update=model)}):
+            changed = settings.model_copy(update=changes)
+            spaces = Spaces(self.spaces.observation_space, self.spaces.action_space, changed)
+            other = Architecture(replace(self.blueprint, settings=changed), spaces, self._threads)
+            if other.fits(weights):
+                return other
+        return self
+
+    def checked(self, weights: Mapping[str, Array]) -> Weights:
+        """A copy of `weights` in the right dtypes, if they are this architecture's."""
+        problems = [f"{name} is missing" for name in self.shapes if name not in weights]
+        for name, value in weights.items():
+            if name not in self.shapes:
+                problems.append(f"{name} is not part of it")
+            elif np.shape(value) != self.shapes[name]:
+                problems.append(f"{name} has shape {np.shape(value)}, not {self.shapes[name]}")
+        if problems:
+            more = f"; and {len(problems) - 4} more" if len(problems) > 4 else ""
+            raise ConfigError(f"The weights do not fit the model: {'; '.join(problems[:4])}{more}.")
+        with np.errstate(over="ignore"):
+            copies = {
+                name: np.array(value, getattr(self._first[name], "dtype", np.float32))
+                for name, value in weights.items()
+            }
+        for name, value in copies.items():
+            # A custom model's buffer may be a mask of infinities.
+            if np.isnan(value).any() or (name not in self.buffers and np.isinf(value).any()):
+                raise ConfigError(f"The weight {name} holds NaN or an infinite value.")
+        return copies
+
+    def for_device(self, weights: Weights) -> Weights:
+        """The weights as the networks read them."""
+        kept = {name: x for name, x in weights.items() if not name.startswith(PREFIX)}
+        return kept | self.filters.constants(weights)
+
+    def prepare(self, ops: Ops, weights: Tensors, columns: Tensors) -> dict[str, Tensor]:
+        """Stored observations [N, ...] as the encoders see them."""
+        inputs = {}
+        for leaf in self.spaces.observations.leaves:
+            x = columns[leaf.key]
+            if image := leaf.image:
+                moved = image.channels_first and image.convolved and self.blueprint.model is None
+                x = ops.scale_images(x, image.scale, transposed_next=moved)
+                x = x + image.shift if image.shift else x
+            inputs[leaf.key] = leaf.expanded(ops, x) if leaf.as_indices else x
+        if "previous" in columns:
+            inputs["previous"] = columns["previous"]
+        self.filters.observations.apply(ops, weights, inputs)
+        return inputs
+
+    def step(
+        self, ops: Ops, weights: Tensors, columns: Tensors, state: Sequence[Tensor], critics: bool
+    ) -> tuple[dict[str, Tensor], list[Tensor]]:
+        """The acting network's outputs and next state, for one row [N, ...] of columns."""
+        inputs = self.prepare(ops, weights, columns)
+        outputs, state = self.networks[self.acting].step(ops, weights, inputs, state, critics)
+        if MASK_KEY in columns:
+            outputs["action_mask"] = ops.reshape(columns[MASK_KEY], (-1, self._mask_size))
+        return outputs, state
+
+    def critics(self, ops: Ops, weights: Tensors, columns: Tensors) -> dict[str, Tensor]:
+        """The heads of the acting network's critic tower, without memory, for rows [N, ...]."""
+        tower = self.networks[self.acting].towers[1]
+        features, _ = tower.step(ops, weights, self.prepare(ops, weights, columns), ())
+        return tower.outputs(ops, weights, features)
+
+    def run(
+        self,
+        ops: Ops,
+        weights: Tensors,
+        name: str,
+        batch: Tensors,
+        rows: slice | None = None,
+        actions: Tensor | None = None,
+    ) -> Outputs:
+        """A network's outputs for the observation rows of a batch."""
+        network = self.networks[name]
+        if network.spec.takes_actions != (actions is not None):
+            needs = "needs" if network.spec.takes_actions else "takes no"
+            raise ConfigError(f"The network {name!r} {needs} `actions`.")
+        keys = self.spaces.observations.keys + ["previous"] * bool(self.spaces.previous_size)
+        state: list[Tensor] = []
+        starts: Any = None
+        if network.initial_state:
+            if (rows and rows.start) or name != self.acting:
+                raise ConfigError(
+                    f"{self.blueprint.algorithm.name} cannot train a network with memory. Turn "
+                    "model.use_lstm off, and use no custom model with `initial_state`."
+                )
+            state = [batch[f"state/{i}"] for i in range(len(network.initial_state))]
+            starts = batch["episode_start"][rows or slice(None)]
+        columns = {key: batch[key] if rows is None else batch[key][rows] for key in keys}
+        lead = tuple(columns[keys[0]].shape[:2])
+        flat = {k: ops.reshape(x, (lead[0] * lead[1], *x.shape[2:])) for k, x in columns.items()}
+        inputs = self.prepare(ops, weights, flat)
+        if actions is not None:
+            inputs["actions"] = ops.reshape(actions, (lead[0] * lead[1], -1))
+        heads = network.unroll(ops, weights, inputs, state, starts)
+        outputs = Outputs({k: ops.reshape(x, (*lead, *x.shape[1:])) for k, x in heads.items()})
+        if MASK_KEY in columns:
+            outputs["action_mask"] = ops.reshape(columns[MASK_KEY], (*lead, self._mask_size))
+        return outputs
+
+    @property
+    def _mask_size(self) -> int:
+        return self.spaces.actions.num_logits

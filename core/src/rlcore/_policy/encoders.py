@@ -1,0 +1,152 @@
+"""Encoders turn a batch of observations into features [N, size]."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rlcore._base.errors import ConfigError, Error
+from rlcore._base.types import Array, Tensor, Weights
+from rlcore._data.ops import Ops
+from rlcore._data.spaces import Spaces
+from rlcore._policy.layers import ConvStack, Mlp, Table, Tensors
+from rlcore._settings.model import ModelSettings
+from rlcore.interfaces.backend import Backend
+
+_PROBE_ROWS = 3
+
+
+class BuiltinEncoder:
+    """Convolutions for each image. Any other input joins their features in an MLP."""
+
+    initial_state: Sequence[Array] = ()
+
+    def __init__(
+        self, table: Table, name: str, spaces: Spaces, model: ModelSettings, action_size: int
+    ) -> None:
+        self.parts: list[tuple[str, ConvStack | None]] = []
+        size = action_size
+        for leaf in spaces.observations.leaves:
+            stack = None
+            if leaf.image and leaf.image.convolved:
+                prefix = f"{name}/{leaf.key}"
+                stack = ConvStack(
+                    table, prefix, leaf.image, model.conv_filters, model.conv_features
+                )
+            self.parts.append((leaf.key, stack))
+            size += stack.size if stack else leaf.size
+        if model.conv_filters and not spaces.observations.convolved:
+            raise ConfigError(
+                f"model.conv_filters needs an image, and {spaces.observation_space} has none."
+            )
+        lone_image = len(self.parts) == 1 and spaces.observations.convolved and not action_size
+        hiddens = [] if lone_image else model.fcnet_hiddens
+        self.mlp = Mlp(table, name, size, hiddens, model)
+        self.size = self.mlp.size
+
+    def __call__(
+        self, ops: Ops, weights: Tensors, obs: Tensors, state: Sequence[Tensor], actions: Any
+    ) -> tuple[Any, Sequence[Tensor]]:
+        pieces = []
+        for key, stack in self.parts:
+            x = obs[key]
+            if stack:
+                x = stack(ops, weights, x)
+            elif len(x.shape) != 2:
+                x = ops.reshape(x, (x.shape[0], -1))
+            pieces.append(x)
+        if actions is not None:
+            pieces.append(actions)
+        return self.mlp(ops, weights, pieces[0] if len(pieces) == 1 else ops.concat(pieces)), ()
+
+
+class CustomEncoder:
+    """A user's model. One that returns `(outputs, value)` has `size` 0, and takes no heads."""
+
+    def __init__(
+        self,
+        table: Table,
+        buffers: Weights,
+        name: str,
+        spaces: Spaces,
+        model: ModelSettings,
+        action_size: int,
+        *,
+        backend: Backend,
+        build: Callable[[], Any],
+        seed: int,
+        num_outputs: int,
+    ) -> None:
+        device = backend.devices(0, False)[0]
+        zeros = [np.zeros((_PROBE_ROWS, *x.shape), np.float32) for x in spaces.observations.leaves]
+        obs = spaces.observations.nest.build([backend.tensor(x, device) for x in zeros])
+        self.model = backend.wrap_model(build, seed, obs)
+        self.prefix, self.observations = f"{name}/custom/", spaces.observations
+        self.names = [*self.model.parameters, *self.model.buffers]
+        table.update({self.prefix + key: x for key, x in self.model.parameters.items()})
+        buffers.update({self.prefix + key: x for key, x in self.model.buffers.items()})
+        self.initial_state: Sequence[Array] = self.model.initial_state or ()
+        self.size = self._probe(backend, obs, num_outputs)
+        self.mlp = None
+        if action_size and self.size:
+            inputs = self.size + action_size
+            self.mlp = Mlp(table, name, inputs, model.fcnet_hiddens, model)
+            self.size = self.mlp.size
+
+    def _probe(self, backend: Backend, obs: Any, num_outputs: int) -> int:
+        """Call the model once, check what it returns, and give the width of its features."""
+        device, n = backend.devices(0, False)[0], _PROBE_ROWS
+        state = [backend.tensor(np.stack([x] * n), device) for x in self.initial_state]
+        values = self.model.parameters | self.model.buffers
+        try:
+            with backend.on(device):
+                weights = {key: backend.tensor(x, device) for key, x in values.items()}
+                result, next_state = self.model.apply(weights, obs, state)
+        except Error:
+            raise
+        except Exception as error:
+            shapes = [(n, *leaf.shape) for leaf in self.observations.leaves]
+            error.add_note(f"Raised by the custom model, on observations of shape {shapes}.")
+            raise
+        found, expected = _shapes(list(next_state)), _shapes(state)
+        if found != expected:
+            raise ConfigError(
+                f"The custom model returned a state of shapes {found}; {expected} was expected for "
+                f"a batch of {n}."
+            )
+        found = _shapes(result)
+        if found in ([(n, num_outputs), (n,)], [(n, num_outputs), (n, 1)]):
+            return 0
+        if isinstance(found, tuple) and len(found) == 2 and found[0] == n and found[1]:
+            return int(found[1])
+        raise ConfigError(
+            f"For a batch of N = {n} the custom model returned {found}. It must return features "
+            f"[N, F], or a pair of outputs [N, {num_outputs}] and value [N]."
+        )
+
+    def _inputs(self, weights: Tensors, obs: Tensors) -> tuple[Tensors, Any]:
+        nest = self.observations.nest.build([obs[key] for key in self.observations.keys])
+        return {key: weights[self.prefix + key] for key in self.names}, nest
+
+    def __call__(
+        self, ops: Ops, weights: Tensors, obs: Tensors, state: Sequence[Tensor], actions: Any
+    ) -> tuple[Any, Sequence[Tensor]]:
+        result, state = self.model.apply(*self._inputs(weights, obs), state)
+        if not self.size:
+            result = ops.concat([result[0], ops.reshape(result[1], (-1, 1))])
+        elif self.mlp:
+            result = self.mlp(ops, weights, ops.concat([result, actions]))
+        return result, state
+
+    def refresh(self, ops: Ops, weights: Tensors, obs: Tensors) -> dict[str, Tensor]:
+        """The running statistics after the model has seen `obs`."""
+        like = next(iter(obs.values()))
+        state = [ops.constant(np.stack([x] * like.shape[0]), like) for x in self.initial_state]
+        changed = self.model.refresh(*self._inputs(weights, obs), state)
+        return {self.prefix + key: value for key, value in changed.items()}
+
+
+def _shapes(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return [_shapes(item) for item in value]
+    return tuple(value.shape) if hasattr(value, "shape") else f"a {type(value).__name__}"

@@ -1,0 +1,63 @@
+"""Running statistics that take the units out of observations and rewards.
+
+They are kept among the weights, under `filter/`, so they travel and are saved with them. Workers
+measure their fragments and the learner merges the measurements. Fragments and replay stay in the
+user's units, and so never go stale.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rlcore._base.types import Array, Weights
+from rlcore._data.spaces import Spaces
+from rlcore._policy.observation_filter import AUTO_PREFIX, PREFIX, Moments, ObservationFilter
+from rlcore._policy.reward_filter import REWARDS_PREFIX, RewardFilter, Rewards
+from rlcore._settings.base import Settings
+from rlcore.interfaces.units import Units
+
+
+class Measured(NamedTuple):
+    """What one fragment adds to the statistics."""
+
+    observations: Mapping[str, Moments] = {}
+    rewards: Rewards | None = None
+
+
+class Filters:
+    def __init__(self, settings: Settings, spaces: Spaces, units: Units | None) -> None:
+        kind = settings.observation_filter
+        self._is_auto = kind == "auto"
+        if self._is_auto and settings.model.custom_model is not None:
+            kind = "NoFilter"  # It may read meaning from the values, such as an embedding's index.
+        self.observations = ObservationFilter(spaces, kind)
+        self.rewards: RewardFilter | None = None
+        self.value_heads: tuple[str, ...] = ()
+        if units and units.value_heads and settings.reward_filter == "auto":
+            self.rewards, self.value_heads = RewardFilter(units.size), tuple(units.value_heads)
+
+    def unlike(self, weights: Mapping[str, Array]) -> dict[str, str]:
+        """The settings under which `weights` were trained, where an `auto` here was not."""
+
+        def has(prefix: str) -> bool:
+            return any(name.startswith(prefix) for name in weights)
+
+        found = {}
+        if self._is_auto and not has(AUTO_PREFIX):
+            if has(f"{PREFIX}obs"):
+                found["observation_filter"] = "MeanStdFilter"
+            elif self.observations.columns:
+                found["observation_filter"] = "NoFilter"
+        if self.rewards and not has(REWARDS_PREFIX):
+            found["reward_filter"] = "NoFilter"
+        return found
+
+    def initial(self) -> Weights:
+        return self.observations.initial() | (self.rewards.initial() if self.rewards else {})
+
+    def scale(self, weights: Mapping[str, Array]) -> float:
+        return self.rewards.scale(weights) if self.rewards else 1.0
+
+    def constants(self, weights: Mapping[str, Array]) -> Weights:
+        """What the networks and the losses read in place of the statistics."""
+        scale = self.rewards.constants(weights) if self.rewards else {}
+        return self.observations.constants(weights) | scale

@@ -1,1 +1,0 @@
-"""Supervised actors, in this process or on Ray."""

@@ -1,0 +1,1 @@
+"""Workers, which bring policies and sources together."""

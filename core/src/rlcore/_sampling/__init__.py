@@ -1,1 +1,0 @@
-"""Rollout workers and the fragments that they produce."""

@@ -1,1 +1,0 @@
-"""Conversions between Gymnasium spaces and the columns that networks use."""

@@ -1,0 +1,201 @@
+"""The algorithm and the settings that a checkpoint holds, and those that come with its weights."""
+
+import logging
+import math
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from rlcore._base.errors import CheckpointError, ConfigError, Error
+from rlcore._base.nests import ABSENT, get_dotted, set_dotted
+from rlcore._config.layers import merged
+from rlcore._config.names import find_algorithm
+from rlcore._config.spellings import normalised
+from rlcore._config.validation import validated
+from rlcore._format import trust as trusting
+from rlcore._format.checkpoint import MANIFEST, Checkpoint, open_checkpoint
+from rlcore._format.values import TAG, Unavailable, decode
+from rlcore._plugins import host
+from rlcore._plugins.references import reference_to
+from rlcore._settings.base import Settings
+from rlcore._settings.model import ModelSettings
+from rlcore.interfaces.algorithm import Algorithm
+
+ACTING_KEYS = ("model", "exploration_config", "framework")
+"""The settings that can name code which acting needs."""
+
+
+@contextmanager
+def damage_reported(checkpoint: Checkpoint) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except (
+        *(LookupError, TypeError, ValueError, AttributeError),
+        *(AssertionError, ArithmeticError, RecursionError, MemoryError),
+    ) as error:
+        raise CheckpointError(f"{checkpoint.folder / MANIFEST} is damaged: {error!r}.") from error
+
+
+def saved_algorithm(checkpoint: Checkpoint, given: Any) -> Algorithm:
+    if given is not None:
+        return find_algorithm(given)
+    try:
+        return find_algorithm(checkpoint.data["algorithm"])
+    except ConfigError as error:
+        raise CheckpointError(
+            f"{checkpoint.folder}: {error}\nFor an algorithm that a script defines, pass "
+            "algorithm=, or call rlcore.register_algorithm first."
+        ) from None
+
+
+def saved_spaces(checkpoint: Checkpoint) -> tuple[Any, Any]:
+    with damage_reported(checkpoint):
+        spaces = decode(checkpoint.data["spaces"], checkpoint.arrays("spaces"), Unavailable)
+        return spaces["observation"], spaces["action"]
+
+
+def saved_config(
+    checkpoint: Checkpoint, schema: type[Settings], trust: bool, only: Any = None
+) -> dict[str, Any]:
+    """The stored settings, with `Unavailable` in place of what may not or cannot be loaded.
+
+    With `only`, any other setting that is not plain data is left out.
+    """
+    stored = checkpoint.data["config"]
+    if only is not None:
+        stored = {k: x for k, x in stored.items() if k in only or TAG not in str(x)}
+    with damage_reported(checkpoint):
+        arrays = checkpoint.arrays("settings") if TAG in str(stored) else {}
+        load = partial(trusting.load_if_permitted, trust=trust)
+        # In its main spellings, or a name could pass unchecked under another.
+        config = normalised(schema, decode(stored, arrays, load))
+        if checkpoint.version == 1:  # The settings that it lacks are as they were then.
+            for key, value in schema.unscaled_defaults().items():
+                if get_dotted(config, key, ABSENT) is ABSENT:
+                    set_dotted(config, key, value)
+            # It could hold values that are refused now. Each becomes "no limit".
+            for key in ("grad_clip", "sgd_minibatch_size", "min_iter_time_s"):
+                value = config.get(key)
+                if value is not None and not 0 < value < math.inf:
+                    config[key] = None
+    for key in trusting.NAMING_KEYS:
+        name = get_dotted(config, key)
+        if name and (only is None or key.split(".")[0] in only):
+            set_dotted(config, key, trusting.checked_names(name, trust))
+    return config
+
+
+def _unavailable(value: Any, key: str) -> Iterator[str]:
+    if isinstance(value, Unavailable):
+        yield f"{key}: {value.reason}."
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from _unavailable(name, key)
+            yield from _unavailable(item, f"{key}.{name}".lstrip("."))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _unavailable(item, key)
+
+
+def completed(checkpoint: Checkpoint, schema: type[Settings], *layers: Any) -> Settings:
+    """Validate the stored settings under the given ones, or name what they still lack."""
+    config = merged(schema, layers)
+    if lacking := list(_unavailable(config, "")):
+        lines = "".join(f"\n  - {line}" for line in lacking)
+        raise CheckpointError(
+            f"{checkpoint.folder} needs these settings again, through config= or --set:{lines}"
+        )
+    return validated(schema, config)
+
+
+def restored_settings(
+    checkpoint: Checkpoint,
+    algorithm: Algorithm,
+    *given: Mapping[str, Any] | None,
+    trust: bool,
+    only: Any = None,
+) -> Settings:
+    trusting.note_named(given)
+    saved = saved_config(checkpoint, algorithm.settings, trust, only)
+    framework = saved.get("framework")
+    if isinstance(framework, str) and not host.find("backend", framework):
+        saved["framework"] = None
+        if only is None and not any("framework" in layer for layer in given if layer):
+            logging.getLogger("rlcore").warning("%s is not installed; using another.", framework)
+    return completed(checkpoint, algorithm.settings, algorithm.base_layer(), saved, *given)
+
+
+_FOR_TRAINING = ("max_seq_len", "fcnet_init")
+
+
+def _same(a: Any, b: Any) -> bool:
+    a, b = (reference_to(x) or x for x in (a, b))
+    return repr(a) == repr(b) if isinstance(a, dict) else bool(a == b)
+
+
+def inherited(
+    algorithm: Algorithm,
+    settings: Settings,
+    checkpoint: Checkpoint,
+    who: str,
+    *,
+    free: Collection[str] = (),
+    chosen: Collection[str] = (),
+) -> Settings:
+    """Bring over what shapes the policy, but for `free`. What was changed to differ is refused.
+
+    From format 1, a setting whose default has changed since is brought too, unless it is `chosen`
+    or has another value: that run was tuned for values in the user's units.
+    """
+    schema = type(settings)
+    saved = saved_config(checkpoint, Settings, trust=False, only=("model",))
+    config, defaults = settings.to_dict(), algorithm.default_config()
+    shaping = [f"model.{key}" for key in ModelSettings.model_fields if key not in _FOR_TRAINING]
+    shaping += "observation_filter", "reward_filter", "normalize_actions"
+    if all(get_dotted(saved, f"model.{key}") for key in ("use_lstm", "lstm_use_prev_reward")):
+        shaping.append("clip_rewards")
+    shaping = [key for key in shaping if key not in free]
+    tuning = []
+    if checkpoint.version == 1 and checkpoint.data["algorithm"] == algorithm.name:
+        saved = saved_config(checkpoint, schema, trust=False, only=("model",))
+        tuning = [
+            key for key in schema.unscaled_defaults() if key not in {*shaping, *chosen, *free}
+        ]
+    brought = []
+    for key in shaping + tuning:
+        mine, theirs = get_dotted(config, key), get_dotted(saved, key, ABSENT)
+        if theirs is ABSENT or _same(mine, theirs):
+            continue
+        if _same(mine, get_dotted(defaults, key)):
+            set_dotted(config, key, theirs)
+            brought.append(f"{key}={theirs!r}")
+        elif key in shaping and not isinstance(theirs, Unavailable):
+            raise ConfigError(
+                f"{key} is {mine!r}, but the policy in {who} has {theirs!r}. Leave {key} out, and "
+                "it is brought along."
+            )
+    if not brought:
+        return settings
+    settings = completed(checkpoint, schema, config)
+    logging.getLogger("rlcore").warning("%s brings %s.", who, ", ".join(brought))
+    return settings
+
+
+def inherited_settings(
+    algorithm: Algorithm, settings: Settings, chosen: Collection[str]
+) -> tuple[Settings, Checkpoint]:
+    assert settings.initial_weights is not None
+    checkpoint = open_checkpoint(settings.initial_weights)
+    units, heads = (
+        algorithm.units(settings),
+        [x for x in checkpoint.arrays("weights") if "/head/" in x],
+    )
+    values = [f"/head/{name}/" for name in (units.value_heads if units else ())]
+    # The scale of returns comes only with values that were learned on it.
+    takes_values = values and (not heads or any(x in name for x in values for name in heads))
+    free = ["model.vf_share_layers"] + ["reward_filter"] * (not takes_values)
+    who = f"initial_weights ({checkpoint.folder})"
+    return inherited(algorithm, settings, checkpoint, who, free=free, chosen=chosen), checkpoint
