@@ -16,11 +16,10 @@ from rlcore._config.names import (
 )
 from rlcore._envs.factory import EnvContext as EnvContext
 from rlcore._plugins.hooks import hookimpl as hookimpl
-from rlcore._rollout.callbacks import Callbacks as Callbacks
-from rlcore._rollout.episodes import Episode as Episode
 from rlcore._training.loading import load_policy as load_policy
 from rlcore._training.run import run as run
 from rlcore._training.trainer import Trainer as Trainer, build as build, restore as restore
+from rlcore.interfaces.episodes import Callbacks as Callbacks, Episode as Episode
 
 __all__: list[str]
 __version__: str

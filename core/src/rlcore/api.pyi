@@ -1,7 +1,13 @@
+from rlcore._actors.runtime import is_private_ray as is_private_ray
 from rlcore._base.errors import suggest as suggest
 from rlcore._base.files import text_encoding as text_encoding
 from rlcore._base.machine import available_bytes as available_bytes, check_memory as check_memory
-from rlcore._base.nests import flatten_tensors as flatten_tensors, map_tensors as map_tensors
+from rlcore._base.nests import (
+    flatten_tensors as flatten_tensors,
+    leaves_of as leaves_of,
+    map_leaves as map_leaves,
+    map_tensors as map_tensors,
+)
 from rlcore._base.signatures import signature_of as signature_of
 from rlcore._base.timers import Timers as Timers
 from rlcore._base.types import (
@@ -64,8 +70,9 @@ from rlcore._data.spaces import Spaces as Spaces, check_spaces as check_spaces
 from rlcore._envs.batches import EnvBatch as EnvBatch
 from rlcore._envs.factory import EnvFactory as EnvFactory
 from rlcore._envs.ids import EnvFamily as EnvFamily
-from rlcore._policy.architecture import Outputs as Outputs
 from rlcore._policy.loss_inputs import Batch as Batch, Networks as Networks
+from rlcore._policy.network import Outputs as Outputs
+from rlcore._rollout.stepping import Moment as Moment, play as play
 from rlcore._rollout.worker import RolloutWorker as RolloutWorker
 from rlcore._settings.base import Settings as Settings, with_default as with_default
 from rlcore._settings.model import ModelSettings as ModelSettings
@@ -91,12 +98,18 @@ from rlcore.interfaces.exploration import (
 from rlcore.interfaces.optimizer import Optimizer as Optimizer, OptimizerContext as OptimizerContext
 from rlcore.interfaces.policy import (
     DEFAULT_POLICY_ID as DEFAULT_POLICY_ID,
+    Choice as Choice,
     Learned as Learned,
     Policy as Policy,
     StagedBatch as StagedBatch,
     TrainablePolicy as TrainablePolicy,
 )
-from rlcore.interfaces.source import Source as Source, SourceContext as SourceContext
+from rlcore.interfaces.source import (
+    PolicySpaces as PolicySpaces,
+    Sampled as Sampled,
+    Source as Source,
+    SourceContext as SourceContext,
+)
 from rlcore.interfaces.units import Units as Units
 from rlcore.interfaces.worker_set import Delivery as Delivery, WorkerSet as WorkerSet
 

@@ -18,7 +18,7 @@ _RESERVE_TIMEOUT_S = 10
 
 def _demand(spec: ActorSpec) -> dict[str, float]:
     # On a private Ray the operating system shares out the cores, so any number of actors fits.
-    return {"CPU": 0 if runtime.is_private() else spec.num_cpus, "GPU": spec.num_gpus}
+    return {"CPU": 0 if runtime.is_private_ray() else spec.num_cpus, "GPU": spec.num_gpus}
 
 
 def live_nodes() -> list[dict[str, Any]]:
@@ -61,7 +61,7 @@ def options(spec: ActorSpec) -> dict[str, Any]:
 
 def can_grow() -> bool:
     """Whether an autoscaler may add nodes."""
-    if runtime.is_private():
+    if runtime.is_private_ray():
         return False
     try:
         groups = ray._private.state.state.get_cluster_config().node_group_configs
@@ -112,18 +112,25 @@ def _shortfall(specs: Sequence[ActorSpec], free: dict[str, dict[str, float]]) ->
             return (
                 f"There is no room for {spec.name}: {len(specs)} actors ask for {asked['CPU']:g} "
                 f"CPUs and {asked['GPU']:g} GPUs, and Ray has {offered['CPU']:g} and "
-                f"{offered['GPU']:g} for them. Lower num_workers, num_cpus_per_worker or the GPUs "
-                "a worker takes (a fraction must fit on one device), or add nodes."
+                f"{offered['GPU']:g} for them. Lower num_workers, num_cpus_per_worker, num_gpus or "
+                "the GPUs a worker takes (a fraction must fit on one device), or add nodes."
             )
     return None
 
 
+def _totals() -> dict[str, dict[str, float]]:
+    return {node["NodeID"]: dict(node["Resources"]) for node in live_nodes()}
+
+
+def never_fits(specs: Sequence[ActorSpec]) -> str | None:
+    """Why the actors would not fit even if the cluster were idle, if they would not."""
+    problem = _shortfall(specs, _totals())
+    return None if problem and can_grow() else problem
+
+
 def check_capacity(specs: Sequence[ActorSpec]) -> None:
-    """Refuse actors that would not fit even if the cluster were idle."""
-    if not _in_trial():
-        totals = {node["NodeID"]: dict(node["Resources"]) for node in live_nodes()}
-        if (problem := _shortfall(specs, totals)) and not can_grow():
-            raise ConfigError(problem)
+    if not _in_trial() and (problem := never_fits(specs)):
+        raise ConfigError(problem)
 
 
 def reserve_learner_gpus(count: int, specs: Sequence[ActorSpec]) -> Callable[[], object] | None:
@@ -131,8 +138,7 @@ def reserve_learner_gpus(count: int, specs: Sequence[ActorSpec]) -> Callable[[],
 
     Ray gives out the lowest free devices, so this comes before any of `specs` starts.
     """
-    here = ray.get_runtime_context().get_node_id()
-    totals = {node["NodeID"]: dict(node["Resources"]) for node in live_nodes()}
+    here, totals = ray.get_runtime_context().get_node_id(), _totals()
     if _in_trial() or not count or not totals.get(here, {}).get("GPU"):
         return None
     totals[here]["GPU"] -= count

@@ -2,9 +2,8 @@
 
 import logging
 import math
-import pickle
 from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic, sleep
 from typing import Any
@@ -13,7 +12,7 @@ import ray
 from ray.exceptions import ObjectLostError, RayActorError, RayError, RayTaskError
 
 from rlcore._actors import placement, runtime
-from rlcore._actors.ray_host import host_class
+from rlcore._actors.host import BUILD, raised_on, ray_class
 from rlcore._actors.shipping import import_path
 from rlcore._base.errors import ConfigError, Error, RunError, WorkerError
 from rlcore.interfaces.actors import Actor, ActorSpec
@@ -30,23 +29,13 @@ _VERDICT_S = 90
 class Call:
     answer: Any
     then: Callable[..., object] | None
-    reference: Any = None
+    references: Sequence[Any] = ()
     raises: bool = False
     """An exception is the caller's to handle, and no fault of the actor."""
     allowance: float = 0
     """Seconds that it may take beyond `sample_timeout_s`."""
     abandoned: bool = False
     """Its caller has stopped waiting, so its outcome goes to nobody."""
-
-
-def _remote_exception(name: str, text: str, pickled: bytes) -> BaseException:
-    try:
-        error: BaseException = pickle.loads(pickled)
-    except Exception:
-        return WorkerError(f"{name.capitalize()} failed:\n{text}")
-    if not isinstance(error, Error):
-        error.add_note(f"It was raised on {name}:\n{text}")
-    return error
 
 
 class RayActor(Actor):
@@ -71,8 +60,8 @@ class RayActor(Actor):
     def _launch(self) -> None:
         self.ready = False
         self.node_id: str | None = None
-        self.handle = host_class().options(**placement.options(self.spec)).remote()
-        path = import_path() if runtime.is_private() else []
+        self.handle = ray_class().options(**placement.options(self.spec)).remote()
+        path = import_path() if runtime.is_private_ray() else []
         hello = self.handle.hello.remote(list(self._packages), path, self.spec.num_gpus > 0)
         self._open(Call(hello, self._placed, allowance=math.inf))
 
@@ -87,7 +76,7 @@ class RayActor(Actor):
                     "Install the same version on every node."
                 )
                 raise self._fatal
-        built = self.handle.build.remote(self._shipped, self.generation)
+        built = self.submit(BUILD, self._shipped, self.generation)
         self._open(Call(built, self._built, raises=not self.generation, allowance=math.inf))
 
     def _built(self, _: None) -> None:
@@ -103,24 +92,19 @@ class RayActor(Actor):
     def pending(self) -> int:
         return len(self.calls)
 
-    def send(
-        self,
-        method: str,
-        *args: Any,
-        then: Callable[..., object] | None = None,
-        by_reference: bool = False,
-    ) -> None:
-        if not self.ready:
-            return
-        if by_reference:
-            answer, reference = self.handle.call_by_reference.remote(method, *args)
-            self._open(Call(answer, then, reference))
-        else:
-            self._open(Call(self.handle.call.remote(method, *args), then))
+    def send(self, method: str, *args: Any, then: Any = None, by_reference: int = 0) -> None:
+        if self.ready and by_reference:
+            call = self.handle.call.options(num_returns=1 + by_reference)
+            answer, *references = call.remote(by_reference, method, *args)
+            self._open(Call(answer, then, references))
+        elif self.ready:
+            self._open(Call(self.submit(method, *args), then))
+
+    def submit(self, method: str, *args: Any) -> Any:
+        return self.handle.call.remote(0, method, *args)
 
     def ask(self, method: str, args: Any, then: Callable[[Any], object], allowance: float) -> Call:
-        answer = self.handle.call.remote(method, *args)
-        self._open(call := Call(answer, then, raises=True, allowance=allowance))
+        self._open(call := Call(self.submit(method, *args), then, raises=True, allowance=allowance))
         return call
 
     def abandon(self, call: Call) -> None:
@@ -153,16 +137,15 @@ class RayActor(Actor):
         if call.abandoned:
             return
         if not ok:
-            problem = _remote_exception(self.spec.name, *result)
-            if isinstance(problem, ConfigError) and not self.ready and not runtime.is_private():
+            problem = raised_on(self.spec.name, *result)
+            if isinstance(problem, ConfigError) and not self.ready and not runtime.is_private_ray():
                 problem = ConfigError(f"On the node {self._node}: {problem}")
             if call.raises or isinstance(problem, Error):
                 raise problem
             self.fail(result[0], raised=True)
             return
         was_ready = self.ready  # Having started is no progress, though `then` makes it ready.
-        arguments = [result] if call.reference is None else [result, call.reference]
-        progressed = call.then is None or call.then(*arguments) is not False
+        progressed = call.then is None or call.then(result, *call.references) is not False
         if was_ready and progressed and self.failures:
             self._answers_due -= 1
             if self._answers_due <= 0:
@@ -171,7 +154,7 @@ class RayActor(Actor):
     def fail(self, cause: str, *, raised: bool = False) -> None:
         """Replace the actor, or stop the run if it has failed too often in a row."""
         if raised:
-            ray.wait([self.handle.close.remote()], timeout=_CLOSE_TIMEOUT_S)
+            ray.wait([self.submit("close")], timeout=_CLOSE_TIMEOUT_S)
         self._kill()
         name = self.spec.name.capitalize()
         if not raised and self._lost_its_node():

@@ -40,7 +40,7 @@ class RayActors:
             raise RunError("Ray was shut down under this trainer. Build or restore another.")
 
     def ship(self, value: Any, *code: Any) -> bytes:
-        return ship(ray.cloudpickle, value, [*self._code, *code], runtime.is_private())
+        return ship(ray.cloudpickle, value, [*self._code, *code], runtime.is_private_ray())
 
     def share(self, value: Any) -> Any:
         return ray.put(value)
@@ -154,7 +154,7 @@ class RayActors:
         self.actors = [actor for actor in self.actors if actor not in actors]
         try:
             if runtime.is_running():
-                closing = [actor.handle.close.remote() for actor in actors if actor.ready]
+                closing = [actor.submit("close") for actor in actors if actor.ready]
                 if closing:
                     limit = min(self._limit, _STOP_TIMEOUT_S)
                     ray.wait(closing, num_returns=len(closing), timeout=limit)

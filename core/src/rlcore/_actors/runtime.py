@@ -12,13 +12,14 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from rlcore._base.errors import ConfigError, RunError
 from rlcore._base.machine import usable_cores
+from rlcore._base.process import handling, variable
 
 _log = logging.getLogger("rlcore")
 _LEAST_STORE = 2 * 2**30
@@ -44,14 +45,14 @@ def is_running() -> bool:
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
-def is_private() -> bool:
+def is_private_ray() -> bool:
     """Whether the running Ray is one that `init` started."""
     return is_running() and sys.modules["ray"].get_runtime_context().get_node_id() == _private_node
 
 
 def stays_here() -> bool:
     """Whether Ray is private, or will be once `init` has been called with no address."""
-    return is_private() if is_running() else os.environ.get("RAY_ADDRESS", "") in ("", "local")
+    return is_private_ray() if is_running() else os.environ.get("RAY_ADDRESS", "") in ("", "local")
 
 
 def inherit_private() -> None:
@@ -74,11 +75,13 @@ def init(
     if is_running():
         return
     shutdown()
+    # Ray replaces the program's own SIGTERM handler.
+    keeping_sigterm = handling([signal.SIGTERM] * callable(signal.getsignal(signal.SIGTERM)))
     given = address or os.environ.get("RAY_ADDRESS")
     if given and given != "local":
         if address and (num_cpus, num_gpus, object_store_memory) != (None, None, None):
             raise ConfigError("A running cluster has its own resources. Give `address` alone.")
-        with _keeping_sigterm():
+        with keeping_sigterm:
             _join(given)
         return
     if num_cpus is not None and (not isinstance(num_cpus, int) or num_cpus < 1):
@@ -86,7 +89,7 @@ def init(
     if num_cpus and num_cpus > (cores := os.cpu_count() or 1):
         _log.warning("The run asks for %d CPUs, which will share %d cores.", num_cpus, cores)
     cpus = num_cpus or usable_cores()
-    with _keeping_sigterm():
+    with keeping_sigterm:
         _on_lasting_thread(lambda: _start(cpus, num_gpus, object_store_memory))
 
 
@@ -96,32 +99,34 @@ def shutdown() -> None:
     if _private is not None:
         undo, _private = _private, None
         with undo:
-            if is_private():
+            if is_private_ray():
                 sys.modules["ray"].shutdown()
 
 
 def _start(num_cpus: int, num_gpus: int | None, store: int | None) -> None:
     global _private, _private_node
     with ExitStack() as undo:
-        undo.enter_context(_variable("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"))
-        undo.enter_context(_variable("RAY_USAGE_STATS_ENABLED", "0"))
+        undo.enter_context(variable("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"))
+        undo.enter_context(variable("RAY_USAGE_STATS_ENABLED", "0"))
         # Ray would lower its workers' priority, and any other busy program would then starve them.
-        undo.enter_context(_variable("RAY_worker_niceness", "0"))
+        undo.enter_context(variable("RAY_worker_niceness", "0"))
         # It would keep its state on another host.
-        undo.enter_context(_variable("RAY_REDIS_ADDRESS", None))
+        undo.enter_context(variable("RAY_REDIS_ADDRESS", None))
         # Ray reads the token once for the life of the process, so it stays.
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        from unittest.mock import patch
+
         import ray
         from ray._private import node, ray_constants
 
         earlier = _daemons()
 
         # The first variable is read when Ray is imported, which the user may have done already.
-        undo.enter_context(_attribute(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        undo.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         # Under `uv run` it would pack the current folder, and uv may reach the network.
-        undo.enter_context(_attribute(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        undo.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         # The dashboard process makes the metadata requests, even with the dashboard off.
-        with _attribute(node.Node, "start_api_server", lambda *_, **__: None):
+        with patch.object(node.Node, "start_api_server", lambda *_, **__: None):
             _init_patiently(
                 address="local",
                 num_cpus=num_cpus,
@@ -230,37 +235,3 @@ def _on_lasting_thread(start: Callable[[], None]) -> None:
 
     threading.Thread(target=start_and_stay, name="rlcore-ray", daemon=True).start()
     return outcome.result()
-
-
-@contextmanager
-def _keeping_sigterm() -> Iterator[None]:
-    """Ray replaces the program's SIGTERM handler."""
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        if callable(handler) and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)
-
-
-@contextmanager
-def _variable(name: str, value: str | None) -> Iterator[None]:
-    before = os.environ.pop(name, None)
-    if value is not None:
-        os.environ[name] = value
-    try:
-        yield
-    finally:
-        os.environ.pop(name, None)
-        if before is not None:
-            os.environ[name] = before
-
-
-@contextmanager
-def _attribute(owner: Any, name: str, value: Any) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)

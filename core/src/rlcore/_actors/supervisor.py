@@ -8,27 +8,32 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from rlcore._actors import runtime
-from rlcore._actors.local_actor import LocalActor
+from rlcore._actors.local import ChildActor, LocalActor
 from rlcore._actors.shipping import Parcel
 from rlcore._base.errors import RunError
 from rlcore._base.machine import PROCESS_BYTES, check_memory
+from rlcore._base.timers import Timers
 from rlcore._plugins import host
+from rlcore._settings.base import Settings
 from rlcore.interfaces.actors import Actor, Actors, ActorSpec
 
 if TYPE_CHECKING:
     from rlcore._actors.ray_actors import RayActors
-    from rlcore._base.timers import Timers
-    from rlcore._rollout.spec import Blueprint
 
 
 class Supervisor(Actors):
-    def __init__(self, blueprint: Blueprint, timers: Timers, planned: Sequence[ActorSpec]) -> None:
-        """The `planned` remote actors size a private Ray, and must fit into any other."""
-        self._blueprint, self._timers, self._planned = blueprint, timers, planned
-        timeout = blueprint.settings.sample_timeout_s or math.inf
+    def __init__(
+        self, settings: Settings, code: Sequence[Any], timers: Timers, planned: Sequence[ActorSpec]
+    ) -> None:
+        """`code` is what other processes need, and may be the user's own.
+
+        The `planned` remote actors size a private Ray, and must fit into any other.
+        """
+        self._settings, self._code, self._timers, self._planned = settings, code, timers, planned
+        timeout = settings.sample_timeout_s or math.inf
         self.budget = min(timeout / 4, 2.0)
         """Seconds after which a remote actor breaks off long work to show that it is alive."""
-        self.limit = timeout + self.budget
+        self._limit = timeout + self.budget
         """Seconds without an answer after which it has hung."""
         self._stopped = False
         self._local: list[LocalActor] = []
@@ -51,28 +56,27 @@ class Supervisor(Actors):
         if self._ray is None:
             specs = self._planned or starting
             if runtime.stays_here():
-                levers = f"num_workers. {self._blueprint.settings.smaller_run}".strip(" .")
+                levers = f"num_workers. {self._settings.smaller_run}".strip(" .")
                 check_memory(len(specs) * PROCESS_BYTES, f"{len(specs):,} actors", levers)
             runtime.init(max(math.ceil(sum(spec.num_cpus for spec in specs)), 1))
             from rlcore._actors.placement import check_capacity, reserve_learner_gpus
             from rlcore._actors.ray_actors import RayActors
 
             check_capacity(specs)
-            settings = self._blueprint.settings
+            settings = self._settings
             gpus = 0 if settings.fake_gpus else settings.learner_gpus
             self._free_gpus = reserve_learner_gpus(gpus, specs)
-            code = self._blueprint.users_code()
             restarts = settings.max_worker_restarts
-            self._ray = RayActors(self._packages(), code, restarts, self.limit)
+            self._ray = RayActors(self._packages(), self._code, restarts, self._limit)
         return self._ray
 
     def _packages(self) -> tuple[dict[str, str], set[str]]:
         """The versions of the plugins that workers may import, and those that a node may lack."""
-        modules = [str(getattr(item, "__module__", "")) for item in self._blueprint.users_code()]
+        modules = [str(getattr(item, "__module__", "")) for item in self._code]
         tops = {"rlcore", *(module.partition(".")[0] for module in modules)}
         plugins = host.installed_plugins()
         needed = {plugin.name for plugin in plugins if plugin.module.partition(".")[0] in tops}
-        backend = self._blueprint.backend
+        backend = host.find("backend", str(self._settings.framework))
         optional = {str(backend and backend.plugin)} - needed
         return {p.name: p.version for p in plugins if p.name in needed | optional}, optional
 
@@ -88,6 +92,12 @@ class Supervisor(Actors):
         self.actors += actors
         return actors
 
+    def start_child(self, spec: ActorSpec) -> ChildActor:
+        """An actor in a child process, which ends with the others if not before."""
+        child = ChildActor(spec, self._code, self._settings.max_worker_restarts, self._limit)
+        self._local.append(child)
+        return child
+
     def poll(self, timeout: float) -> None:
         self.check_running()
         for actor in self._local:
@@ -100,10 +110,12 @@ class Supervisor(Actors):
     def call_all(
         self, calls: Sequence[tuple[Actor, str, Any]], allowance: float, timeout: float = math.inf
     ) -> list[Any]:
-        """Run `(remote actor, method, args)` calls side by side, each as `Actor.call` does.
+        """Run `(actor, method, args)` calls, each as `Actor.call` does; on Ray, side by side.
 
         After `timeout` seconds in all, give up with a `WorkerError`.
         """
+        if not calls[0][0].spec.remote:
+            return [actor.call(name, *args, allowance=allowance) for actor, name, args in calls]
         return self._remote().call_all(calls, allowance, timeout)
 
     def share(self, value: Any) -> Any:

@@ -81,3 +81,12 @@ class Problems:
             several = ConfigError(f"The settings have {len(parts)} problems:{lines}")
             setattr(several, _PARTS, parts)
             raise several
+
+
+@contextmanager
+def explained(kind: type[Error], what: str, advice: str = "") -> Iterator[None]:
+    """Turn an `OSError` into a message that says `what` failed, and why."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"{what}: {error.strerror}. {advice}".strip()) from None

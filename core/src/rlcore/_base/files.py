@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rlcore._base.errors import ConfigError
+from rlcore._base.errors import ConfigError, explained
 
 _WIDE = ["utf_32", "utf_16", "utf_32_le", "utf_32_be", "utf_16_le", "utf_16_be"]
 
@@ -36,11 +36,9 @@ def output_file(path: Path, *suffixes: str) -> Iterator[Path]:
     if path.is_dir():
         raise ConfigError(f"Cannot write {path}: it is a folder.")
     partial = path.absolute().with_name(f".partial-{os.getpid()}{path.suffix.lower()}")
-    try:
+    with explained(ConfigError, f"Cannot write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
-    except OSError as error:
-        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
     try:
         yield partial
         partial.replace(path)

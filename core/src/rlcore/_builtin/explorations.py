@@ -20,6 +20,8 @@ from rlcore.api import (
 class StochasticSampling(Exploration):
     """Draw from the policy's own distribution."""
 
+    only_samples = True
+
     def act(
         self, distribution: Distribution, timestep: int, rng: np.random.Generator
     ) -> tuple[Array, Array]:
@@ -48,19 +50,10 @@ class GaussianNoise(Exploration):
             raise ConfigError(
                 f"GaussianNoise needs Box actions, not {context.spaces.action_space}."
             )
-        options = {
-            "stddev": stddev,
-            "initial_scale": initial_scale,
-            "final_scale": final_scale,
-            "scale_timesteps": scale_timesteps,
-        }
-        for name, value in options.items():
-            if not isinstance(value, int | float) or not value > 0:
-                raise ConfigError(f"exploration_config.{name} must be above 0, not {value!r}.")
-        if not isinstance(random_timesteps, int | float) or not random_timesteps >= 0:
-            problem = f"must be 0 or more, not {random_timesteps!r}"
-            raise ConfigError(f"exploration_config.random_timesteps {problem}.")
-        self._random_until = random_timesteps
+        scales = {"initial_scale": initial_scale, "final_scale": final_scale}
+        for name, value in {"stddev": stddev, **scales, "scale_timesteps": scale_timesteps}.items():
+            _number(name, value, positive=True)
+        self._random_until = _number("random_timesteps", random_timesteps)
         self._stddevs, self._until = (stddev * initial_scale, stddev * final_scale), scale_timesteps
 
     def act(
@@ -83,7 +76,9 @@ def _require_discrete(exploration: Exploration) -> None:
         raise ConfigError(f"{name} needs Discrete actions, not {spaces.action_space}.")
 
 
-def _number(name: str, value: Any, most: float = math.inf) -> float:
+def _number(name: str, value: Any, most: float = math.inf, *, positive: bool = False) -> float:
+    if positive and not (isinstance(value, int | float) and value > 0):
+        raise ConfigError(f"exploration_config.{name} must be above 0, not {value!r}.")
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= most:
         bounds = "of 0 or more" if most == math.inf else f"from 0 to {most}"
         raise ConfigError(f"exploration_config.{name} must be a number {bounds}, not {value!r}.")
@@ -181,9 +176,7 @@ class SoftQ(Exploration):
     def __init__(self, context: ExplorationContext, temperature: float = 1.0) -> None:
         super().__init__(context)
         _require_discrete(self)
-        self._temperature = _number("temperature", temperature)
-        if not self._temperature:
-            raise ConfigError("exploration_config.temperature must be above 0, not 0.")
+        self._temperature = _number("temperature", temperature, positive=True)
 
     def act(
         self, distribution: Distribution, timestep: int, rng: np.random.Generator

@@ -6,10 +6,14 @@ from typing import Annotated
 
 import typer
 
-from rlcore._base.errors import ConfigError, RunError
+from rlcore._base.errors import ConfigError, RunError, explained
 from rlcore._base.files import output_file
+from rlcore._base.nests import get_dotted
 from rlcore._cli import options
+from rlcore._config.experiment import parse_assignments
+from rlcore._format.checkpoint import open_checkpoint
 from rlcore._plugins.host import extra_hint
+from rlcore._training.loading import load_policy
 
 
 def export(
@@ -17,6 +21,7 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The file to write.")],
     set_: options.Set = None,
     trust: options.Trust = False,
+    policy: Annotated[str | None, typer.Option(metavar="ID", help="One of several.")] = None,
 ) -> None:
     """Write a saved policy as ONNX.
 
@@ -28,11 +33,7 @@ def export(
     """
     if find_spec("onnx") is None:
         raise ConfigError(f"rlcore export needs onnx.{extra_hint('export')}")
-    from rlcore._base.nests import get_dotted
-    from rlcore._config.experiment import parse_assignments
     from rlcore._extras.onnx_policy import policy_model, signature
-    from rlcore._format.checkpoint import open_checkpoint
-    from rlcore._training.loading import saved_architecture
 
     checkpoint, out = open_checkpoint(folder), out.expanduser()
     config = parse_assignments("--set", set_ or (), nest=True)
@@ -43,11 +44,7 @@ def export(
             f"The policy in {checkpoint.folder} has a custom model, and rlcore export takes only "
             "the built-in networks. Serve it with rlcore.load_policy."
         )
-    architecture = saved_architecture(checkpoint, config, trust)
-    model = policy_model(architecture, architecture.checked(checkpoint.arrays("weights")))
-    with output_file(out, ".onnx") as partial:
-        try:
-            partial.write_bytes(model.SerializeToString())
-        except OSError as error:
-            raise RunError(f"Could not write {out}: {error.strerror}.") from None
+    model = policy_model(load_policy(folder, config, trust=trust, policy_id=policy))
+    with output_file(out, ".onnx") as partial, explained(RunError, f"Could not write {out}"):
+        partial.write_bytes(model.SerializeToString())
     print(f"The policy of {checkpoint.folder} is in {out}", *signature(model), sep="\n  ")

@@ -33,7 +33,7 @@ def say_reached(run: Run, key: str) -> None:
     ending = f"Reached {key} {run.stop.limits[key]:,.10g}."
     if run.last in run.earlier[-1:]:
         ending = f"The run had already reached its stop on {key}. Give a later --stop."
-    steps = 2 * max(run.trainer.get_policy().timestep, 1000)
+    steps = 2 * max(run.timestep, 1000)
     _say_ended(run, ending, f" --stop timesteps_total={steps}")
 
 
@@ -43,7 +43,7 @@ def say_interrupted(run: Run) -> None:
 
 def say_failed(run: Run) -> None:
     """Short, so that the error which follows stands out."""
-    if run.last or run.trainer.get_policy().num_updates:
+    if run.has_learned:
         print(f"The run failed. {_whereabouts(run)}")
         say_next([_resume_command(run)], "Once the cause is fixed:")
     else:
@@ -52,7 +52,7 @@ def say_failed(run: Run) -> None:
 
 def _say_ended(run: Run, ending: str, later_stop: str) -> None:
     evaluate = evaluate_command(_folder(run), run.needs_trust)
-    if run.trainer.settings.env is None:
+    if run.trainer.settings.env is None and not run.trainer.algorithm.source_plays:
         evaluate += " --env ENV"
     commands = [evaluate, _resume_command(run) + later_stop]
     if run.last and find_spec("matplotlib"):

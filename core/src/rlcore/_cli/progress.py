@@ -17,7 +17,7 @@ SECONDS_BETWEEN_LINES = 3.0
 
 def title(run: Run) -> str:
     settings = run.trainer.settings
-    env = run.trainer.get_policy().env
+    env = next(iter(run.trainer.policies.values())).env
     where = {0: "one process", 1: "1 worker"}.get(
         settings.num_workers, f"{settings.num_workers} workers"
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 from rlcore._base.errors import ConfigError, Problems
 from rlcore._base.files import replace_text
+from rlcore._base.nests import Place
 from rlcore._config.files import read_mapping
 from rlcore._config.layers import merged
 from rlcore._format.logs import to_json
@@ -16,7 +17,7 @@ from rlcore._training.run_folder import RunFolder, new_run_path
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.tune._job import Job
 from rlcore.tune._run import start_ray
-from rlcore.tune._space import Place, dotted, filled, grids
+from rlcore.tune._space import dotted, filled, grids
 
 _DESCRIPTION = "sweep.json"
 _TUNES_RECORD = "experiment_state-*.json"

@@ -2,10 +2,8 @@
 
 import logging
 import math
-import os
 import shlex
 import signal
-import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -16,6 +14,7 @@ from ray.tune import Callback
 from ray.tune.experiment import Trial
 
 from rlcore._base.errors import CheckpointError, ConfigError, RunError, Terminated
+from rlcore._base.process import handling, variable
 from rlcore._cli.next_steps import evaluate_command, plot_command, say_next
 from rlcore._cli.progress import SECONDS_BETWEEN_LINES, headline, number, summary
 from rlcore._format.checkpoint import open_checkpoint
@@ -42,17 +41,11 @@ class SweepProgress(Callback):
         print(self._title, flush=True)
         self._undo = undo = ExitStack()
         for name, value in _QUIET.items():
-            if name in os.environ:
-                undo.callback(os.environ.update, {name: os.environ[name]})
-            else:
-                undo.callback(os.environ.pop, name, None)
-            os.environ[name] = value
+            undo.enter_context(variable(name, value))
         for logger in map(logging.getLogger, _LOUD_LOGGERS):
             undo.callback(setattr, logger, "disabled", logger.disabled)
             logger.disabled = True
-        if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, self._terminate)
-            undo.callback(signal.signal, signal.SIGTERM, previous or signal.SIG_DFL)
+        undo.enter_context(handling([signal.SIGTERM], self._terminate))
         return self
 
     def __exit__(self, *_: object) -> None:

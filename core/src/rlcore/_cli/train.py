@@ -1,7 +1,7 @@
 """`rlcore train` and `rlcore resume`."""
 
 import gc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +9,7 @@ import typer
 
 from rlcore._actors import runtime
 from rlcore._base.errors import ConfigError
-from rlcore._base.nests import get_dotted
+from rlcore._base.nests import get_dotted, walk
 from rlcore._cli import next_steps, options
 from rlcore._cli.progress import display
 from rlcore._config.experiment import Experiment, parse_assignments, read_experiment, read_preset
@@ -78,7 +78,7 @@ def train(
     with options.json_lines(json) as emit:
         if address:
             runtime.init(address=address)
-        if any(map(_has_grid, layers)):
+        if any("grid_search" in place for place, _ in walk(layers)):
             from rlcore._cli.sweep import run_sweep
 
             run_sweep(algorithm, layers, limits, out, resume, emit)
@@ -113,14 +113,6 @@ def resume(
             runtime.init(address=address)
         plan = Plan(None, [layer], limits or None, folder.expanduser(), resume=True, trust=trust)
         _execute(plan, emit)
-
-
-def _has_grid(value: Any) -> bool:
-    if isinstance(value, list):
-        return any(map(_has_grid, value))
-    return isinstance(value, Mapping) and (
-        "grid_search" in value or any(map(_has_grid, value.values()))
-    )
 
 
 def _execute(plan: Plan, emit: Callable[[Any], None] | None) -> None:

@@ -9,8 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rlcore._base.errors import ConfigError
+from rlcore._base.errors import ConfigError, explained
 from rlcore._base.files import text_encoding
+from rlcore._base.nests import walk
 
 _MOST_VALUES, _DEEPEST = 100_000, 100
 _MOST_BYTES = 2_000_000
@@ -106,26 +107,14 @@ def _parse_toml(text: str, where: str) -> Any:
         raise ConfigError(f"{where}, line {number}: {problem}.") from None
 
 
-def _check_depth(value: Any, depth: int = 0) -> None:
-    if isinstance(value, dict | list):
-        if depth == _DEEPEST:
-            raise RecursionError
-        for item in value.values() if isinstance(value, dict) else value:
-            _check_depth(item, depth + 1)
-
-
 _PARSERS = {".yaml": parse_yaml, ".yml": parse_yaml, ".json": _parse_json, ".toml": _parse_toml}
 
 
 def read_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The keys and values of a settings file."""
     file = Path(path).expanduser()
-    try:
+    with explained(ConfigError, f"Cannot read the settings file {file}", "Check the path."):
         data = file.read_bytes()
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot read the settings file {file}: {error.strerror}. Check the path."
-        ) from None
     text = data.decode(text_encoding(data[:_MOST_BYTES]), "replace")
     text = re.sub(r"\r+\n?", "\n", text).rstrip("\x1a")
     parse = _PARSERS.get(file.suffix.lower())
@@ -135,7 +124,8 @@ def read_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ConfigError(f"{file} is over {_MOST_BYTES / 1e6:g} MB. Give larger settings as JSON.")
     try:
         content = parse(text, str(file))
-        _check_depth(content)
+        if any(len(place) > _DEEPEST for place, _ in walk(content)):
+            raise RecursionError
     except RecursionError:
         raise ConfigError(f"{file} is nested too deeply: the limit is {_DEEPEST} levels.") from None
     except ConfigError:

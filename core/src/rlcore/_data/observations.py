@@ -9,10 +9,11 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rlcore._base.errors import ConfigError
+from rlcore._base.nests import Place
 from rlcore._base.types import Array, Columns, Tensor
 from rlcore._data.images import Image
 from rlcore._data.ops import Ops
-from rlcore._data.space_nests import MisfitError, Nest, Path, choice_indices, choices, one_hot
+from rlcore._data.space_nests import MisfitError, Nest, choice_indices, choices, one_hot
 from rlcore._settings.base import Settings
 
 MASK_KEY = "obs/action_mask"
@@ -28,7 +29,7 @@ def is_observation(key: str) -> bool:
 class Leaf:
     """One observation column: an image, or float32 numbers with choices one-hot."""
 
-    def __init__(self, path: Path, space: Any, settings: Settings, label: str) -> None:
+    def __init__(self, path: Place, space: Any, settings: Settings, label: str) -> None:
         self.key = "/".join(["obs", *map(str, path)])
         self.space, self.label = space, label
         self.is_measure = isinstance(space, spaces.Box) and self.key != MASK_KEY

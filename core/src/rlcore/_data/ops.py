@@ -1,13 +1,9 @@
 """The table of tensor functions that networks, distributions and losses are written against."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from rlcore._base.types import Array, Tensor
+from rlcore._base.types import Array, Tensor
 
 
 class Ops(ABC):

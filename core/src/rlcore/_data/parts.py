@@ -6,7 +6,8 @@ from typing import Any
 from gymnasium import Space, spaces
 
 from rlcore._base.errors import ConfigError, suggest
-from rlcore._data.space_nests import LEAVES, Path, children
+from rlcore._base.nests import Place, children
+from rlcore._data.space_nests import LEAVES, NESTS
 
 
 def used_parts(space: Space[Any], keys: Sequence[Any] | None) -> tuple[Space[Any], list[str]]:
@@ -19,14 +20,14 @@ def used_parts(space: Space[Any], keys: Sequence[Any] | None) -> tuple[Space[Any
     known: list[str] = []
     left_out: list[str] = []
 
-    def prune(node: Space[Any], path: Path, picked: bool) -> Space[Any] | None:
+    def prune(node: Space[Any], path: Place, picked: bool) -> Space[Any] | None:
         name = "/".join(map(str, path))
         known.append(name)
         if is_named := wanted is not None and name in wanted:
             wanted[name] = True
         picked = picked or is_named or path == ("action_mask",)
-        inner = children(node)
-        if inner is None:
+        inner = list(children(node, NESTS))
+        if not isinstance(node, NESTS):
             # A part that was asked for by name stays, and is refused by name.
             if picked and path and not is_named and not isinstance(node, LEAVES):
                 left_out.append(f"{name} ({type(node).__name__})")

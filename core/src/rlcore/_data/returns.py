@@ -5,8 +5,6 @@ last observation and is not `valid`: a trace stops there, and a truncated episod
 its value. No gradient flows through these functions.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

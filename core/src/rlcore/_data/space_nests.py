@@ -1,16 +1,17 @@
 """Walk `Dict` and `Tuple` spaces, and the values that have their shape."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from rlcore._base.errors import ConfigError
+from rlcore._base.nests import Place, leaves_of, map_leaves, walk
 from rlcore._base.types import Array
 from rlcore._data.keys import SavedKey, is_plain
 
-Path = tuple[str | int, ...]
+NESTS = (spaces.Dict, spaces.Tuple)
 LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _DEEPEST = 40
 """A checkpoint could not hold a much deeper space."""
@@ -20,49 +21,40 @@ class MisfitError(ConfigError):
     """A value does not fit its space."""
 
 
-def children(space: Space[Any]) -> Sequence[tuple[str | int, Space[Any]]] | None:
-    if isinstance(space, spaces.Dict):
-        return list(space.spaces.items())
-    return list(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
-
-
 class Nest:
     """A space as a flat list of leaves. `what` is "observation" or "action", for messages."""
 
     def __init__(self, space: Space[Any], what: str) -> None:
         self.space, self.what = space, what
-        self.leaves: list[tuple[Path, Any]] = list(self._walk(space, ()))
+        for path, part in walk(space, NESTS):
+            self._check(path, part)
+        self.leaves = leaves_of(space, NESTS)
         if not self.leaves:
             raise ConfigError(f"The {what} space {space} is empty.")
-        self.is_leaf = children(space) is None
+        self.is_leaf = not isinstance(space, NESTS)
         self._forms = [
             (path, leaf.shape, np.float32 if leaf.dtype.kind == "f" else leaf.dtype)
             for path, leaf in self.leaves
         ]
 
-    def _walk(self, space: Space[Any], path: Path) -> Iterator[tuple[Path, Any]]:
+    def _check(self, path: Place, part: Any) -> None:
         if len(path) > _DEEPEST:
             raise ConfigError(f"The {self.what} space is nested more than {_DEEPEST} deep.")
-        inner = children(space)
-        if inner is None and not isinstance(space, LEAVES):
+        if path and not is_plain(path[-1]) and SavedKey.of(path[-1]) is None:
             raise ConfigError(
-                f"The {self.label(path)} space {space!r} is not supported. Use Gymnasium's Box, "
+                f"The key of {self.label(path)} is a {type(path[-1]).__name__}, which a "
+                "checkpoint cannot hold. Use text, numbers, tuples or an Enum."
+            )
+        if not isinstance(part, (*NESTS, *LEAVES)):
+            raise ConfigError(
+                f"The {self.label(path)} space {part!r} is not supported. Use Gymnasium's Box, "
                 "Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
             )
-        if inner is None:
-            yield path, space
-        for key, child in inner or ():
-            if not is_plain(key) and SavedKey.of(key) is None:
-                raise ConfigError(
-                    f"The key of {self.label((*path, key))} is a {type(key).__name__}, which a "
-                    "checkpoint cannot hold. Use text, numbers, tuples or an Enum."
-                )
-            yield from self._walk(child, (*path, key))
 
-    def label(self, path: Path) -> str:
+    def label(self, path: Place) -> str:
         return self.what + "".join(f"[{key!r}]" for key in path)
 
-    def _pick(self, value: Any, path: Path) -> Any:
+    def _pick(self, value: Any, path: Place) -> Any:
         try:
             for key in path:
                 value = value[key]
@@ -70,7 +62,7 @@ class Nest:
             raise MisfitError(f"{self.label(path)} is missing") from None
         return value
 
-    def _array(self, values: Any, path: Path, shape: tuple[int, ...], dtype: Any) -> Array:
+    def _array(self, values: Any, path: Place, shape: tuple[int, ...], dtype: Any) -> Array:
         try:
             array = np.asarray(values)
             if array.shape[1:] == shape and array.ndim > len(shape):
@@ -91,7 +83,7 @@ class Nest:
                 )
         raise MisfitError(f"{self.label(path)} is not a batch of shape {shape}")
 
-    def _cast(self, array: Array, path: Path, dtype: Any) -> Array:
+    def _cast(self, array: Array, path: Place, dtype: Any) -> Array:
         if array.dtype.kind not in "biuf":
             raise MisfitError(f"{self.label(path)} is {array.tolist()!r:.80}, not numbers")
         with np.errstate(invalid="ignore", over="ignore"):
@@ -127,15 +119,7 @@ class Nest:
         if self.is_leaf:
             return leaves[0]
         remaining = iter(leaves)
-
-        def fill(space: Space[Any]) -> Any:
-            inner = children(space)
-            if inner is None:
-                return next(remaining)
-            filled = {key: fill(child) for key, child in inner}
-            return filled if isinstance(space, spaces.Dict) else tuple(filled.values())
-
-        return fill(self.space)
+        return map_leaves(lambda _: next(remaining), self.space, NESTS)
 
     def build_each(self, leaves: Sequence[Array]) -> Sequence[Any]:
         """N nests from one array [N, ...] a leaf. A Discrete value is a Python int."""

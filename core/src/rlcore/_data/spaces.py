@@ -18,6 +18,7 @@ class Spaces:
         self, observation_space: Space[Any], action_space: Space[Any], settings: Settings
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
+        self.pair = observation_space, action_space
         model = settings.model
         self.actions = ActionCodec(
             action_space, normalize=settings.normalize_actions, free_log_std=model.free_log_std

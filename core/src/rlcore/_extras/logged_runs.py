@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rlcore._base.errors import ConfigError, suggest
+from rlcore._base.errors import ConfigError, explained, suggest
 from rlcore._base.types import Array
 from rlcore._config.files import read_mapping
 from rlcore._format.checkpoint import MANIFEST
@@ -71,10 +71,8 @@ def _read(folder: Path) -> LoggedRun:
             for key, value in named.items()
             if key != "seed"
         }
-    try:
+    with explained(ConfigError, f"Cannot read {folder / RESULTS}"):
         return LoggedRun(folder, settings, [flatten(result) for result in read_results(folder)])
-    except OSError as error:
-        raise ConfigError(f"Cannot read {folder / RESULTS}: {error.strerror}.") from None
 
 
 def read_runs(folders: Iterable[Path]) -> list[LoggedRun]:

@@ -12,23 +12,25 @@ import onnx
 from gymnasium.spaces import Box
 
 import rlcore
-from rlcore._base.types import Weights
+from rlcore._base.nests import Place
 from rlcore._data.actions import ActionCodec
 from rlcore._data.images import LUMA, Image
 from rlcore._data.observations import Leaf
-from rlcore._data.space_nests import Nest, Path, choices
+from rlcore._data.space_nests import Nest, choices
 from rlcore._extras.onnx_ops import OnnxOps, Symbol
+from rlcore._policy.acting import ActingPolicy
 from rlcore._policy.architecture import Architecture
 
 
-def policy_model(architecture: Architecture, weights: Weights) -> onnx.ModelProto:
-    ops, spaces, algorithm = OnnxOps(), architecture.spaces, architecture.blueprint.algorithm
+def policy_model(policy: ActingPolicy) -> onnx.ModelProto:
+    architecture, weights = policy.architecture, policy.snapshot()
+    ops, spaces, algorithm = OnnxOps(), architecture.spaces, architecture.algorithm
     given = zip(
         spaces.observations.leaves, _inputs(ops, "obs", spaces.observations.nest), strict=True
     )
     columns = {leaf.key: _observation(ops, leaf, x) for leaf, x in given}
     state = []
-    if initial := architecture.networks[architecture.acting].initial_state:
+    if initial := architecture.initial_state:
         starts = ops.input("episode_start", np.bool_, ())[:, None]
         for i, first in enumerate(initial):
             state.append(ops.where(starts, first, ops.input(f"state_in/{i}", "f", first.shape)))
@@ -58,7 +60,7 @@ def signature(model: onnx.ModelProto) -> Iterator[str]:
             yield f"{role:<6} {value.name}: {dtype}[{shape}]"
 
 
-def _name(prefix: str, path: Path) -> str:
+def _name(prefix: str, path: Place) -> str:
     return "/".join([prefix, *map(str, path)])
 
 
@@ -107,7 +109,7 @@ def _reals(codec: ActionCodec, where: slice) -> slice:
 
 
 def _previous(ops: OnnxOps, architecture: Architecture) -> Any:
-    codec, settings, parts = architecture.spaces.actions, architecture.blueprint.settings, []
+    codec, settings, parts = architecture.spaces.actions, architecture.settings, []
     if settings.model.lstm_use_prev_action:
         given = _inputs(ops, "prev_action", codec.nest)
         for i in sorted(range(len(given)), key=lambda i: codec.slices[i].start):

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 import typer
 
-from rlcore._base.errors import ConfigError
+from rlcore._base.errors import ConfigError, explained
 from rlcore._base.files import output_file
 from rlcore._base.types import Array
 from rlcore._extras.logged_runs import AXES, METRICS, LoggedRun, choose_metric, read_runs
@@ -124,8 +124,6 @@ def plot(
         figure = learning_curves(folders, metric)
         legends = filter(None, (axes.get_legend() for axes in figure.axes))
         extra = [*figure.get_default_bbox_extra_artists(), *legends]
-        try:
+        with explained(ConfigError, f"Cannot write {out}"):
             figure.savefig(file, dpi=100, bbox_inches="tight", bbox_extra_artists=extra)
-        except OSError as error:
-            raise ConfigError(f"Cannot write {out}: {error.strerror}.") from None
     print(f"The plot is in {out}")

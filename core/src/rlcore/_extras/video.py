@@ -1,7 +1,6 @@
 """Film one episode of a policy."""
 
 import dataclasses
-import logging
 import os
 import subprocess
 import tempfile
@@ -22,7 +21,7 @@ from rlcore._envs.batches import EnvBatch, VectorEnvs
 from rlcore._envs.factory import EnvFactory
 from rlcore._plugins.host import extra_hint
 from rlcore._policy.acting import ActingPolicy
-from rlcore._rollout.lanes import Lanes
+from rlcore._rollout.stepping import play
 
 _SMALLEST_SIDE = 256
 _FILTERS = {
@@ -44,14 +43,17 @@ def film(policy: ActingPolicy, path: Path, seed: int | None, explore: bool) -> N
     if "DISPLAY" not in os.environ:  # pygame would look for a screen, and print errors.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     factory = policy.env.for_playing()
-    seed = policy.architecture.blueprint.seed if seed is None else seed
+    seed = (policy.settings.seed or 0) if seed is None else seed
+    policy.acting_rng = np.random.default_rng(seed)
     with output_file(path, *_FILTERS) as partial, closing(_open(factory)) as envs:
         envs.arrange(policy.observation_space, policy.action_space)
         check_spaces(policy.spaces, envs.observation_space, envs.action_space, envs.label)
         env = envs.env if isinstance(envs, VectorEnvs) else envs.envs[0]  # type: ignore[attr-defined]
         rate = getattr(env, "metadata", {}).get("render_fps") or 30
         with envs.blamed():
-            frames = (_frame(env, policy, lanes) for lanes in _play(envs, policy, seed, explore))
+            frames = (
+                _frame(env, policy, x.observations) for x in play(envs, policy, seed, explore)
+            )
             if problem := _encode(get_ffmpeg_exe(), frames, rate, partial):
                 raise RunError(f"Could not write {path}: {problem}")
 
@@ -65,22 +67,7 @@ def _open(factory: EnvFactory) -> EnvBatch:
         return factory.open(1)
 
 
-def _play(envs: EnvBatch, policy: ActingPolicy, seed: int, explore: bool) -> Iterator[Lanes]:
-    """Pause at every observation of the first lane's first episode."""
-    lanes, limit = Lanes(envs, policy, seed), policy.settings.evaluation_max_episode_steps
-    policy.acting_rng = np.random.default_rng(seed)
-    yield lanes
-    for _ in range(limit):
-        lanes.play(policy, explore)
-        yield lanes
-        if lanes.ended[0]:
-            return
-    logging.getLogger("rlcore").warning(
-        "The video was cut off at evaluation_max_episode_steps (%d).", limit
-    )
-
-
-def _frame(env: Any, policy: ActingPolicy, lanes: Lanes) -> Array:
+def _frame(env: Any, policy: ActingPolicy, observations: list[Array]) -> Array:
     """[H, W, 3] bytes."""
     try:
         rendered = env.render() if hasattr(env, "render") else None
@@ -92,7 +79,7 @@ def _frame(env: Any, policy: ActingPolicy, lanes: Lanes) -> Array:
     if isinstance(env, gymnasium.vector.VectorEnv) and rendered is not None:
         rendered = rendered[0]
     if rendered is None or isinstance(rendered, str):
-        rendered = _seen(policy, lanes)
+        rendered = _seen(policy, observations)
     frame = np.atleast_3d(rendered)
     if frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or frame.dtype.kind not in "iu":
         found = f"{frame.dtype} of shape {np.shape(rendered)}"
@@ -100,11 +87,11 @@ def _frame(env: Any, policy: ActingPolicy, lanes: Lanes) -> Array:
     return np.broadcast_to(frame[..., :3], (*frame.shape[:2], 3)).astype(np.uint8)
 
 
-def _seen(policy: ActingPolicy, lanes: Lanes) -> Array:
+def _seen(policy: ActingPolicy, observations: list[Array]) -> Array:
     """The first image that the network is given; of a stack, the newest frame."""
-    for leaf in policy.spaces.observations.leaves:
+    for leaf, values in zip(policy.spaces.observations.leaves, observations, strict=True):
         if image := leaf.image:
-            x = lanes.inputs[leaf.key][0] * np.float32(image.scale) + image.shift
+            x = image.convert(values)[0] * np.float32(image.scale) + image.shift
             x = np.moveaxis(x, 0, -1) if image.channels_first else x
             colours = leaf.space.shape[-1] if image.layout == "SHWC" else image.channels
             x = x[..., -3:] if colours == 3 and not image.gray else x[..., -1:]

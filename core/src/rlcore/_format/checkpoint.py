@@ -10,8 +10,8 @@ import os
 import re
 import secrets
 import zlib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,15 +20,30 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from rlcore._base.errors import CheckpointError, RunError
+from rlcore._base.errors import CheckpointError, Error, RunError, explained
 from rlcore._base.files import flush, replace_text
 from rlcore._base.types import Array, Weights
 from rlcore._format.manifest import manifest_problem
+from rlcore._format.values import Unavailable, decode
+from rlcore.interfaces.policy import DEFAULT_POLICY_ID
 
 FORMAT_VERSION = 2
 MANIFEST = "checkpoint.json"
 _FORMAT = "rlcore checkpoint"
-_ARRAY_FILE = re.compile(r"[a-z]+-[0-9a-f]{8}\.safetensors")
+_ARRAY_FILE = re.compile(r"[a-z]+\d*-[0-9a-f]{8}\.safetensors")
+
+
+@contextmanager
+def damage_reported(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except (
+        *(LookupError, TypeError, ValueError, AttributeError),
+        *(AssertionError, ArithmeticError, RecursionError, MemoryError),
+    ) as error:
+        raise CheckpointError(f"{folder / MANIFEST} is damaged: {error!r}.") from error
 
 
 def _checksum(file: Path) -> int:
@@ -37,6 +52,11 @@ def _checksum(file: Path) -> int:
         while block := stream.read(2**22):
             total = zlib.crc32(block, total)
     return total
+
+
+def part_name(part: str, place: int) -> str:
+    """The policy in each place, from 0, has its own `weights` and `learner`."""
+    return f"{part}{place or ''}"
 
 
 def write_checkpoint(
@@ -80,10 +100,10 @@ class Checkpoint:
     @classmethod
     def read(cls, folder: Path) -> "Checkpoint":
         file = folder / MANIFEST
+        with explained(CheckpointError, f"Cannot read {file}"):
+            text = file.read_bytes()
         try:
-            data = json.loads(file.read_bytes())
-        except OSError as error:
-            raise CheckpointError(f"Cannot read {file}: {error.strerror}.") from None
+            data = json.loads(text)
         except (ValueError, RecursionError) as error:
             raise CheckpointError(f"{file} is cut off or damaged: {error}.") from None
         if not isinstance(data, dict) or data.get("format") != _FORMAT:
@@ -93,6 +113,12 @@ class Checkpoint:
                 f"{file} has format version {data.get('format_version')}, and this rlcore reads "
                 f"up to version {FORMAT_VERSION}. Upgrade rlcore to open a newer checkpoint."
             )
+        if data["format_version"] == 1:
+            with damage_reported(folder):
+                # It had one policy, which also held the run's clock.
+                policy = data.pop("policy") | {"spaces": data.pop("spaces")}
+                data["trainer"]["timestep"] = policy.pop("timestep")
+                data["policies"] = {DEFAULT_POLICY_ID: policy}
         if problem := manifest_problem(data):
             raise CheckpointError(f"{file} is damaged: {problem}.")
         return cls(folder, data)
@@ -101,8 +127,24 @@ class Checkpoint:
     def version(self) -> int:
         return int(self.data["format_version"])
 
-    def arrays(self, part: str) -> Weights:
-        entry = self.data["files"].get(part)
+    @property
+    def timestep(self) -> int:
+        return int(self.data["trainer"]["timestep"])
+
+    @property
+    def policy_ids(self) -> list[str]:
+        return list(self.data["policies"])
+
+    def spaces(self, policy_id: str | None = None) -> tuple[Any, Any]:
+        """A policy's observation space and action space; by default, the first policy's."""
+        with damage_reported(self.folder):
+            saved = self.data["policies"][policy_id or self.policy_ids[0]]["spaces"]
+            spaces = decode(saved, self.arrays("spaces"), Unavailable)
+            return spaces["observation"], spaces["action"]
+
+    def arrays(self, part: str, policy_id: str | None = None) -> Weights:
+        place = self.policy_ids.index(policy_id) if policy_id else 0
+        entry = self.data["files"].get(part_name(part, place))
         if entry is None:
             return {}
         if not _ARRAY_FILE.fullmatch(entry["name"]):
@@ -153,6 +195,6 @@ def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
         raise CheckpointError(f"{folder} holds no checkpoint. Give a run folder, or one in it.")
     checkpoints.sort(key=lambda each: each.data["saved_at"], reverse=True)
     # An earlier state that the user saved into a run's folder does not turn the run back.
-    steps = [each.data["policy"]["timestep"] for each in checkpoints]
+    steps = [each.timestep for each in checkpoints]
     reached = next((n for n, each in zip(steps, checkpoints, strict=True) if "run" in each.data), 0)
     return next(each for n, each in zip(steps, checkpoints, strict=True) if n >= reached)

@@ -12,7 +12,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from rlcore._base.files import replace_text
+from rlcore._base.nests import leaves_of
 from rlcore._format import tensorboard
+from rlcore._plugins.references import name_of
 
 RESULTS = "result.jsonl"
 
@@ -87,15 +89,9 @@ class Logs:
             stream.write(data)
 
 
-def flatten(result: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(result: Mapping[str, Any]) -> dict[str, Any]:
     """Nested keys are joined with "/"."""
-    flat: dict[str, Any] = {}
-    for key, value in result.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}/")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
+    return {"/".join(map(str, place)): x for place, x in leaves_of(result, (Mapping,))}
 
 
 def _plain(value: Any) -> Any:
@@ -110,7 +106,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, type) or hasattr(value, "__qualname__"):
-        return f"{value.__module__}:{value.__qualname__}"
+        return name_of(value)
     return value if value is None or isinstance(value, str | int) else repr(value)
 
 

@@ -28,7 +28,7 @@ class _Spaces(TypedDict):
 
 
 class _Policy(TypedDict):
-    timestep: _Count
+    spaces: _Spaces
     num_updates: _Count
     num_steps_trained: _Count
     num_target_updates: _Count
@@ -42,10 +42,12 @@ class _Episodes(TypedDict):
     count: _Count
     rewards: list[_Number]
     lengths: list[_Finite]
-    custom: list[dict[str, Any]]
+    custom: list[dict[str, _Number]]
+    policy_rewards: NotRequired[list[dict[str, list[_Number]]]]
 
 
 class _Trainer(TypedDict):
+    timestep: _Count
     iteration: _Count
     seconds: Annotated[_Finite, Field(ge=0)]
     restarts: _Count
@@ -61,8 +63,7 @@ class _Manifest(TypedDict):
     saved_at: _Finite
     files: dict[str, _File]
     config: dict[str, Any]
-    spaces: _Spaces
-    policy: _Policy
+    policies: Annotated[dict[str, _Policy], Field(min_length=1)]
     trainer: _Trainer
     run: NotRequired[_Run]
 

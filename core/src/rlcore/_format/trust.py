@@ -1,14 +1,18 @@
 """Which of the code that a checkpoint names may be loaded without the caller's word."""
 
 import sys
+from itertools import islice
 from typing import Any
 
 import gymnasium
 
 from rlcore._base.errors import ConfigError
+from rlcore._base.nests import children, get_dotted, walk
 from rlcore._format.values import TAG, Unavailable
 from rlcore._plugins import host
-from rlcore._plugins.references import load_reference, reference_to
+from rlcore._plugins.references import OLD_MODULES, current, load_reference, reference_to
+from rlcore.interfaces.episodes import Callbacks
+from rlcore.interfaces.exploration import Exploration
 
 NAMING_KEYS = ("env", "callbacks", "model.custom_model", "exploration_config.type", "wrappers")
 """Settings in which text with a colon is a "module:Name"."""
@@ -17,31 +21,34 @@ _named_here: set[str] = set()
 
 def note_named(config: Any, depth: int = 0) -> None:
     """Remember what the caller named in settings: this process may load that again."""
-    if isinstance(config, dict | list | tuple) and depth < 4:
-        for value in [*config, *config.values()] if isinstance(config, dict) else config[:100]:
-            note_named(value, depth + 1)
-    elif reference := (config if isinstance(config, str) else reference_to(config)):
-        _named_here.add(reference)
+    for pair in islice(children(config), 1000) if depth < 4 else ():
+        for part in pair:
+            note_named(part, depth + 1)
+    if reference := (config if isinstance(config, str) else reference_to(config)):
+        _named_here.add(current(reference))
 
 
 def _harmless(reference: str) -> bool:
-    """An environment class from a module that is loaded already, or that is installed for us."""
+    """One of our own explorations, or an environment class that is loaded or installed for us."""
     module, _, name = reference.partition(":")
     installed = {plugin.module.partition(".")[0] for plugin in host.installed_plugins()}
     if module.endswith("__main__") and module != "__main__":
         return False
+    found = vars(sys.modules[module]).get(name) if module in sys.modules else None
     if module.partition(".")[0] in installed | {"gymnasium"}:
         try:
-            load_reference(module)
+            found = vars(load_reference(module)).get(name)
         except (ConfigError, ImportError):
             return False
-    found = vars(sys.modules[module]).get(name) if module in sys.modules else None
-    return isinstance(found, type) and issubclass(found, gymnasium.Env | gymnasium.vector.VectorEnv)
+    kinds: Any = gymnasium.Env | gymnasium.vector.VectorEnv
+    if module in OLD_MODULES.values():
+        found, kinds = getattr(sys.modules[module], name, None), kinds | Exploration | Callbacks
+    return isinstance(found, type) and issubclass(found, kinds)
 
 
 def permitted(reference: str, trust: bool) -> Unavailable | None:
     """None if `reference` may be imported, or else what takes its place."""
-    if trust or reference in _named_here or _harmless(reference):
+    if trust or current(reference) in _named_here or _harmless(current(reference)):
         return None
     return Unavailable(
         f"it names {reference!r}, and importing that runs its code. If you trust it, pass "
@@ -66,14 +73,12 @@ def load_if_permitted(reference: str, trust: bool) -> Any:
         return Unavailable(str(error).rstrip("."))
 
 
-def needs_trust(stored: Any, key: str = "") -> bool:
+def needs_trust(stored: Any) -> bool:
     """Whether a new process would refuse something in a checkpoint's stored settings."""
-    if isinstance(stored, dict):
-        if stored.get(TAG) == "import":
-            return True
-        inner = (needs_trust(item, f"{key}.{name}".lstrip(".")) for name, item in stored.items())
-        return needs_trust(list(stored), key) or any(inner)
-    if isinstance(stored, list):
-        return any(needs_trust(item, key) for item in stored)
-    is_name = key in NAMING_KEYS and isinstance(stored, str) and ":" in stored
-    return is_name and not (stored.startswith("gymnasium.") and _harmless(stored))
+    names = [x["value"] for _, x in walk(stored) if isinstance(x, dict) and x.get(TAG) == "import"]
+    for key in NAMING_KEYS:
+        parts = [x for place, part in walk(get_dotted(stored, key)) for x in (*place[-1:], part)]
+        names += [x for x in parts if isinstance(x, str) and ":" in x]
+    return not all(
+        x.startswith(("gymnasium.", "rlcore.", "rlcore:")) and _harmless(current(x)) for x in names
+    )

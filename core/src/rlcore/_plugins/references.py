@@ -10,6 +10,30 @@ from typing import Any
 
 from rlcore._base.errors import ConfigError, suggest
 
+OLD_MODULES = {
+    "rlcore._errors": "rlcore",
+    "rlcore._sampling.callbacks": "rlcore",
+    "rlcore._exploration.stochastic": "rlcore.api",
+    "rlcore._exploration.value_based": "rlcore.api",
+    "rlcore._maths.distributions": "rlcore.api",
+    "rlcore.testing._envs": "rlcore.testing",
+}
+"""Private paths that stored runs name, and the public modules that have those objects."""
+
+
+def current(reference: str) -> str:
+    module, colon, name = reference.partition(":")
+    return OLD_MODULES.get(module, module) + colon + name
+
+
+def name_of(value: Any) -> str:
+    """A class's or function's "module:Name", which for our own is the public one."""
+    module, name = value.__module__, value.__qualname__
+    for facade in dict.fromkeys(OLD_MODULES.values()) if module.startswith("rlcore.") else ():
+        if getattr(importlib.import_module(facade), name, None) is value:
+            module = facade
+    return f"{module}:{name}"
+
 
 def _is_installed(package: str) -> bool:
     spec = find_spec(package)
@@ -18,7 +42,7 @@ def _is_installed(package: str) -> bool:
 
 def load_reference(reference: str) -> Any:
     """Import the object. The current folder is searched too, last, so that it shadows nothing."""
-    module_name, _, name = reference.partition(":")
+    module_name, _, name = current(reference).partition(":")
     module_name = module_name.removesuffix(".py")
     if not all(part.isidentifier() for part in module_name.split(".")):
         raise ConfigError(
@@ -57,4 +81,4 @@ def reference_to(value: Any) -> str | None:
     found: Any = sys.modules.get(module)
     for part in name.split("."):
         found = getattr(found, part, None)
-    return f"{module}:{name}" if found is value else None
+    return name_of(value) if found is value else None

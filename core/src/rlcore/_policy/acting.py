@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -16,39 +16,35 @@ from rlcore._base.types import Array, Columns, Weights
 from rlcore._data.fragments import as_floats, unpack
 from rlcore._data.numpy_ops import numpy_ops
 from rlcore._data.space_nests import MisfitError
-from rlcore._envs.factory import EnvFactory
-from rlcore._policy.architecture import Architecture, Outputs
+from rlcore._policy.architecture import Architecture
+from rlcore._policy.network import Outputs
+from rlcore._settings.schedule import Clock
 from rlcore.interfaces.exploration import ExplorationContext
-from rlcore.interfaces.policy import Policy
+from rlcore.interfaces.policy import Choice, Policy
 
 _ROWS_IN_CACHE = 512
 
 
-class Step(NamedTuple):
-    actions: Array
-    """In the stored form."""
-    logp: Array
-    state: list[Array]
-    extras: Mapping[str, Array]
-
-
 class ActingPolicy(Policy):
     """Built-in MLPs and LSTMs run in plain NumPy, and other models through their backend."""
+
+    env: Any = None
+    """The `EnvFactory` that makes its environments, if the run has one and it was resolved."""
+    explores = True
+    """What it does where a caller does not say."""
 
     def __init__(
         self,
         architecture: Architecture,
         context: ExplorationContext,
         seed: int | None,
-        *,
+        clock: Clock,
         device: Any = None,
-        explores: bool = True,
     ) -> None:
-        self.algorithm = architecture.blueprint.algorithm
-        self.exploration = architecture.blueprint.build_exploration(context)
-        self.timestep = 0
+        self.algorithm, self.clock = architecture.algorithm, clock
+        self.exploration = architecture.spec.build_exploration(context)
         self.acting_rng = np.random.default_rng(seed)
-        self._explores, self._device, self._built_as = explores, device, architecture
+        self._device, self._built_as = device, architecture
         self._bind(architecture)
 
     def _bind(self, architecture: Architecture) -> None:
@@ -56,7 +52,8 @@ class ActingPolicy(Policy):
         if architecture.needs_framework and self._device is None:
             self._device = architecture.backend.devices(0, False)[0]
         self.architecture, self.spaces = architecture, architecture.spaces
-        self.settings = architecture.blueprint.settings
+        self.settings = architecture.settings
+        self.observation_space, self.action_space = architecture.spaces.pair
         self._weights: Weights = {}
         self._forget_calls()
 
@@ -71,28 +68,20 @@ class ActingPolicy(Policy):
         return _unpickled, (type(self), cloudpickle.dumps(state))
 
     def _suiting(self, weights: Mapping[str, Array]) -> Architecture:
-        return (
-            self.architecture
-            if self.architecture.fits(weights)
-            else self._built_as.suiting(weights)
-        )
+        current = self.architecture
+        return current if current.fits(weights) else self._built_as.suiting(weights)
 
     @property
-    def observation_space(self) -> Any:
-        return self.spaces.observation_space
+    def timestep(self) -> int:
+        return self.clock.timestep
 
-    @property
-    def action_space(self) -> Any:
-        return self.spaces.action_space
-
-    @property
-    def env(self) -> EnvFactory | None:
-        """What makes its environments, if the run has one and it was resolved."""
-        return self.architecture.blueprint.env
+    @timestep.setter
+    def timestep(self, value: int) -> None:
+        self.clock.timestep = value
 
     @property
     def config(self) -> dict[str, Any]:
-        return self.architecture.blueprint.settings.to_dict()
+        return self.architecture.settings.to_dict()
 
     @property
     def value_scale(self) -> float:
@@ -106,8 +95,7 @@ class ActingPolicy(Policy):
         return heads, self.algorithm.extras(numpy_ops, self.spaces, heads)
 
     def get_initial_state(self) -> list[Array]:
-        network = self.architecture.networks[self.architecture.acting]
-        return [x.copy() for x in network.initial_state]
+        return [x.copy() for x in self.architecture.initial_state]
 
     def get_weights(self) -> Weights:
         return {name: value.copy() for name, value in self.snapshot().items()}
@@ -184,16 +172,18 @@ class ActingPolicy(Policy):
         ]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def act(self, columns: Columns, state: Sequence[Array], explore: bool, extras: bool) -> Step:
+    def act(
+        self, columns: Columns, state: Sequence[Array], explore: bool | None, extras: bool
+    ) -> Choice:
         outputs, after = self.forward(columns, state, extras)
         distribution = self.algorithm.distribution(numpy_ops, self.spaces, outputs)
-        if explore:
+        if self.explores if explore is None else explore:
             actions, logp = self.exploration.act(distribution, self.timestep, self.acting_rng)
         else:
             actions = distribution.mode()
             logp = np.zeros(len(actions), np.float32)
         fetched = self.reported(outputs)[1] if extras else {}
-        return Step(actions, logp, after, fetched)
+        return Choice(actions, logp, after, fetched)
 
     def evaluate_batch(self, columns: Mapping[str, Array]) -> Columns:
         def run(ops: Any, weights: Any, batch: Any) -> Columns:
@@ -263,7 +253,6 @@ class ActingPolicy(Policy):
             memory = self._batched_state(state, count, full)
         except MisfitError as error:
             raise ConfigError(f"The policy cannot take this input: {error}.") from None
-        explore = self._explores if explore is None else explore
         step = self.act(columns, memory, explore, full)
         extra = {"action_logp": step.logp, **step.extras}
         return spaces.actions.decode(step.actions), step.state, extra

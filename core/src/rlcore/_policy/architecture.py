@@ -13,47 +13,47 @@ from rlcore._base.types import Array, Tensor, Weights
 from rlcore._data.observations import MASK_KEY
 from rlcore._data.ops import Ops
 from rlcore._data.spaces import Spaces
-from rlcore._policy.encoders import BuiltinEncoder, CustomEncoder
+from rlcore._policy.custom_model import CustomEncoder
 from rlcore._policy.filters import Filters
-from rlcore._policy.layers import Table, Tensors
-from rlcore._policy.network import BuiltNetwork, Encoder
+from rlcore._policy.layers import BuiltinEncoder, Table, Tensors
+from rlcore._policy.network import BuiltNetwork, Encoder, Outputs
 from rlcore._policy.observation_filter import PREFIX
-from rlcore._rollout.spec import Blueprint
+from rlcore._policy.spec import PolicySpec, salt
 from rlcore.interfaces.algorithm import Network
 from rlcore.interfaces.backend import Backend
-
-
-class Outputs(dict[str, Tensor]):
-    """A network's heads [R, B, ...] by name, with `action_mask` where there is one."""
-
-    def __missing__(self, key: str) -> Tensor:
-        raise KeyError(f"The network has no head {key!r}, only {', '.join(self)}.")
-
-    def rows(self, rows: slice) -> "Outputs":
-        return Outputs({name: x[rows] for name, x in self.items()})
+from rlcore.interfaces.policy import DEFAULT_POLICY_ID
 
 
 class Architecture:
     """It holds no weights, so that any number of policies can share it."""
 
-    def __init__(self, blueprint: Blueprint, spaces: Spaces, threads: int | None) -> None:
-        self.blueprint, self.spaces, self._threads = blueprint, spaces, threads
-        algorithm, settings = blueprint.algorithm, blueprint.settings
-        self.needs_framework = blueprint.needs_framework(spaces)
-        specs = algorithm.networks(settings, spaces)
-        self.filters = Filters(settings, spaces, algorithm.units(settings))
+    def __init__(
+        self,
+        spec: PolicySpec,
+        spaces: Sequence[Any],
+        threads: int | None = None,
+        policy_id: str = DEFAULT_POLICY_ID,
+    ) -> None:
+        """`spaces` starts with the observation space and the action space."""
+        self.spec, self.threads, self.policy_id = spec, threads, policy_id
+        self.algorithm, self.settings = algorithm, settings = spec.algorithm, spec.settings
+        self.spaces = codecs = Spaces(spaces[0], spaces[1], settings)
+        self.needs_framework = spec.needs_framework(codecs)
+        specs = algorithm.networks(settings, codecs)
+        self.filters = Filters(settings, codecs, algorithm.units(settings))
         self.buffers: Weights = {}
         """The first values of custom models' weights that no gradient changes."""
         self.refreshed: list[CustomEncoder] = []
         """The custom models that keep running statistics."""
         self.networks = {
-            name: BuiltNetwork(name, spec, spaces, settings.model, self._encoder)
-            for name, spec in specs.items()
+            name: BuiltNetwork(name, network, codecs, settings.model, self._encoder)
+            for name, network in specs.items()
         }
+        self._mask_size = codecs.actions.num_logits
         self.acting = next(iter(self.networks))
         self.groups: dict[str, Table] = {name: net.table for name, net in self.networks.items()}
         """The trainable weights of each network and scalar."""
-        for name, value in algorithm.scalars(settings, spaces).items():
+        for name, value in algorithm.scalars(settings, codecs).items():
             self.groups[name] = {name: np.array(value, np.float32)}
         self._first: Table = {k: x for table in self.groups.values() for k, x in table.items()}
         self._first |= self.buffers | self.filters.initial()
@@ -65,32 +65,32 @@ class Architecture:
     @cached_property
     def backend(self) -> Backend:
         """Loaded on first use, so that acting in NumPy imports no framework."""
-        backend = self.blueprint.load_backend()
-        if self.blueprint.model is None and self.needs_framework and not backend.convolutions:
+        backend = self.spec.load_backend()
+        if self.spec.model is None and self.needs_framework and not backend.convolutions:
             raise ConfigError(
                 f"The observations {self.spaces.observation_space} need a convolutional network, "
                 f"which the {backend.name} backend cannot run. Use framework torch (pip install "
                 "./plugins/rl-torch) or tf (pip install './plugins/rl-tf[tensorflow]')."
             )
-        if self._threads:
-            backend.set_threads(self._threads)
+        if self.threads:
+            backend.set_threads(self.threads)
         return backend
 
     def compiled(self, fn: Callable[..., Any], *, small: bool) -> Callable[..., Any]:
-        return self.backend.compile(fn, small=small) if self.blueprint.settings.compile else fn
+        return self.backend.compile(fn, small=small) if self.settings.compile else fn
 
     def _seed(self, name: str) -> list[int]:
         """Each weight has its own stream, so adding one changes no other."""
-        return [self.blueprint.seed, zlib.crc32(name.encode())]
+        return [self.settings.seed or 0, zlib.crc32(name.encode()), *salt(self.policy_id)]
 
     def _encoder(self, table: Table, name: str, spec: Network) -> Encoder:
-        spaces, model = self.spaces, self.blueprint.settings.model
+        spaces, model = self.spaces, self.settings.model
         action_size = spaces.actions.size if spec.takes_actions else 0
-        if self.blueprint.model is None:
+        if self.spec.model is None:
             return BuiltinEncoder(table, name, spaces, model, action_size)
         num_outputs = max(head.size or 1 for head in spec.heads.values())
         build = partial(
-            self.blueprint.build_model,
+            self.spec.build_model,
             spaces.observations.model_space(bool(self.filters.observations.columns)),
             spaces.action_space,
             num_outputs,
@@ -115,6 +115,10 @@ class Architecture:
             for name, first in self._first.items()
         }
 
+    @property
+    def initial_state(self) -> list[Array]:
+        return self.networks[self.acting].initial_state
+
     def fits(self, weights: Mapping[str, Array]) -> bool:
         return {name: np.shape(x) for name, x in weights.items()} == self.shapes
 
@@ -122,7 +126,7 @@ class Architecture:
         """This one, or the one that `weights` were trained in before its defaults were `auto`."""
         if self.fits(weights):
             return self
-        settings, filters = self.blueprint.settings, self.filters.unlike(weights)
+        settings, filters = self.settings, self.filters.unlike(weights)
         defaults = type(settings).defaults()["model"]
         model = {
             key.removeprefix("model."): value
@@ -133,9 +137,8 @@ class Architecture:
             key: x for key, x in model.items() if getattr(settings.model, key) == defaults[key]
         }
         for changes in (filters, filters | {"model": settings.model.model_copy(update=model)}):
-            changed = settings.model_copy(update=changes)
-            spaces = Spaces(self.spaces.observation_space, self.spaces.action_space, changed)
-            other = Architecture(replace(self.blueprint, settings=changed), spaces, self._threads)
+            spec = replace(self.spec, settings=settings.model_copy(update=changes))
+            other = Architecture(spec, self.spaces.pair, self.threads, self.policy_id)
             if other.fits(weights):
                 return other
         return self
@@ -173,7 +176,7 @@ class Architecture:
         for leaf in self.spaces.observations.leaves:
             x = columns[leaf.key]
             if image := leaf.image:
-                moved = image.channels_first and image.convolved and self.blueprint.model is None
+                moved = image.channels_first and image.convolved and self.spec.model is None
                 x = ops.scale_images(x, image.scale, transposed_next=moved)
                 x = x + image.shift if image.shift else x
             inputs[leaf.key] = leaf.expanded(ops, x) if leaf.as_indices else x
@@ -218,7 +221,7 @@ class Architecture:
         if network.initial_state:
             if (rows and rows.start) or name != self.acting:
                 raise ConfigError(
-                    f"{self.blueprint.algorithm.name} cannot train a network with memory. Turn "
+                    f"{self.algorithm.name} cannot train a network with memory. Turn "
                     "model.use_lstm off, and use no custom model with `initial_state`."
                 )
             state = [batch[f"state/{i}"] for i in range(len(network.initial_state))]
@@ -234,7 +237,3 @@ class Architecture:
         if MASK_KEY in columns:
             outputs["action_mask"] = ops.reshape(columns[MASK_KEY], (*lead, self._mask_size))
         return outputs
-
-    @property
-    def _mask_size(self) -> int:
-        return self.spaces.actions.num_logits

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any
 
 from rlcore._policy.architecture import Architecture
@@ -12,14 +13,14 @@ _MOST_CHANGES = 8
 
 
 class CompiledSteps:
-    """A step is compiled once a plain call of it has left the losses' Python values alone."""
+    """A compiled step is trusted once its first call has left the losses' Python values alone."""
 
     def __init__(self, architecture: Architecture, functions: list[Callable[..., Any]]) -> None:
         self._architecture, self._functions = architecture, functions
         self._watch: Watch | None = None
-        self._steps: dict[Hashable, Callable[..., Any] | None] = {}
+        self._steps: dict[Hashable, Callable[..., Any]] = {}
         self._changes = 0
-        self._is_plain = not architecture.blueprint.settings.compile
+        self._is_plain = not architecture.settings.compile
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledSteps, (self._architecture, self._functions)
@@ -27,18 +28,20 @@ class CompiledSteps:
     def run(self, key: Hashable, step: Callable[..., Any], *inputs: Any) -> Any:
         if not self._is_plain and not (self._watch and self._watch.is_unchanged()):
             self._start_again()
-        if self._is_plain or key not in self._steps:
-            self._steps[key], made = None, step(*inputs)
-            # Where compiling changes the last bits, a resumed run's first update must not differ.
-            watch = None if self._is_plain else self._watch
-            is_pure = watch and not watch.reaches_tensors and watch.is_unchanged()
-            if not is_pure or self._architecture.backend.compiles_exactly:
-                return made
-        compiled = self._steps[key]
-        if compiled is None:
-            small = not self._architecture.needs_framework
-            compiled = self._steps[key] = self._architecture.compiled(step, small=small)
-        return compiled(*inputs)
+        if self._is_plain or self._watch is None:
+            return step(*inputs)
+        if key in self._steps:
+            return self._steps[key](*inputs)
+        architecture = self._architecture
+        self._steps[key] = architecture.compiled(step, small=not architecture.needs_framework)
+        # Where compiling changes the last bits, a resumed run's first update must not be plain.
+        if not (architecture.backend.compiles_exactly or self._watch.reaches_tensors):
+            with suppress(Exception):  # A loss that keeps state may fail to trace.
+                made = self._steps[key](*inputs)
+                if self._watch.is_unchanged():
+                    return made
+            self._watch.undo()
+        return step(*inputs)
 
     def _start_again(self) -> None:
         self._steps, self._changes = {}, self._changes + 1

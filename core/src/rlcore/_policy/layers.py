@@ -12,6 +12,7 @@ from rlcore._base.machine import check_memory
 from rlcore._base.types import Array, Tensor
 from rlcore._data.images import Image
 from rlcore._data.ops import Ops
+from rlcore._data.spaces import Spaces
 from rlcore._settings.model import ModelSettings
 
 Tensors = Mapping[str, Tensor]
@@ -203,3 +204,47 @@ class Lstm:
         outputs = ops.reshape(outputs, (length, chunks, width, self.size))
         outputs = ops.reshape(ops.transpose(outputs, (1, 0, 2, 3)), (-1, self.size))
         return outputs[: rows * width]
+
+
+class BuiltinEncoder:
+    """Convolutions for each image. Any other input joins their features in an MLP."""
+
+    initial_state: Sequence[Array] = ()
+
+    def __init__(
+        self, table: Table, name: str, spaces: Spaces, model: ModelSettings, action_size: int
+    ) -> None:
+        self.parts: list[tuple[str, ConvStack | None]] = []
+        size = action_size
+        for leaf in spaces.observations.leaves:
+            stack = None
+            if leaf.image and leaf.image.convolved:
+                prefix = f"{name}/{leaf.key}"
+                stack = ConvStack(
+                    table, prefix, leaf.image, model.conv_filters, model.conv_features
+                )
+            self.parts.append((leaf.key, stack))
+            size += stack.size if stack else leaf.size
+        if model.conv_filters and not spaces.observations.convolved:
+            raise ConfigError(
+                f"model.conv_filters needs an image, and {spaces.observation_space} has none."
+            )
+        lone_image = len(self.parts) == 1 and spaces.observations.convolved and not action_size
+        hiddens = [] if lone_image else model.fcnet_hiddens
+        self.mlp = Mlp(table, name, size, hiddens, model)
+        self.size = self.mlp.size
+
+    def __call__(
+        self, ops: Ops, weights: Tensors, obs: Tensors, state: Sequence[Tensor], actions: Any
+    ) -> tuple[Any, Sequence[Tensor]]:
+        pieces = []
+        for key, stack in self.parts:
+            x = obs[key]
+            if stack:
+                x = stack(ops, weights, x)
+            elif len(x.shape) != 2:
+                x = ops.reshape(x, (x.shape[0], -1))
+            pieces.append(x)
+        if actions is not None:
+            pieces.append(actions)
+        return self.mlp(ops, weights, pieces[0] if len(pieces) == 1 else ops.concat(pieces)), ()

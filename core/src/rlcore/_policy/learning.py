@@ -21,11 +21,12 @@ from rlcore._policy.reward_filter import Rewards
 from rlcore._policy.staging import stage_batch
 from rlcore._policy.update import Update
 from rlcore._settings.base import Settings
+from rlcore._settings.schedule import Clock
 from rlcore.interfaces.backend import Backend
 from rlcore.interfaces.exploration import ExplorationContext
 from rlcore.interfaces.policy import Learned, StagedBatch, TrainablePolicy
 
-_COUNTERS = ("timestep", "num_updates", "num_steps_trained", "num_target_updates")
+COUNTERS = ("num_steps_trained", "num_updates", "num_target_updates")
 
 
 def find_devices(backend: Backend, count: int, fake: bool, settings: Settings) -> list[Any]:
@@ -41,16 +42,15 @@ def find_devices(backend: Backend, count: int, fake: bool, settings: Settings) -
 
 class LearningPolicy(ActingPolicy, TrainablePolicy):
     def __init__(
-        self, architecture: Architecture, seed: int, num_gpus: int = 0, fake_gpus: bool = False
+        self, architecture: Architecture, seed: int, clock: Clock, gpus: int, fake: bool = False
     ) -> None:
-        settings = architecture.blueprint.settings
-        self.devices = find_devices(architecture.backend, num_gpus, fake_gpus, settings)
+        settings = architecture.settings
+        self.devices = find_devices(architecture.backend, gpus, fake, settings)
         self.rng, acting_rng = np.random.default_rng(seed).spawn(2)
         self.edits = 0
         """How often the weights were set from outside, so that workers can follow."""
-        super().__init__(
-            architecture, ExplorationContext(architecture.spaces), None, device=self.devices[0]
-        )
+        context = ExplorationContext(architecture.spaces)
+        super().__init__(architecture, context, None, clock, self.devices[0])
         self.acting_rng = acting_rng
         self.num_updates = self.num_steps_trained = self.num_target_updates = 0
         self.algorithm_state = dict(self.algorithm.initial_state(self.settings))
@@ -284,7 +284,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
 
     def get_state(self) -> tuple[dict[str, Any], Weights]:
         """All but the weights: plain data, and arrays by name."""
-        data = {name: getattr(self, name) for name in _COUNTERS} | {
+        data = {name: getattr(self, name) for name in COUNTERS} | {
             "rule_counts": dict(self._rule_counts),
             "target_marks": dict(self._target_marks),
             "algorithm_state": {name: float(x) for name, x in self.algorithm_state.items()},
@@ -298,7 +298,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
 
     def set_state(self, data: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
         """What the saved state lacks, such as another update rule's moments, starts afresh."""
-        for name in _COUNTERS:
+        for name in COUNTERS:
             setattr(self, name, data[name])
         self._rule_counts = dict(data["rule_counts"])
         self._target_marks = {g: data["target_marks"].get(g, 0) for g in self._target_marks}

@@ -6,7 +6,8 @@ from rlcore._base.errors import ConfigError, suggest
 from rlcore._base.types import Tensor
 from rlcore._data.distributions import Distribution
 from rlcore._data.ops import Ops
-from rlcore._policy.architecture import Architecture, Outputs
+from rlcore._policy.architecture import Architecture
+from rlcore._policy.network import Outputs
 from rlcore._policy.reward_filter import SCALE
 
 SHARE = "share"
@@ -89,7 +90,7 @@ class Networks:
 
     def distribution(self, outputs: Mapping[str, Tensor]) -> Distribution:
         """The algorithm's action distribution for the acting network's outputs."""
-        algorithm = self._architecture.blueprint.algorithm
+        algorithm = self._architecture.algorithm
         return algorithm.distribution(self._ops, self.spaces, outputs)
 
     def scaled(self, x: Tensor) -> Tensor:

@@ -9,12 +9,22 @@ from rlcore._base.errors import ConfigError
 from rlcore._base.types import Array, Tensor
 from rlcore._data.ops import Ops
 from rlcore._data.spaces import Spaces
-from rlcore._policy.encoders import BuiltinEncoder, CustomEncoder
-from rlcore._policy.layers import Dense, Lstm, Mlp, Table, Tensors
+from rlcore._policy.custom_model import CustomEncoder
+from rlcore._policy.layers import BuiltinEncoder, Dense, Lstm, Mlp, Table, Tensors
 from rlcore._settings.model import ModelSettings
 from rlcore.interfaces.algorithm import Head, Network
 
 Encoder = BuiltinEncoder | CustomEncoder
+
+
+class Outputs(dict[str, Tensor]):
+    """A network's heads [R, B, ...] by name, with `action_mask` where there is one."""
+
+    def __missing__(self, key: str) -> Tensor:
+        raise KeyError(f"The network has no head {key!r}, only {', '.join(self)}.")
+
+    def rows(self, rows: slice) -> "Outputs":
+        return Outputs({name: x[rows] for name, x in self.items()})
 
 
 class _Head:

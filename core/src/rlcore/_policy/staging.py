@@ -21,7 +21,7 @@ def stage_batch(
     batch: Mapping[str, Array],
     rng: np.random.Generator,
 ) -> StagedBatch:
-    algorithm, settings = architecture.blueprint.algorithm, architecture.blueprint.settings
+    algorithm, settings = architecture.algorithm, architecture.settings
     columns = unpack(batch)
     if algorithm.prepare_batch:
         columns = algorithm.prepare_batch(columns, settings)

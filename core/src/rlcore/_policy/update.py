@@ -53,7 +53,7 @@ class Update:
     def __init__(self, architecture: Architecture, devices: Sequence[Any]) -> None:
         self._architecture, self._devices = architecture, devices
         self._backend, self._ops = architecture.backend, architecture.backend.ops
-        algorithm, settings = architecture.blueprint.algorithm, architecture.blueprint.settings
+        algorithm, settings = architecture.algorithm, architecture.settings
         self._grad_clip = settings.grad_clip
         self.layouts = {
             group: Layout({name: first.shape for name, first in table.items()})

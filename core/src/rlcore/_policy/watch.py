@@ -5,17 +5,20 @@ flag that a callback sets, or a running mean. The walk starts at the function, a
 closure, its object, and the globals and attributes that its code names. It reads no library's code.
 """
 
+import dis
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from operator import is_
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from rlcore._base.nests import ABSENT
 from rlcore._settings.section import Section
 
 _FRAMEWORKS = {"torch", "tensorflow", "keras", "jax", "jaxlib", "flax"}
@@ -49,6 +52,15 @@ def _names(code: CodeType) -> Iterator[str]:
             yield constant
 
 
+def _only_appended(code: CodeType) -> set[str]:
+    """Variables that are a log: what is in them cannot reach the function's result."""
+    steps = pairwise(dis.get_instructions(code)) if "append" in code.co_names else ()
+    uses = [(x.argval, y.argval == "append") for x, y in steps if isinstance(x.argval, str)]
+    inner = [name for x in code.co_consts if isinstance(x, CodeType) for name in _names(x)]
+    read = {*inner, *(name for name, appends in uses if not appends)}
+    return {name for name, _ in uses} - read
+
+
 def _items(holder: Any) -> list[Any]:
     if isinstance(holder, dict):
         return [*holder, *holder.values()]
@@ -57,6 +69,10 @@ def _items(holder: Any) -> list[Any]:
             return [holder.cell_contents]
         return []
     return list(holder)
+
+
+def _holds(holder: Any, before: list[Any]) -> bool:
+    return len(now := _items(holder)) == len(before) and all(map(is_, now, before))
 
 
 def _slots(value: Any) -> list[str]:
@@ -69,6 +85,7 @@ class Watch:
         """Whether it holds a framework's objects, whose changes this does not see."""
         self._seen: dict[int, Any] = {}
         self._names: set[str] = set()
+        self._classes: dict[int, type] = {}
         self._holders: list[tuple[Any, list[Any]]] = []
         self._entries: dict[tuple[int, str], tuple[Any, str, Any]] = {}
         self._attributes: list[tuple[Any, str, Any]] = []
@@ -87,13 +104,35 @@ class Watch:
     def is_unchanged(self) -> bool:
         return (
             all(space.get(name) is x for space, name, x in self._entries.values())
-            and all(getattr(owner, name, None) is x for owner, name, x in self._attributes)
+            and all(getattr(owner, name, ABSENT) is x for owner, name, x in self._attributes)
             and all(array.tobytes() == before for array, before in self._arrays)
-            and all(
-                len(now := _items(holder)) == len(before) and all(map(is_, now, before))
-                for holder, before in self._holders
-            )
+            and all(_holds(*pair) for pair in self._holders)
         )
+
+    def undo(self) -> None:
+        """Put back what has changed."""
+        for space, name, x in self._entries.values():
+            if space.get(name) is not x:
+                owner = self._classes.get(id(space))
+                setattr(owner, name, x) if owner else space.update({name: x})
+        for owner, name, x in self._attributes:
+            if getattr(owner, name, ABSENT) is not x:
+                delattr(owner, name) if x is ABSENT else setattr(owner, name, x)
+        for array, data in self._arrays:
+            if array.tobytes() != data:
+                array.flat = np.frombuffer(data, array.dtype)
+        for holder, items in self._holders:
+            if isinstance(holder, CellType) and items:
+                holder.cell_contents = items[0]
+            elif not isinstance(holder, CellType) and not _holds(holder, items):
+                half = len(items) // 2
+                holder.clear()
+                fill = getattr(holder, "extend", None) or holder.update
+                fill(
+                    dict(zip(items[:half], items[half:], strict=True))
+                    if isinstance(holder, dict)
+                    else items
+                )
 
     def _named(self, space: Any, names: Iterable[str]) -> list[Any]:
         new = {(id(space), name): (space, name, space[name]) for name in names if name in space}
@@ -131,19 +170,17 @@ class Watch:
             # A decorator takes the name and module of what it wraps, but keeps its own globals.
             if str(value.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES:
                 return [getattr(value, "__wrapped__", None)]
-            self._names.update(names := set(_names(value.__code__)))
-            found = self._named(value.__globals__, names)
-            return [
-                *found,
-                value.__closure__,
-                value.__defaults__,
-                value.__kwdefaults__,
-                vars(value),
-            ]
+            code, logs = value.__code__, _only_appended(value.__code__)
+            self._names.update(names := set(_names(code)))
+            cells = zip(code.co_freevars, value.__closure__ or (), strict=True)
+            found = self._named(value.__globals__, names - logs)
+            found += [cell for name, cell in cells if name not in logs]
+            return [*found, value.__defaults__, value.__kwdefaults__, vars(value)]
         if isinstance(value, type):
             if is_library:
                 return []
-            self._namespaces.append(vars(value))
+            self._namespaces.append(space := vars(value))
+            self._classes[id(space)] = value
             methods = [x for x in vars(value).values() if isinstance(x, FunctionType)]
             return [*value.__bases__, *(x for x in methods if x.__name__ != "__init__")]
         own = getattr(value, "__dict__", {})
@@ -151,6 +188,6 @@ class Watch:
         if isinstance(value, ModuleType) or (is_library and not callable(value)):
             self._namespaces.append(own)
             return []
-        slots = [(value, x, getattr(value, x, None)) for x in _slots(value) if x[:2] != "__"]
+        slots = [(value, x, getattr(value, x, ABSENT)) for x in _slots(value) if x[:2] != "__"]
         self._attributes += slots
         return [type(value), own, *(x for *_, x in slots)]

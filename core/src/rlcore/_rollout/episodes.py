@@ -1,108 +1,70 @@
-"""Finished episodes, and the window of them that results report."""
+"""The figures that results give for episodes, and the window of them that a run reports."""
 
 import math
 from collections import deque
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from rlcore._base.types import Array
-
-
-@dataclass(slots=True)
-class Episode:
-    """What `Callbacks.on_episode_end` gets."""
-
-    total_reward: float
-    """Unclipped."""
-    length: int
-    worker_index: int
-    env_index: int
-    info: dict[str, Any] = field(default_factory=dict)
-    """The `info` of its last step."""
-    custom_metrics: dict[str, float] = field(default_factory=dict)
-    """Numbers put here appear in the results as `<name>_mean`, `_min` and `_max`."""
+from rlcore.interfaces.episodes import Episode
+from rlcore.interfaces.policy import DEFAULT_POLICY_ID
 
 
-@dataclass(slots=True)
-class Finished:
-    """The episodes that one fragment ended."""
-
-    count: int = 0
-    rewards: Sequence[float] = ()
-    """Of those that count toward the reported return, as are the other two."""
-    lengths: Sequence[int] = ()
-    custom: Sequence[dict[str, float]] = ()
+def _mean(values: Sequence[float]) -> float:
+    return sum(values) / len(values) if values else math.nan
 
 
-class Tally:
-    """Each lane's running return and length."""
-
-    def __init__(self, width: int) -> None:
-        self._open = np.zeros((2, width))
-
-    def add(self, rewards: Array, valid: Array, done: Array) -> tuple[Array, Array, Array, Array]:
-        """The row, lane, return and length of each episode that ends in a fragment, by time."""
-        totals = np.cumsum([rewards, valid], axis=1) + self._open[:, None]
-        lanes, rows = np.nonzero(done.T)
-        reached = totals[:, rows, lanes]
-        same_lane = lanes[1:] == lanes[:-1]
-        episodes = reached.copy()
-        episodes[:, 1:] -= reached[:, :-1] * same_lane
-        self._open = totals[:, -1].copy()
-        is_last = np.append(~same_lane, True)[: len(lanes)]
-        self._open[:, lanes[is_last]] -= reached[:, is_last]
-        order = np.argsort(rows, kind="stable")
-        return rows[order], lanes[order], episodes[0, order], episodes[1, order].astype(np.int64)
+def _spread(name: str, values: Sequence[float]) -> dict[str, float]:
+    least, most = (pick(values, default=math.nan) for pick in (min, max))
+    return {f"{name}_mean": _mean(values), f"{name}_min": least, f"{name}_max": most}
 
 
-def summarise(
-    rewards: Sequence[float], lengths: Sequence[int], custom: Iterable[dict[str, float]]
-) -> dict[str, Any]:
+def returns_of(episodes: Iterable[Episode], policy_id: str) -> list[float]:
+    """An episode that names no policy is every policy's."""
+    shares = (x.policy_rewards or {policy_id: [x.total_reward]} for x in episodes)
+    return [reward for share in shares for reward in share.get(policy_id, ())]
+
+
+def summarise(episodes: Collection[Episode], policy_ids: Collection[str]) -> dict[str, Any]:
     by_name: dict[str, list[float]] = {}
-    for metrics in custom:
-        for name, value in metrics.items():
+    for episode in episodes:
+        for name, value in episode.custom_metrics.items():
             by_name.setdefault(name, []).append(value)
-
-    def spread(name: str, values: Sequence[float]) -> dict[str, float]:
-        values = values or [math.nan]
-        found = {"mean": sum(values) / len(values), "min": min(values), "max": max(values)}
-        return {f"{name}_{key}": value for key, value in found.items()}
-
-    return {
-        **spread("episode_reward", rewards),
-        "episode_len_mean": sum(lengths) / len(lengths) if lengths else math.nan,
-        "custom_metrics": {k: x for n, v in by_name.items() for k, x in spread(n, v).items()},
+    summary = {
+        **_spread("episode_reward", [episode.total_reward for episode in episodes]),
+        "episode_len_mean": _mean([episode.length for episode in episodes]),
+        "custom_metrics": {k: x for n, v in by_name.items() for k, x in _spread(n, v).items()},
     }
+    if list(policy_ids) != [DEFAULT_POLICY_ID]:
+        summary["policy_reward_mean"] = {x: _mean(returns_of(episodes, x)) for x in policy_ids}
+    return summary
 
 
 class EpisodeWindow:
     def __init__(self, size: int) -> None:
         self.total = 0
-        self._rewards: deque[float] = deque(maxlen=size)
-        self._lengths: deque[int] = deque(maxlen=size)
-        self._custom: deque[dict[str, float]] = deque(maxlen=size)
+        self._latest: deque[Episode] = deque(maxlen=size)
 
-    def add(self, finished: Finished) -> None:
-        self.total += finished.count
-        self._rewards.extend(finished.rewards)
-        self._lengths.extend(finished.lengths)
-        self._custom.extend(finished.custom)
+    def add(self, episodes: Sequence[Episode]) -> None:
+        self.total += len(episodes)
+        self._latest.extend(episode for episode in episodes if episode.reported)
 
-    def summary(self) -> dict[str, Any]:
-        return summarise(self._rewards, self._lengths, self._custom) | {
-            "episodes_total": self.total,
-            "episodes_in_window": len(self._rewards),
+    def summary(self, policy_ids: Collection[str]) -> dict[str, Any]:
+        counts = {"episodes_total": self.total, "episodes_in_window": len(self._latest)}
+        return summarise(self._latest, policy_ids) | counts
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "count": self.total,
+            "rewards": [x.total_reward for x in self._latest],
+            "lengths": [x.length for x in self._latest],
+            "custom": [x.custom_metrics for x in self._latest],
+            "policy_rewards": [x.policy_rewards for x in self._latest],
         }
 
-    def reset(self, finished: Finished) -> None:
-        """Take the state that `as_finished` gave."""
-        self.total = 0
-        for window in (self._rewards, self._lengths, self._custom):
-            window.clear()
-        self.add(finished)
-
-    def as_finished(self) -> Finished:
-        return Finished(self.total, list(self._rewards), list(self._lengths), list(self._custom))
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        episodes = [Episode(*pair) for pair in zip(state["rewards"], state["lengths"], strict=True)]
+        # In format 1 these lists may be shorter, or missing.
+        for name, key in (("custom_metrics", "custom"), ("policy_rewards", "policy_rewards")):
+            for episode, value in zip(episodes[::-1], state.get(key, [])[::-1], strict=False):
+                setattr(episode, name, value)
+        self.total, self._latest = state["count"], deque(episodes, self._latest.maxlen)

@@ -1,33 +1,36 @@
 """The source that fills fragments by stepping environments."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Iterator, Mapping, Sequence
 from time import perf_counter
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
+from rlcore._base.errors import ConfigError
+from rlcore._base.machine import usable_cores
 from rlcore._base.types import Array, Columns
+from rlcore._data.numpy_ops import numpy_ops
 from rlcore._data.space_nests import MisfitError
 from rlcore._envs.batches import EnvBatch
 from rlcore._policy.acting import ActingPolicy
-from rlcore._rollout.choices import Choices
-from rlcore._rollout.episodes import Episode, Finished, Tally
-from rlcore._rollout.lanes import Lanes
-from rlcore.interfaces.policy import Policy
-from rlcore.interfaces.source import Source, SourceContext
+from rlcore._rollout.stepping import RunningEnvs, play
+from rlcore.interfaces.algorithm import Algorithm
+from rlcore.interfaces.episodes import Episode
+from rlcore.interfaces.policy import DEFAULT_POLICY_ID, Policy, pick_policy
+from rlcore.interfaces.source import Sampled, Source, SourceContext
 
 
 class _Cursor:
-    """The row that each lane writes next: one number for all, unless lanes can fall behind."""
+    """The row that each environment writes next: one for all, unless some can fall behind."""
 
     def __init__(self, width: int, lockstep: bool) -> None:
         self.furthest = 0
         self.rows = None if lockstep else np.zeros(width, np.intp)
-        self._lanes = np.arange(width)
+        self._envs = np.arange(width)
 
     @property
     def at(self) -> Any:
-        return self.furthest if self.rows is None else (self.rows, self._lanes)
+        return self.furthest if self.rows is None else (self.rows, self._envs)
 
     def advance(self, moved: Array | None) -> None:
         if self.rows is None:
@@ -44,76 +47,183 @@ class _Cursor:
             column[self.furthest // period] = values
 
 
+def _flat(columns: Columns, rows: int) -> Columns:
+    return {key: x[:rows].reshape(-1, *x.shape[2:]) for key, x in columns.items()}
+
+
+class _Choices:
+    """The policy's side of one fragment. `at` is where the next row goes in a column [T + 1, B].
+
+    A step computes only what its actions need. The rest waits for the fragment's end, where one
+    call on all rows costs far less than a call a row.
+    """
+
+    def __init__(self, policy: ActingPolicy, length: int, width: int) -> None:
+        self._policy, self._length, self._width = policy, length, width
+        algorithm, codec = policy.algorithm, policy.spaces.actions
+        self._actions = np.zeros((length, width, *codec.shape), codec.dtype)
+        self._logp = np.zeros((length, width), np.float32)
+        self._heads: Columns = {}
+        # Another exploration or distribution may know a probability only as it draws.
+        self._logp_waits = (
+            vars(type(policy.exploration)).get("only_samples")
+            and algorithm.distribution is Algorithm.distribution
+        )
+        self._critics_wait = bool(algorithm.record) and policy.has_separate_critics
+        self._critics_now = bool(algorithm.record) and not self._critics_wait
+
+    def act(self, at: Any, inputs: Columns, state: Sequence[Array]) -> tuple[Array, list[Array]]:
+        """The actions in their stored form, and the next state."""
+        policy = self._policy
+        heads, after = policy.forward(inputs, state, self._critics_now)
+        if self._logp_waits or policy.algorithm.record:
+            self._keep(at, heads)
+        distribution = policy.algorithm.distribution(numpy_ops, policy.spaces, heads)
+        if self._logp_waits:
+            actions = distribution.sample(policy.acting_rng)
+        else:
+            actions, self._logp[at] = policy.exploration.act(
+                distribution, policy.timestep, policy.acting_rng
+            )
+        self._actions[at] = actions
+        return actions, after
+
+    def _keep(self, at: Any, heads: Columns) -> None:
+        for name, values in heads.items():
+            if name not in self._heads:
+                self._heads[name] = np.zeros((self._length + 1, *values.shape), values.dtype)
+            self._heads[name][at] = values
+
+    def finish(self, at: Any, inputs: Columns, state: Sequence[Array], seen: Columns) -> Columns:
+        """`inputs` and `state` are the last row's, and `seen` holds all rows' inputs."""
+        policy, algorithm, length = self._policy, self._policy.algorithm, self._length
+        columns = {"actions": self._actions, "action_logp": self._logp}
+        if self._logp_waits:
+            heads = _flat(self._heads, length)
+            distribution = algorithm.distribution(numpy_ops, policy.spaces, heads)
+            logp = distribution.log_prob(_flat(columns, length)["actions"])
+            self._logp[:] = logp.reshape(length, self._width)
+        if not algorithm.record:
+            return columns
+        self._keep(at, policy.forward(inputs, state, self._critics_now)[0])
+        heads = _flat(self._heads, length + 1)
+        if self._critics_wait:
+            heads |= policy.critics(_flat(seen, length + 1))
+        _, extras = policy.reported(heads)
+        for name in algorithm.record:
+            if name not in extras:
+                raise ConfigError(f"The algorithm records {name!r}, which is not an extra.")
+            values = np.array(extras[name], np.float32)
+            columns[name] = values.reshape(length + 1, self._width, *values.shape[1:])
+        return columns
+
+
+class _Tally:
+    """Each environment's running return and length."""
+
+    def __init__(self, width: int) -> None:
+        self._open = np.zeros((2, width))
+
+    def add(self, rewards: Array, valid: Array, done: Array) -> tuple[Array, Array, Array, Array]:
+        """The row, environment, return and length of each episode that a fragment ends, by time."""
+        totals = np.cumsum([rewards, valid], axis=1) + self._open[:, None]
+        envs, rows = np.nonzero(done.T)
+        reached = totals[:, rows, envs]
+        same_env = envs[1:] == envs[:-1]
+        episodes = reached.copy()
+        episodes[:, 1:] -= reached[:, :-1] * same_env
+        self._open = totals[:, -1].copy()
+        is_last = np.append(~same_env, True)[: len(envs)]
+        self._open[:, envs[is_last]] -= reached[:, is_last]
+        order = np.argsort(rows, kind="stable")
+        return rows[order], envs[order], episodes[0, order], episodes[1, order].astype(np.int64)
+
+
 class Sampler(Source):
-    def __init__(
-        self, envs: EnvBatch, context: SourceContext, on_episode: Callable[[Episode], None] | None
-    ) -> None:
-        self.envs, self.num_envs = envs, envs.num_envs
-        self.observation_space, self.action_space = envs.observation_space, envs.action_space
-        self.finished = Finished()
-        """The episodes that the latest fragment ended."""
-        self.env_seconds = 0.0
-        """The time that the latest fragment spent in the environments."""
-        self._context, self._on_episode = context, on_episode
-        self._length: int = context.settings.fragment_length(envs.num_envs)
-        self._lanes: Lanes | None = None
-        self._filling: Generator[None, None, Columns] | None = None
-        self._deadline = 0.0
+    reports_episodes = True
+
+    def __init__(self, context: SourceContext) -> None:
+        settings, index, env = context.settings, context.worker_index, context.env
+        count = settings.num_envs_per_worker
+        if episodes := context.evaluation_episodes:
+            self.envs: EnvBatch = env.for_playing().open(min(count, episodes), index)
+        else:
+            threads = max(int(settings.num_cpus_per_worker), 1) if index else usable_cores()
+            self.envs = env.open(count, index, threads)
+        self.observation_space = self.envs.observation_space
+        self.action_space, self.num_envs = self.envs.action_space, self.envs.num_envs
+        self._context, self._length = context, settings.fragment_length(self.num_envs)
+        self._running: RunningEnvs | None = None
+        self._filling: Iterator[Sampled | None] | None = None
 
     def sample(self, policy: Policy, deadline: float) -> Columns | None:
+        sampled = self.sample_by_policy({DEFAULT_POLICY_ID: policy}, deadline)
+        return sampled.fragments[DEFAULT_POLICY_ID] if sampled else None
+
+    def sample_by_policy(self, policies: Mapping[str, Any], deadline: float) -> Sampled | None:
         self._deadline = deadline
-        filling, self._filling = self._filling or self._fill(cast(ActingPolicy, policy)), None
+        filling, self._filling = self._filling or self._fill(policies[DEFAULT_POLICY_ID]), None
         try:
             with self.envs.blamed():
-                try:
-                    next(filling)
-                except StopIteration as filled:
-                    return cast(Columns, filled.value)
+                sampled = next(filling)
         except BaseException:
-            self._lanes = None  # The episodes are in an unknown state: start new ones.
+            self._running = None  # The episodes are in an unknown state: start new ones.
             raise
-        self._filling = filling
-        return None
+        self._filling = None if sampled else filling
+        return sampled
+
+    def play_episodes(
+        self, policies: Mapping[str, Policy], count: int, seed: int
+    ) -> Iterator[Sequence[Episode]]:
+        """In waves, one episode to an environment, so that short ones are not over-counted."""
+        envs, width, policy = self.envs, self.num_envs, policies[pick_policy(policies, None)]
+        with envs.blamed():
+            for done in range(0, count, width):
+                first_seed = (seed + done) % (2**31 - width)
+                for moment in play(envs, policy, first_seed, count=count - done):
+                    for episode in moment.episodes if self._context.wants_infos else ():
+                        episode.info = envs.last_info(episode.env_index)
+                    yield moment.episodes
 
     def close(self) -> None:
         self.envs.close()
 
-    def _fill(self, policy: ActingPolicy) -> Generator[None, None, Columns]:
+    def _fill(self, policy: ActingPolicy) -> Iterator[Sampled | None]:
         length, width = self._length, self.num_envs
-        if self._lanes is None:
+        if self._running is None:
             # Simulators commonly take seeds below 2^31.
-            self._lanes = Lanes(self.envs, policy, self._context.seed % (2**31 - width))
-            self._tally, self._starting = Tally(width), np.ones(width, np.bool_)
-        lanes, cursor = self._lanes, _Cursor(width, self.envs.lockstep)
-        choices, chunk = Choices(policy, length, width), policy.settings.model.max_seq_len
-        columns = {k: np.zeros((length + 1, *x.shape), x.dtype) for k, x in lanes.inputs.items()}
-        states = [np.zeros((length // chunk + 1, *x.shape), np.float32) for x in lanes.state]
+            self._running = RunningEnvs(self.envs, policy, self._context.seed % (2**31 - width))
+            self._tally, self._starting = _Tally(width), np.ones(width, np.bool_)
+        running, cursor = self._running, _Cursor(width, self.envs.lockstep)
+        choices, chunk = _Choices(policy, length, width), policy.settings.model.max_seq_len
+        columns = {k: np.zeros((length + 1, *x.shape), x.dtype) for k, x in running.inputs.items()}
+        states = [np.zeros((length // chunk + 1, *x.shape), np.float32) for x in running.state]
         rewards = np.zeros((length, width))
         terminated, truncated = np.zeros((2, length, width), np.bool_)
-        ended_before, env_seconds = lanes.ended, 0.0
+        ended_before, env_seconds = running.ended, 0.0
         infos: dict[tuple[int, int], dict[str, Any]] = {}
 
         while True:
             at, full = cursor.at, cursor.furthest == length
-            for key, values in lanes.inputs.items():
+            for key, values in running.inputs.items():
                 columns[key][at] = values
-            for column, values in zip(states, lanes.state, strict=True):
+            for column, values in zip(states, running.state, strict=True):
                 cursor.write_every(chunk, column, values)
             if full:
                 break
-            actions, state = choices.act(at, lanes.inputs, lanes.state)
+            actions, state = choices.act(at, running.inputs, running.state)
             began = perf_counter()
-            _, rewards[at], terminated[at], truncated[at], moved = lanes.advance(actions, state)
+            _, rewards[at], terminated[at], truncated[at], moved = running.advance(actions, state)
             now = perf_counter()
             env_seconds += now - began
-            if self._on_episode:
-                for lane in lanes.ended.nonzero()[0].tolist():
-                    row = at if cursor.rows is None else int(cursor.rows[lane])
-                    infos[row, lane] = self.envs.last_info(lane)
+            if self._context.wants_infos:
+                for env in running.ended.nonzero()[0].tolist():
+                    row = at if cursor.rows is None else int(cursor.rows[env])
+                    infos[row, env] = self.envs.last_info(env)
             cursor.advance(moved)
             if now > self._deadline:
-                yield
-        columns |= choices.finish(at, lanes.inputs, lanes.state, columns)
+                yield None
+        columns |= choices.finish(at, running.inputs, running.state, columns)
 
         done = terminated | truncated
         ended = np.concatenate([ended_before[None], done])
@@ -125,34 +235,17 @@ class Sampler(Source):
         rewards[~valid] = 0
         if not (np.abs(rewards) < 3e38).all():
             raise MisfitError(f"a reward is {'NaN' if np.isnan(rewards).any() else 'infinite'}")
-        self.env_seconds = env_seconds
-        self._finish(policy, *self._tally.add(rewards, valid, done), infos)
-        return columns | {
+        reported = np.broadcast_to(policy.exploration.reported(), width).tolist()
+        ends = zip(*(x.tolist() for x in self._tally.add(rewards, valid, done)), strict=True)
+        episodes = [
+            Episode(total, steps, 0, env, infos.get((row, env), {}), reported=reported[env])
+            for row, env, total, steps in ends
+        ]
+        columns |= {
             **{f"state/{i}": column for i, column in enumerate(states)},
             "rewards": policy.spaces.clip_rewards(rewards).astype(np.float32),
             "terminated": terminated,
             "truncated": truncated,
             "valid": valid,
         }
-
-    def _finish(
-        self,
-        policy: ActingPolicy,
-        rows: Array,
-        lanes: Array,
-        returns: Array,
-        lengths: Array,
-        infos: dict[tuple[int, int], dict[str, Any]],
-    ) -> None:
-        reported = np.broadcast_to(policy.exploration.reported(), self.num_envs)[lanes]
-        custom = []
-        if self._on_episode:
-            for row, lane, total, steps, counts in zip(
-                *(x.tolist() for x in (rows, lanes, returns, lengths, reported)), strict=True
-            ):
-                episode = Episode(total, steps, self._context.worker_index, lane, infos[row, lane])
-                self._on_episode(episode)
-                custom += [episode.custom_metrics] * counts
-        self.finished = Finished(
-            len(rows), returns[reported].tolist(), lengths[reported].tolist(), custom
-        )
+        yield Sampled({DEFAULT_POLICY_ID: columns}, episodes, env_seconds=env_seconds)

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,24 +11,25 @@ from typing import Any
 from rlcore._actors.supervisor import Supervisor
 from rlcore._base.errors import ConfigError
 from rlcore._base.timers import Timers
-from rlcore._base.types import Columns
+from rlcore._base.types import Columns, Weights
 from rlcore._data.fragments import unpack
 from rlcore._policy.learning import LearningPolicy
-from rlcore._rollout.episodes import EpisodeWindow, Finished
-from rlcore._rollout.signs import Signs
-from rlcore._rollout.spec import Blueprint
-from rlcore._rollout.worker import Published, Report, RolloutWorker
+from rlcore._rollout.episodes import EpisodeWindow
+from rlcore._rollout.spec import RunSpec
+from rlcore._rollout.worker import Report, RolloutWorker
 from rlcore._settings.base import Settings
+from rlcore._settings.schedule import Clock
 from rlcore.interfaces.actors import Actor, ActorSpec
+from rlcore.interfaces.source import PolicySpaces
 from rlcore.interfaces.worker_set import Delivery, Result, WorkerSet
 
 _FIRST_WAVE = 4
 """Workers that tell the spaces, so that a run is refused before all the others start."""
 
 
-def worker_spec(settings: Settings, role: str, index: int, build: Any) -> ActorSpec:
+def worker_spec(settings: Settings, index: int, build: Any = None) -> ActorSpec:
     cpus, gpus = settings.num_cpus_per_worker, settings.worker_gpus
-    return ActorSpec(role, index, build, num_cpus=cpus, num_gpus=gpus)
+    return ActorSpec("worker", index, build, num_cpus=cpus, num_gpus=gpus)
 
 
 @dataclass
@@ -42,63 +43,57 @@ class _Member:
 class RolloutWorkerSet(WorkerSet):
     """Building it starts the first workers, which tell the spaces. `attach` starts the rest."""
 
-    def __init__(
-        self, blueprint: Blueprint, supervisor: Supervisor, timers: Timers, resumed_at: int
-    ) -> None:
-        settings = blueprint.settings
-        self._blueprint, self._supervisor, self._timers = blueprint, supervisor, timers
-        self._resumed_at = resumed_at
-        self.episodes = EpisodeWindow(settings.metrics_num_episodes_for_smoothing)
+    def __init__(self, spec: RunSpec, supervisor: Supervisor, timers: Timers, clock: Clock) -> None:
+        self._spec, self._supervisor, self._timers, self._clock = spec, supervisor, timers, clock
+        self._resumed_at, count = clock.timestep, spec.settings.num_workers
+        self.episodes = EpisodeWindow(spec.settings.metrics_num_episodes_for_smoothing)
         self._lags: list[int] = []
-        self._arrived: deque[tuple[int, Report, Any]] = deque()
+        self._arrived: deque[tuple[int, Report, Sequence[Any]]] = deque()
         self._members: dict[int, _Member] = {}
         self._version = 0
-        self._local = RolloutWorker(blueprint, 0, settings.num_workers, resumed_at, 0)
-        spec = ActorSpec("worker", 0, lambda _: self._local, remote=False)
-        (local,) = supervisor.start([spec])
-        if settings.num_workers:
-            described = self._start(min(settings.num_workers, _FIRST_WAVE))
+        self._local = RolloutWorker(spec, 0, count, self._resumed_at, 0)
+        (local,) = supervisor.start([ActorSpec("worker", 0, lambda _: self._local, remote=False)])
+        if count:
+            described = self._start(min(count, _FIRST_WAVE))
         else:
             self._members[0], described = _Member(local), self._local.describe()
-        self.observation_space, self.action_space, self.envs_per_worker = described
-        if parts := next(iter(self._members.values())).actor.call("left_out", allowance=0):
+        self.spaces: dict[str, PolicySpaces]
+        self.spaces, self.envs_per_worker, left_out = described
+        self.observation_space, self.action_space, _ = next(iter(self.spaces.values()))
+        if left_out:
             logging.getLogger("rlcore").warning(
                 "No network can take the observation's %s, so it is left out. observation_keys "
                 "picks the parts to use.",
-                " or ".join(parts),
+                " or ".join(left_out),
             )
 
-    def _start(self, count: int) -> tuple[Any, Any, int]:
-        before = self.remote_workers()
-        total = max(len(before) + count, self._blueprint.settings.num_workers)
+    def _start(self, count: int) -> Any:
+        before, settings = self.remote_workers(), self._spec.settings
+        total = max(len(before) + count, settings.num_workers)
+        build = partial(RolloutWorker.remote, self._spec)
         specs = [
-            worker_spec(
-                self._blueprint.settings,
-                "worker",
-                index,
-                partial(RolloutWorker.remote, self._blueprint, index, total, self._resumed_at),
-            )
+            worker_spec(settings, index, partial(build, index, total, self._resumed_at))
             for index in range(len(before) + 1, len(before) + count + 1)
         ]
         actors = before[:1] + self._supervisor.start(specs)
-        calls = [(actor, "describe", ()) for actor in actors]
-        first, *others = self._supervisor.call_all(calls, allowance=0)
+        described = self._supervisor.call_all([(x, "describe", ()) for x in actors], allowance=0)
+        first, *others = ([(key, *x[:2]) for key, x in each[0].items()] for each in described)
         for actor, other in zip(actors[1:], others, strict=True):
-            if other[:2] != first[:2]:
+            if other != first:
                 raise ConfigError(
-                    f"The spaces differ: {first[:2]} on {actors[0].spec.name}, but {other[:2]} on "
+                    f"The spaces differ: {first} on {actors[0].spec.name}, but {other} on "
                     f"{actor.spec.name}. Every worker's environment needs the same."
                 )
         self._members.pop(0, None)
         self._members |= {actor.spec.index: _Member(actor) for actor in actors[-count:]}
-        return first[0], first[1], first[2]
+        return described[0]
 
-    def attach(self, policy: LearningPolicy, watch: Callable[[Finished, Signs], None]) -> None:
-        """`watch` is told of every fragment."""
-        if missing := self._blueprint.settings.num_workers - len(self.remote_workers()):
+    def attach(self, policies: Mapping[str, LearningPolicy], watchers: Sequence[Any]) -> None:
+        """Each of the `watchers` is called with every `Report`."""
+        if missing := self._spec.settings.num_workers - len(self.remote_workers()):
             self._start(missing)
-        self._policy, self._watch = policy, watch
-        self._local.attach(policy)
+        self._policies, self._watchers = policies, watchers
+        self._local.attach(policies)
         self.sync_weights()
 
     def local_worker(self) -> RolloutWorker:
@@ -126,22 +121,24 @@ class RolloutWorkerSet(WorkerSet):
         results = [fn(self._local)]
         if remotes := self.remote_workers():
             # The weights always go along, so that the call can be repeated on a replacement.
-            arguments = self._shared(), self._policy.timestep, self._supervisor.portable(fn)
+            arguments = self._shared(), self._clock.timestep, self._supervisor.portable(fn)
             calls = [(actor, "apply", arguments) for actor in remotes]
             results += self._supervisor.call_all(calls, allowance=math.inf, timeout=timeout)
         return results
 
     def sync_weights(self) -> None:
         with self._timers.stage("sync"):
-            self._policy.fold(observations=True)
-            self._published: Published = self._policy.snapshot(), self._policy.num_updates
+            self._published: dict[str, tuple[Weights, int]] = {}
+            for key, policy in self._policies.items():
+                policy.fold(observations=True)
+                self._published[key] = policy.snapshot(), policy.num_updates
             self._reference: Any = None
-            self._edits = self._policy.edits
+            self._edits = [policy.edits for policy in self._policies.values()]
             self._version += 1
 
     def follow_edits(self) -> None:
         """Publish weights that were set from outside, and make every worker take them."""
-        if self._edits != self._policy.edits:
+        if self._edits != [policy.edits for policy in self._policies.values()]:
             self.sync_weights()
             for member in self._members.values():
                 member.generation = -1
@@ -175,38 +172,43 @@ class RolloutWorkerSet(WorkerSet):
             member.generation, member.version = actor.generation, self._version
             weights = self._shared() if worker_index else self._published
 
-        def arrived(report: Report | None, payload: Any) -> bool:
+        def arrived(report: Report | None, *payloads: Any) -> bool:
             if report is None:
                 self.request(worker_index, task=task, refresh=False, by_reference=by_reference)
             else:
-                self._arrived.append((worker_index, report, payload))
+                self._arrived.append((worker_index, report, payloads))
             return report is not None
 
         budget = self._supervisor.budget if worker_index else math.inf
         actor.send(
-            *("sample", weights, self._policy.timestep, budget, task),
-            then=arrived if by_reference else lambda pair: arrived(*pair),
-            by_reference=by_reference,
+            *("sample", weights, self._clock.timestep, budget, task),
+            then=arrived if by_reference else lambda answer: arrived(*answer),
+            by_reference=by_reference * len(self._policies),
         )
 
-    def collect(self, timeout: float = 1.0, limit: int | None = None) -> list[Delivery]:
+    def collect_by_policy(
+        self, timeout: float = 1.0, limit: int | None = None
+    ) -> list[tuple[str, Delivery]]:
         if not self._arrived:
             self._supervisor.poll(timeout)
         count = len(self._arrived) if limit is None else min(limit, len(self._arrived))
-        return [self._count(*self._arrived.popleft()) for _ in range(count)]
+        return [pair for _ in range(count) for pair in self._count(*self._arrived.popleft())]
 
-    def _count(self, index: int, report: Report, payload: Any) -> Delivery:
-        self._policy.timestep += report.steps
-        self.episodes.add(report.finished)
-        self._watch(report.finished, report.signs)
-        self._lags.append(self._policy.num_updates - report.num_updates)
-        self._policy.observe(report.measured)
+    def _count(self, index: int, report: Report, payloads: Any) -> Iterator[tuple[str, Delivery]]:
+        self._clock.timestep += report.steps
+        self.episodes.add(report.episodes)
+        for watch in self._watchers:
+            watch(report)
         # Workers run side by side, so their times count as the mean worker's.
         for stage, seconds in report.seconds.items():
             self._timers.add(stage, seconds / len(self._members))
-        return Delivery(index, payload, report.steps, report.num_updates)
+        for (key, policy), payload in zip(self._policies.items(), payloads, strict=True):
+            if share := report.shares.get(key):
+                self._lags.append(policy.num_updates - share.num_updates)
+                policy.observe(share.measured)
+                yield key, Delivery(index, payload, share.steps, share.num_updates)
 
-    def sample(self) -> list[Columns]:
+    def sample_by_policy(self) -> list[tuple[str, Columns]]:
         while not self._arrived:
             for index in self.idle():
                 self.request(index)
@@ -214,7 +216,22 @@ class RolloutWorkerSet(WorkerSet):
         while any(m.actor.ready and m.actor.pending for m in self._members.values()):
             self._supervisor.poll(1.0)
         self._arrived = deque(sorted(self._arrived, key=lambda arrival: arrival[0]))
-        return [unpack(delivery.payload) for delivery in self.collect()]
+        return [(key, unpack(delivery.payload)) for key, delivery in self.collect_by_policy()]
+
+    def collect(self, timeout: float = 1.0, limit: int | None = None) -> list[Delivery]:
+        self._need_one_policy("collect")
+        return [delivery for _, delivery in self.collect_by_policy(timeout, limit)]
+
+    def sample(self) -> list[Columns]:
+        self._need_one_policy("sample")
+        return [fragment for _, fragment in self.sample_by_policy()]
+
+    def _need_one_policy(self, method: str) -> None:
+        if len(self._policies) > 1:
+            raise ConfigError(
+                f"This run has the policies {', '.join(self._policies)}, and workers.{method} "
+                f"serves only one. Its optimizer must call workers.{method}_by_policy."
+            )
 
     def take_lag(self) -> dict[str, float]:
         """How many updates behind the learner the fragments were on arrival, since last asked."""

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Annotated
 
@@ -28,3 +29,10 @@ def _checked(points: list[list[float]]) -> list[list[float]]:
 
 
 Schedule = Annotated[list[list[float]], AfterValidator(_checked)]
+
+
+@dataclass(slots=True)
+class Clock:
+    """A run's steps. Its policies read their schedules and their exploration off this one count."""
+
+    timestep: int = 0

@@ -1,127 +1,102 @@
 """Evaluation: in this process, in a child process, or on remote workers."""
 
-import logging
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rlcore._actors.subprocess_actor import Subprocess
+from rlcore._actors.local import LocalActor
 from rlcore._actors.supervisor import Supervisor
-from rlcore._base.errors import ConfigError, WorkerError
+from rlcore._base.errors import ConfigError
+from rlcore._base.machine import numpy_threads
 from rlcore._policy.acting import ActingPolicy
-from rlcore._rollout.episodes import Episode, summarise
-from rlcore._rollout.playing import Player
+from rlcore._rollout.episodes import summarise
+from rlcore._rollout.player import Player
+from rlcore._rollout.spec import RunSpec
 from rlcore._settings.base import Settings
-from rlcore.interfaces.actors import ActorSpec
+from rlcore.interfaces.actors import Actor, ActorSpec
+from rlcore.interfaces.episodes import Episode
 
-_EVALUATION_STREAM = 2
+_EVALUATION_STREAM, _ROLE = 2, "evaluation worker"
 
 
 def evaluation_specs(settings: Settings, build: Any = None) -> list[ActorSpec]:
     """Evaluation workers are numbered on from the training workers. They act on the CPU."""
     first, cpus = settings.num_workers + 1, settings.num_cpus_per_worker
     return [
-        ActorSpec("evaluation worker", index, build and partial(build, index), num_cpus=cpus)
+        ActorSpec(_ROLE, index, build and partial(build, index), num_cpus=cpus)
         for index in range(first, first + settings.evaluation_num_workers)
     ]
 
 
 class Evaluator:
-    """Without a supervisor it serves a loaded policy, in this process."""
-
-    def __init__(self, policy: ActingPolicy, supervisor: Supervisor | None = None) -> None:
-        self._policy, self._supervisor = policy, supervisor
-        self._blueprint = blueprint = policy.architecture.blueprint
-        settings = blueprint.settings
-        if blueprint.env is None and (
-            settings.evaluation_interval or settings.evaluation_num_workers
-        ):
-            self._refuse()
-        spaces = policy.observation_space, policy.action_space
-        self._build = partial(Player.remote, blueprint, spaces)
-        self._remotes = (
-            supervisor.start(evaluation_specs(settings, self._build)) if supervisor else []
-        )
-        self._child: Subprocess | None = None
-
-    def _refuse(self) -> None:
-        raise ConfigError("Evaluation needs an environment. Give `env`, or --env.")
-
-    def _needs_child(self) -> bool:
+    def __init__(
+        self,
+        spec: RunSpec,
+        policies: Mapping[str, ActingPolicy],
+        supervisor: Supervisor,
+        *,
+        beside_training: bool,
+    ) -> None:
+        self._spec, self._policies, self._supervisor = spec, policies, supervisor
+        settings, algorithm = spec.settings, spec.policy.algorithm
+        self._can_play = algorithm.source_plays or (spec.env is not None and len(policies) == 1)
+        if settings.evaluation_interval or settings.evaluation_num_workers:
+            self._check()
+        spaces = {key: policy.spaces.pair for key, policy in policies.items()}
+        self._build = partial(Player, spec, spaces, settings.evaluation_duration, 0)
+        specs = evaluation_specs(settings, self._build) if beside_training else []
+        self._actors = supervisor.start(specs)
+        holds_one = not settings.num_workers and settings.num_envs_per_worker == 1
+        is_users = spec.env is not None and not spec.env.is_stock and not algorithm.source
+        self._needs_child = beside_training and holds_one and is_users
         """Whether this process holds the one training environment that it is allowed."""
-        blueprint, settings = self._blueprint, self._blueprint.settings
-        assert blueprint.env is not None
-        holds_one = self._supervisor and not settings.num_workers and not blueprint.algorithm.source
-        return bool(holds_one) and settings.num_envs_per_worker == 1 and not blueprint.env.is_stock
+
+    def _check(self) -> None:
+        if not self._can_play and len(self._policies) > 1:
+            raise ConfigError("Evaluating several policies needs a source with `reports_episodes`.")
+        if not self._can_play:
+            raise ConfigError("Evaluation needs an environment. Give `env`, or --env.")
 
     def evaluate(self, episodes: int | None, seed: int | None, explore: bool) -> dict[str, Any]:
-        blueprint, policy = self._blueprint, self._policy
-        if blueprint.env is None:
-            self._refuse()
-        count = blueprint.settings.evaluation_duration if episodes is None else episodes
+        self._check()
+        count = self._spec.settings.evaluation_duration if episodes is None else episodes
+        timestep = next(iter(self._policies.values())).timestep
         if not isinstance(count, int | np.integer) or count < 1:
             raise ConfigError(f"episodes must be a whole number above 0, not {episodes!r}.")
         if seed is None:
-            seed = blueprint.stream(_EVALUATION_STREAM, policy.timestep)
+            seed = self._spec.stream(_EVALUATION_STREAM, timestep)
         elif not isinstance(seed, int | np.integer) or seed < 0:
             raise ConfigError(f"seed must be a whole number, 0 or more, not {seed!r}.")
-        job = policy.snapshot(), policy.timestep, int(count), int(seed), explore
-        if self._remotes:
-            played = self._spread(*job)
-        else:
-            played = self._in_child(job) if self._needs_child() else self._here(job)
-        rewards = [episode.total_reward for episode in played]
-        lengths = [episode.length for episode in played]
-        summary = summarise(rewards, lengths, (episode.custom_metrics for episode in played))
-        return summary | {"episodes": len(played)}
-
-    def _here(self, job: tuple[Any, ...]) -> Sequence[Episode]:
-        with closing(Player(self._policy.architecture)) as player:
-            return player.play(*job) or []
-
-    def _in_child(self, job: tuple[Any, ...]) -> Sequence[Episode]:
-        """A child that dies or hangs is replaced as a worker is, and the episodes start again."""
-        assert self._supervisor is not None
-        budget, limit = self._supervisor.budget, self._supervisor.limit
-        restarts = self._blueprint.settings.max_worker_restarts
-        played: list[Episode] | None = None
-        while played is None:
-            code = self._blueprint.users_code()
-            self._child = self._child or Subprocess(partial(self._build, 0), code)
-            try:
-                played = self._child.call("play", *job, budget, limit=limit)
-            except BaseException as error:
-                self.close()
-                if not isinstance(error, WorkerError) or not restarts:
-                    raise
-                restarts -= 1
-                logging.getLogger("rlcore").warning("%s Evaluating again in a new one.", error)
-        return played
+        job, own = (
+            (timestep, int(count), int(seed), explore),
+            partial(ActorSpec, _ROLE, 0, remote=False),
+        )
+        if self._needs_child and not self._actors:
+            self._actors = [self._supervisor.start_child(own(partial(self._build, 0)))]
+        with numpy_threads(1), ExitStack() as stack:
+            if not (actors := self._actors):
+                built = {key: policy.architecture for key, policy in self._policies.items()}
+                here = LocalActor(own(partial(Player, self._spec, built, *job[1:3], 0)))
+                actors = [stack.enter_context(closing(here))]
+            played = self._spread(actors, *job)
+        return summarise(played, self._policies) | {"episodes": len(played)}
 
     def _spread(
-        self, weights: Any, timestep: int, count: int, seed: int, explore: bool
-    ) -> Sequence[Episode]:
-        assert self._supervisor is not None
-        shared, budget = self._supervisor.share(weights), self._supervisor.budget
-        shares = [share for share in np.array_split(range(count), len(self._remotes)) if len(share)]
-        calls = {
-            i: (
-                actor,
-                "play",
-                (shared, timestep, len(share), seed + int(share[0]), explore, budget),
-            )
-            for i, (actor, share) in enumerate(zip(self._remotes, shares, strict=False))
-        }
+        self, actors: Sequence[Actor], timestep: int, count: int, seed: int, explore: bool
+    ) -> list[Episode]:
+        weights: Any = {key: policy.snapshot() for key, policy in self._policies.items()}
+        weights = self._supervisor.share(weights) if actors[0].spec.remote else weights
+        budget = self._supervisor.budget
+        calls = [
+            (actor, "play", (weights, timestep, len(share), seed + int(share[0]), explore, budget))
+            for actor, share in zip(actors, np.array_split(range(count), len(actors)), strict=True)
+            if len(share)
+        ]
         played: dict[int, list[Episode]] = {}
-        while waiting := [i for i in calls if i not in played]:
+        while waiting := [i for i in range(len(calls)) if i not in played]:
             answers = self._supervisor.call_all([calls[i] for i in waiting], allowance=0)
             played |= {i: x for i, x in zip(waiting, answers, strict=True) if x is not None}
-        return [episode for i in calls for episode in played[i]]
-
-    def close(self) -> None:
-        child, self._child = self._child, None
-        if child:
-            child.close()
+        return [episode for i in range(len(calls)) for episode in played[i]]

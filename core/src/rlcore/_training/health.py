@@ -14,8 +14,9 @@ import numpy as np
 
 from rlcore._policy.learning import LearningPolicy
 from rlcore._policy.reward_filter import TRAINED_PEAKS, usual_peak
-from rlcore._rollout.episodes import Finished
-from rlcore._rollout.signs import Signs
+from rlcore._rollout.episodes import returns_of
+from rlcore._rollout.measuring import Signs
+from rlcore._rollout.worker import Report
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID
 
 _EPISODES, _MOST_EPISODES = 20, 100
@@ -36,7 +37,7 @@ class Health:
     """`fresh` says that the policy starts untrained, so that its first episodes are a baseline."""
 
     def __init__(self, policy: LearningPolicy, *, plays: bool, fresh: bool) -> None:
-        self._policy, self._plays = policy, plays
+        self._policy, self._plays, self._id = policy, plays, policy.architecture.policy_id
         self._said: list[str] = []
         self._first: list[float] | None = [] if fresh else None
         self._latest: deque[float] = deque(maxlen=_MOST_EPISODES)
@@ -57,18 +58,20 @@ class Health:
         self._first = None if state["first"] is None else [float(x) for x in state["first"]]
         self._since.clear()
 
-    def add(self, finished: Finished, signs: Signs) -> None:
-        self._signs.append(signs)
-        self._episodes += len(finished.rewards)
-        self._latest.extend(finished.rewards)
+    def add(self, report: Report) -> None:
+        returns = returns_of((x for x in report.episodes if x.reported), self._id)
+        if share := report.shares.get(self._id):
+            self._signs.append(share.signs)
+        self._episodes += len(returns)
+        self._latest.extend(returns)
         if self._first is not None:
-            self._first += finished.rewards[: _MOST_EPISODES - len(self._first)]
+            self._first += returns[: _MOST_EPISODES - len(self._first)]
 
     def warnings(self, result: Mapping[str, Any], least_norm: float, envs: int) -> list[str]:
         """What is new after an iteration, whose least gradient norm is given."""
         self._result, self._least_norm, self._envs = result, least_norm, envs
         self._steps: int = result["timesteps_total"]
-        self._learner: Mapping[str, float] = result["info"]["learner"][DEFAULT_POLICY_ID]
+        self._learner: Mapping[str, float] = result["info"]["learner"][self._id]
         self._largest = max([self._largest, *(x.largest_reward for x in self._signs)])
         gain = self._gain()
         self._stalled = gain is not None and gain <= 2
@@ -92,6 +95,7 @@ class Health:
         for check in checks:
             if (name := check.__name__.lstrip("_")) not in self._said and (text := check()):
                 self._said.append(name)
+                text = text if self._id == DEFAULT_POLICY_ID else f"{self._id}: {text}"
                 texts.append(text)
                 logging.getLogger("rlcore").warning("%s", text)
         return texts

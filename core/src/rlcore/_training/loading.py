@@ -4,37 +4,49 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from rlcore._data.spaces import Spaces
+from rlcore._envs.factory import resolve_env
 from rlcore._format.checkpoint import Checkpoint, open_checkpoint
 from rlcore._plugins import host
 from rlcore._policy.acting import ActingPolicy
 from rlcore._policy.architecture import Architecture
-from rlcore._rollout.spec import resolve_blueprint
+from rlcore._policy.spec import PolicySpec
+from rlcore._rollout.spec import RunSpec
+from rlcore._settings.schedule import Clock
 from rlcore._training.saved_settings import (
     ACTING_KEYS,
     restored_settings,
     saved_algorithm,
-    saved_spaces,
 )
 from rlcore.interfaces.exploration import ExplorationContext
+from rlcore.interfaces.policy import pick_policy
 
 
-def saved_architecture(
+def load_run(
     checkpoint: Checkpoint,
     config: Mapping[str, Any] | None,
     trust: bool,
     algorithm: Any = None,
     with_env: bool = False,
-) -> Architecture:
-    """The checkpoint's networks. Only a custom model makes this load a backend."""
+) -> RunSpec:
+    """As much of a saved run as acting needs, and its environment if `with_env`."""
     found = saved_algorithm(checkpoint, algorithm)
     only = (*ACTING_KEYS, "env", "env_config", "wrappers") if with_env else ACTING_KEYS
     settings = restored_settings(checkpoint, found, config, trust=trust, only=only)
     if config and config.get("framework"):
         host.require("backend", config["framework"])
-    blueprint = resolve_blueprint(found, settings, training=False, with_env=with_env)
-    spaces = Spaces(*saved_spaces(checkpoint), settings)
-    return Architecture(blueprint, spaces, threads=None)
+    env = resolve_env(settings) if with_env and settings.env is not None else None
+    return RunSpec(PolicySpec.resolve(found, settings), env)
+
+
+def saved_policy(checkpoint: Checkpoint, spec: RunSpec, policy_id: str | None) -> ActingPolicy:
+    """Only a custom model makes this load a backend."""
+    key = pick_policy(checkpoint.policy_ids, policy_id)
+    architecture = Architecture(spec.policy, checkpoint.spaces(key), None, key)
+    context = ExplorationContext(architecture.spaces)
+    policy = ActingPolicy(architecture, context, None, Clock(checkpoint.timestep))
+    policy.env, policy.explores = spec.env, False
+    policy.set_weights(checkpoint.arrays("weights", key))
+    return policy
 
 
 def load_policy(
@@ -44,18 +56,15 @@ def load_policy(
     trust: bool = False,
     algorithm: Any = None,
     with_env: bool = False,
+    policy_id: str | None = None,
 ) -> ActingPolicy:
     """Open the policy of a checkpoint, or of a run folder's latest. It acts greedily by default.
 
     `config` supplies what the checkpoint could not hold, and wins over it. `trust` lets the
     checkpoint import the modules that it names. `with_env` also resolves the environment, which
-    the policy's `env` then makes.
+    the policy's `env` then makes. `policy_id` picks one of several.
     """
     checkpoint = open_checkpoint(path)
-    architecture = saved_architecture(checkpoint, config, trust, algorithm, with_env)
-    policy = ActingPolicy(
-        architecture, ExplorationContext(architecture.spaces), None, explores=False
+    return saved_policy(
+        checkpoint, load_run(checkpoint, config, trust, algorithm, with_env), policy_id
     )
-    policy.set_weights(checkpoint.arrays("weights"))
-    policy.timestep = checkpoint.data["policy"]["timestep"]
-    return policy

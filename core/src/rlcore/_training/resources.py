@@ -8,7 +8,7 @@ from rlcore._plugins import host
 from rlcore._policy.architecture import Architecture
 from rlcore._policy.layers import check_weights
 from rlcore._policy.learning import find_devices
-from rlcore._rollout.spec import Blueprint
+from rlcore._policy.spec import PolicySpec
 from rlcore._rollout.worker_set import worker_spec
 from rlcore._settings.base import Settings
 from rlcore._training.evaluation import evaluation_specs
@@ -33,19 +33,20 @@ class ResourceRequest:
         return {kind: sum(bundle.get(kind, 0) for bundle in self.bundles) for kind in kinds}
 
 
-def remote_actors(algorithm: Algorithm, settings: Settings) -> list[ActorSpec]:
+def processes(algorithm: Algorithm, settings: Settings) -> list[ActorSpec]:
+    """The driver, and then the run's remote actors."""
+    gpus = 0 if settings.fake_gpus else settings.learner_gpus
     specs = [
+        ActorSpec("learner", 0, id, num_cpus=settings.num_learner_threads or 1, num_gpus=gpus),
         *host.resolve("optimizer", algorithm.optimizer).helpers(settings),
-        *(worker_spec(settings, "worker", i + 1, None) for i in range(settings.num_workers)),
+        *(worker_spec(settings, i + 1) for i in range(settings.num_workers)),
         *evaluation_specs(settings),
     ]
     return [spec for spec in specs if spec.remote]
 
 
 def resource_request(algorithm: Algorithm, settings: Settings) -> ResourceRequest:
-    specs = remote_actors(algorithm, settings)
-    driver = settings.num_learner_threads or 1, 0 if settings.fake_gpus else settings.learner_gpus
-    demands = [driver, *((spec.num_cpus, spec.num_gpus) for spec in specs)]
+    demands = [(spec.num_cpus, spec.num_gpus) for spec in processes(algorithm, settings)]
     return ResourceRequest(
         [{"CPU": cpus} | ({"GPU": gpus} if gpus else {}) for cpus, gpus in demands]
     )
@@ -53,7 +54,7 @@ def resource_request(algorithm: Algorithm, settings: Settings) -> ResourceReques
 
 def check_sizes(architecture: Architecture, envs_per_worker: int) -> None:
     """Refuse a learner, a fragment or a batch that cannot fit in memory."""
-    settings, spaces = architecture.blueprint.settings, architecture.spaces
+    settings, spaces = architecture.settings, architecture.spaces
     check_weights(sum(map(math.prod, architecture.shapes.values())), _BYTES_A_WEIGHT)
     step = _BYTES_A_STEP + sum(leaf.stored_bytes for leaf in spaces.observations.leaves)
     steps = settings.train_batch_size
@@ -64,11 +65,11 @@ def check_sizes(architecture: Architecture, envs_per_worker: int) -> None:
     check_memory(step * steps, f"A fragment of {steps:,} steps", levers)
 
 
-def check_gpus(blueprint: Blueprint) -> None:
+def check_gpus(spec: PolicySpec) -> None:
     """Report a missing GPU before any worker is started."""
-    settings = blueprint.settings
+    settings = spec.settings
     if settings.learner_gpus and not settings.fake_gpus:
-        find_devices(blueprint.load_backend(), settings.learner_gpus, False, settings)
+        find_devices(spec.load_backend(), settings.learner_gpus, False, settings)
 
 
 _WORTH_SHARING = 2.5e7

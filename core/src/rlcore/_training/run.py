@@ -4,13 +4,13 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from rlcore._base.errors import ConfigError, RunError
+from rlcore._base.errors import ConfigError, RunError, explained
 from rlcore._config.layers import chosen_keys
 from rlcore._config.names import find_algorithm
 from rlcore._format.checkpoint import open_checkpoint
@@ -61,9 +61,7 @@ class Run:
         return self
 
     def __exit__(self, *failure: Any) -> None:
-        policy = self.trainer.get_policy()
-        learned = self._is_resumed or self.last or policy.num_updates
-        if self.folder and isinstance(failure[1], Exception) and not learned:
+        if self.folder and isinstance(failure[1], Exception) and not self.has_learned:
             self.folder.discard()
         self._stack.__exit__(*failure)
 
@@ -104,8 +102,7 @@ class Run:
             self._saved = self._progress()
             with self._writing(self.folder):
                 self.folder.write_settings(algorithm.name, trainer.config, self.stop.limits)
-                steps = trainer.get_policy().timestep
-                self._logs = Logs(self.folder.path, trainer.iteration, steps)
+                self._logs = Logs(self.folder.path, trainer.iteration, self.timestep)
             self.earlier = self._logs.earlier
             self.last = self.earlier[-1] if self.earlier else None
 
@@ -117,9 +114,16 @@ class Run:
     def is_saved(self) -> bool:
         return self._saved == self._progress()
 
+    @property
+    def timestep(self) -> int:
+        return self.trainer._clock.timestep
+
+    @property
+    def has_learned(self) -> bool:
+        return bool(self._is_resumed or self.last or self._progress()[-1])
+
     def _progress(self) -> tuple[int, ...]:
-        policy = self.trainer.get_policy()
-        return self.trainer.iteration, policy.timestep, policy.num_updates
+        return self.trainer.iteration, self.timestep, self.trainer._counts()["num_updates"]
 
     def _score(self) -> float | None:
         result = self.last or {}
@@ -133,15 +137,9 @@ class Run:
             self.folder.save(*self.trainer._contents(), score, keep)
             self._saved = self._progress()
 
-    @contextmanager
-    def _writing(self, folder: RunFolder) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise RunError(
-                f"Could not write to {folder.path}: {error.strerror}. Earlier checkpoints are "
-                "untouched."
-            ) from None
+    def _writing(self, folder: RunFolder) -> AbstractContextManager[None]:
+        what = f"Could not write to {folder.path}"
+        return explained(RunError, what, "Earlier checkpoints are untouched.")
 
     def _write(self, result: Mapping[str, Any]) -> None:
         self.last = result
@@ -159,7 +157,7 @@ class Run:
 
     def train(self, on_result: Callable[[dict[str, Any]], None]) -> str | None:
         """Return the stop key that was reached. However it ends, the run is saved first."""
-        with Interruption(self.trainer.interrupt) as interruption:
+        with Interruption(self.trainer.interrupt).watching() as interruption:
             try:
                 reached = self._loop(on_result, interruption)
             except BaseException:
@@ -182,10 +180,8 @@ class Run:
         while not reached and not interruption.error:
             result = self.trainer.train()
             if reached := self.stop.reached(result):
-                result["warnings"] = [
-                    *result.get("warnings", ()),
-                    *self.trainer._health.last_warnings(),
-                ]
+                last = [x for each in self.trainer._health.values() for x in each.last_warnings()]
+                result["warnings"] = [*result.get("warnings", ()), *last]
             self._write(result)
             on_result(result)
             self.stop.check_keys(result)

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from rlcore._base.errors import CheckpointError, ConfigError
+from rlcore._base.errors import CheckpointError, ConfigError, explained
 from rlcore._base.files import replace_text
 from rlcore._config.experiment import read_experiment
 from rlcore._format.checkpoint import MANIFEST, Checkpoint, checkpoint_folders, write_checkpoint
@@ -29,13 +29,12 @@ def new_run_path(algorithm: str, env: Any) -> Path:
     stem = re.sub(r"[^\w.-]+", "-", f"{algorithm} {name} {time.strftime('%Y%m%d-%H%M%S')}")
     for count in itertools.count(1):
         path = Path("runs", stem if count == 1 else f"{stem}-{count}")
-        try:
+        with (
+            explained(ConfigError, f"Cannot make {path}", "Give a folder."),
+            suppress(FileExistsError),
+        ):
             path.mkdir(parents=True)
-        except FileExistsError:
-            continue
-        except OSError as error:
-            raise ConfigError(f"Cannot make {path}: {error.strerror}. Give a folder.") from None
-        break
+            break
     return path
 
 
@@ -156,7 +155,8 @@ class RunFolder:
 
 
 def _is_untrained(checkpoint: Checkpoint) -> bool:
-    return "run" in checkpoint.data and not checkpoint.data["policy"].get("num_updates")
+    policies = checkpoint.data["policies"].values()
+    return "run" in checkpoint.data and not any(policy["num_updates"] for policy in policies)
 
 
 def _score(checkpoint: Checkpoint) -> float:

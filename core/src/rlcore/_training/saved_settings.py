@@ -2,19 +2,18 @@
 
 import logging
 import math
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
-from rlcore._base.errors import CheckpointError, ConfigError, Error
-from rlcore._base.nests import ABSENT, get_dotted, set_dotted
+from rlcore._base.errors import CheckpointError, ConfigError
+from rlcore._base.nests import ABSENT, get_dotted, set_dotted, walk
 from rlcore._config.layers import merged
 from rlcore._config.names import find_algorithm
 from rlcore._config.spellings import normalised
 from rlcore._config.validation import validated
 from rlcore._format import trust as trusting
-from rlcore._format.checkpoint import MANIFEST, Checkpoint, open_checkpoint
+from rlcore._format.checkpoint import Checkpoint, damage_reported, open_checkpoint
 from rlcore._format.values import TAG, Unavailable, decode
 from rlcore._plugins import host
 from rlcore._plugins.references import reference_to
@@ -24,19 +23,6 @@ from rlcore.interfaces.algorithm import Algorithm
 
 ACTING_KEYS = ("model", "exploration_config", "framework")
 """The settings that can name code which acting needs."""
-
-
-@contextmanager
-def damage_reported(checkpoint: Checkpoint) -> Iterator[None]:
-    try:
-        yield
-    except Error:
-        raise
-    except (
-        *(LookupError, TypeError, ValueError, AttributeError),
-        *(AssertionError, ArithmeticError, RecursionError, MemoryError),
-    ) as error:
-        raise CheckpointError(f"{checkpoint.folder / MANIFEST} is damaged: {error!r}.") from error
 
 
 def saved_algorithm(checkpoint: Checkpoint, given: Any) -> Algorithm:
@@ -51,12 +37,6 @@ def saved_algorithm(checkpoint: Checkpoint, given: Any) -> Algorithm:
         ) from None
 
 
-def saved_spaces(checkpoint: Checkpoint) -> tuple[Any, Any]:
-    with damage_reported(checkpoint):
-        spaces = decode(checkpoint.data["spaces"], checkpoint.arrays("spaces"), Unavailable)
-        return spaces["observation"], spaces["action"]
-
-
 def saved_config(
     checkpoint: Checkpoint, schema: type[Settings], trust: bool, only: Any = None
 ) -> dict[str, Any]:
@@ -67,7 +47,7 @@ def saved_config(
     stored = checkpoint.data["config"]
     if only is not None:
         stored = {k: x for k, x in stored.items() if k in only or TAG not in str(x)}
-    with damage_reported(checkpoint):
+    with damage_reported(checkpoint.folder):
         arrays = checkpoint.arrays("settings") if TAG in str(stored) else {}
         load = partial(trusting.load_if_permitted, trust=trust)
         # In its main spellings, or a name could pass unchecked under another.
@@ -88,23 +68,16 @@ def saved_config(
     return config
 
 
-def _unavailable(value: Any, key: str) -> Iterator[str]:
-    if isinstance(value, Unavailable):
-        yield f"{key}: {value.reason}."
-    elif isinstance(value, dict):
-        for name, item in value.items():
-            yield from _unavailable(name, key)
-            yield from _unavailable(item, f"{key}.{name}".lstrip("."))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _unavailable(item, key)
-
-
 def completed(checkpoint: Checkpoint, schema: type[Settings], *layers: Any) -> Settings:
     """Validate the stored settings under the given ones, or name what they still lack."""
     config = merged(schema, layers)
-    if lacking := list(_unavailable(config, "")):
-        lines = "".join(f"\n  - {line}" for line in lacking)
+    lacking = [
+        f"{'.'.join(key for key in place if isinstance(key, str))}: {part.reason}."
+        for place, value in walk(config)
+        for part in (*place[-1:], value)
+        if isinstance(part, Unavailable)
+    ]
+    if lines := "".join(f"\n  - {line}" for line in lacking):
         raise CheckpointError(
             f"{checkpoint.folder} needs these settings again, through config= or --set:{lines}"
         )

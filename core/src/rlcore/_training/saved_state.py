@@ -1,89 +1,88 @@
 """What a run puts into a checkpoint, and what it or another run takes out again."""
 
-import dataclasses
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from rlcore._base.errors import ConfigError, RunError
-from rlcore._base.types import Array, Weights
+from rlcore._base.errors import CheckpointError, ConfigError, RunError
+from rlcore._base.types import Array
 from rlcore._data.spaces import check_spaces
-from rlcore._format.checkpoint import Checkpoint
+from rlcore._format.checkpoint import Checkpoint, damage_reported, part_name
 from rlcore._format.values import Unavailable, decode, encode
 from rlcore._policy.learning import LearningPolicy
 from rlcore._policy.reward_filter import REWARDS_PREFIX
-from rlcore._rollout.episodes import Finished
-from rlcore._training.saved_settings import damage_reported, saved_spaces
 from rlcore.interfaces.optimizer import Optimizer
+from rlcore.interfaces.policy import pick_policy
 
 Contents = tuple[dict[str, Any], dict[str, Mapping[str, Array]]]
 """The data and the parts that `write_checkpoint` takes."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Progress:
-    """How far a run has come, beside what its policy counts."""
-
-    iteration: int
-    seconds: float
-    restarts: int
-    episodes: Finished
-    health: Mapping[str, Any] | None
-
-
 def contents_of(
-    policy: LearningPolicy, optimizer: Optimizer, progress: Progress, *, stopped: bool
+    policies: Mapping[str, LearningPolicy], optimizer: Optimizer, run: Any, *, stopped: bool
 ) -> Contents:
-    state, learner = policy.get_state()
-    settings: Weights = {}
-    spaces: Weights = {}
-    named = {"observation": policy.observation_space, "action": policy.action_space}
+    """`run` is plain data: how far the run has come."""
+    parts: dict[str, Any] = {"settings": {}, "spaces": {}}
+    saved = {}
+    for place, (key, policy) in enumerate(policies.items()):
+        state, parts[part_name("learner", place)] = policy.get_state()
+        parts[part_name("weights", place)] = policy.snapshot()
+        spaces = {"observation": policy.observation_space, "action": policy.action_space}
+        saved[key] = encode(state | {"spaces": spaces}, parts["spaces"])
     data = {
         "algorithm": policy.algorithm.name,
         "saved_at": time.time(),
-        "config": encode(policy.config, settings),
-        "spaces": encode(named, spaces),
-        "policy": encode(state, {}),
-        "trainer": encode(dataclasses.asdict(progress), {}),
+        "config": encode(policy.config, parts["settings"]),
+        "policies": saved,
+        "trainer": encode(run, {}),
     }
-    held: Mapping[str, Array] = {}
     try:
-        held = optimizer.get_state()
+        parts["optimizer"] = optimizer.get_state()
     except Exception as error:
         # The weights are saved even when the actors are gone, or the optimizer has been closed.
         if not (stopped or isinstance(error, RunError)):
             raise
         name = type(optimizer).__name__
         logging.getLogger("rlcore").warning("Saving without what %s holds: %s", name, error)
-    parts = {"weights": policy.snapshot(), "learner": learner, "optimizer": held}
-    return data, parts | {"settings": settings, "spaces": spaces}
+    return data, parts
 
 
-def load_learner(policy: LearningPolicy, checkpoint: Checkpoint) -> Progress:
-    weights, learner = map(checkpoint.arrays, ("weights", "learner"))
-    policy.set_weights(weights)
-    with damage_reported(checkpoint):
-        state, saved = (decode(checkpoint.data[k], {}, Unavailable) for k in ("policy", "trainer"))
-        # A setting that was changed wins over the state that grew out of it.
-        for name in list(state["algorithm_state"]):
-            if policy.config.get(name) != checkpoint.data["config"].get(name):
-                del state["algorithm_state"][name]
-        policy.set_state(state, learner)
-        episodes = Finished(**saved["episodes"])
-        return Progress(
-            saved["iteration"], saved["seconds"], saved["restarts"], episodes, saved.get("health")
+def check_ids(checkpoint: Checkpoint, ids: Collection[str]) -> None:
+    if set(ids) != set(checkpoint.policy_ids):
+        raise CheckpointError(
+            f"{checkpoint.folder} holds the policies {checkpoint.policy_ids}, but this run has "
+            f"{list(ids)}."
         )
 
 
+def load_learners(policies: Mapping[str, LearningPolicy], checkpoint: Checkpoint) -> None:
+    # All is read first, so that a damaged file changes nothing.
+    arrays = {key: [checkpoint.arrays(x, key) for x in ("weights", "learner")] for key in policies}
+    for key, policy in policies.items():
+        policy.set_weights(arrays[key][0])
+        with damage_reported(checkpoint.folder):
+            state = decode(checkpoint.data["policies"][key] | {"spaces": None}, {}, Unavailable)
+            # A setting that was changed wins over the state that grew out of it.
+            for name in list(state["algorithm_state"]):
+                if policy.config.get(name) != checkpoint.data["config"].get(name):
+                    del state["algorithm_state"][name]
+            policy.set_state(state, arrays[key][1])
+
+
 def load_initial_weights(policy: LearningPolicy, checkpoint: Checkpoint) -> None:
-    """Everything that chooses actions must be there. Critics that are not start afresh."""
+    """Everything that chooses actions must be there. Critics that are not start afresh.
+
+    A policy takes the saved one with its id, or the only one.
+    """
     who = f"The policy in initial_weights ({checkpoint.folder})"
+    ids = checkpoint.policy_ids
+    donor = pick_policy(ids, policy.architecture.policy_id if len(ids) > 1 else None)
     try:
-        check_spaces(policy.spaces, *saved_spaces(checkpoint), who)
+        check_spaces(policy.spaces, *checkpoint.spaces(donor), who)
     except ConfigError as error:
         raise ConfigError(str(error).replace("the policy was made for", "this run has")) from None
-    architecture, saved = policy.architecture, checkpoint.arrays("weights")
+    architecture, saved = policy.architecture, checkpoint.arrays("weights", donor)
     acting = architecture.acting
     heads: Mapping[str, Any] = architecture.networks[acting].spec.heads
     needed = (f"{acting}/main/", *(f"{acting}/head/{k}/" for k, h in heads.items() if not h.critic))

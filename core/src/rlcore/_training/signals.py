@@ -4,9 +4,10 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Self
 
 from rlcore._base.errors import Terminated
+from rlcore._base.process import handling
 
 _GRACE_S = 5.0
 
@@ -18,22 +19,18 @@ class Interruption:
         self._request = request
         self.error: BaseException | None = None
         """What to raise once the run is saved."""
-        self._previous: dict[int, Any] = {}
         self._timer: threading.Timer | None = None
         self._deferring = False
 
-    def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._previous[number] = signal.signal(number, self._handle)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer.join()
-        for number, handler in self._previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    @contextmanager
+    def watching(self) -> Iterator[Self]:
+        with handling((signal.SIGINT, signal.SIGTERM), self._handle):
+            try:
+                yield self
+            finally:
+                if self._timer:
+                    self._timer.cancel()
+                    self._timer.join()
 
     def _handle(self, number: int, _: object) -> None:
         if self.error is None:

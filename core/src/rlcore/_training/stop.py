@@ -16,7 +16,8 @@ _ALWAYS = (
     "episode_reward_mean episode_reward_min episode_reward_max episode_len_mean time_total_s "
     "time_this_iter_s num_worker_restarts"
 ).split()
-_WINDOWED = ("episode_reward_mean", "episode_len_mean", "episode_reward_min")
+_GROUPS = ("info", "timers", "evaluation", "policy_reward_mean")
+_WINDOWED = ("episode_reward_mean", "episode_len_mean", "episode_reward_min", "policy_reward_mean")
 
 
 class Stop:
@@ -32,7 +33,7 @@ class Stop:
         self.limits: dict[str, float] = {}
         self._window = settings.metrics_num_episodes_for_smoothing
         known = [*_ALWAYS, *host.resolve("optimizer", algorithm.optimizer).result_keys]
-        self.plays = algorithm.source is None and not settings.fake_sampler
+        self.plays = algorithm.plays(settings)
         problems = Problems()
         for name, value in (given or {}).items():
             with problems.noted():
@@ -53,7 +54,7 @@ class Stop:
                         "Stop on training_iteration, or set evaluation_interval and stop on "
                         "evaluation/episode_reward_mean."
                     )
-                may_exist = key in known or (nested and group in ("info", "timers", "evaluation"))
+                may_exist = key in known or (nested and group in _GROUPS)
                 if not may_exist and not settings.callbacks:
                     self._refuse(key, known)
                 self.limits[key] = float(value)
@@ -74,7 +75,9 @@ class Stop:
         """The key that ends the run, if one does. One lucky episode never does."""
         flat = flatten(result)
         for key, limit in self.limits.items():
-            waits = key in _WINDOWED and result["episodes_in_window"] < self._window
+            waits = (
+                key.partition("/")[0] in _WINDOWED and result["episodes_in_window"] < self._window
+            )
             if not waits and flat.get(key) is not None and flat[key] >= limit:
                 return key
         return None

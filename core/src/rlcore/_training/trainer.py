@@ -12,22 +12,24 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from rlcore._actors.supervisor import Supervisor
-from rlcore._base.errors import ConfigError
 from rlcore._base.machine import numpy_threads
 from rlcore._base.timers import Timers
-from rlcore._config.layers import chosen_keys, resolve_settings
+from rlcore._config.layers import chosen_keys
 from rlcore._config.names import find_algorithm
 from rlcore._data.parts import in_order_of
 from rlcore._data.spaces import Spaces, check_spaces, paths
-from rlcore._format.checkpoint import Checkpoint, open_checkpoint, write_checkpoint
+from rlcore._format.checkpoint import Checkpoint, damage_reported, open_checkpoint, write_checkpoint
 from rlcore._format.trust import note_named
+from rlcore._format.values import Unavailable, decode
 from rlcore._plugins import host
 from rlcore._policy.architecture import Architecture
-from rlcore._policy.learning import LearningPolicy, mean_metrics
+from rlcore._policy.learning import COUNTERS, LearningPolicy, mean_metrics
+from rlcore._policy.spec import salt
 from rlcore._policy.update_rules import warn_of_unused
-from rlcore._rollout.spec import resolve_blueprint
+from rlcore._rollout.spec import RunSpec
 from rlcore._rollout.worker_set import RolloutWorkerSet
 from rlcore._settings.base import Settings
+from rlcore._settings.schedule import Clock
 from rlcore._training.evaluation import Evaluator
 from rlcore._training.health import Health
 from rlcore._training.resources import (
@@ -35,29 +37,27 @@ from rlcore._training.resources import (
     check_gpus,
     check_sizes,
     learner_threads,
-    remote_actors,
+    processes,
     resource_request,
 )
 from rlcore._training.run_folder import new_run_path
 from rlcore._training.saved_settings import (
-    damage_reported,
     inherited,
     inherited_settings,
     restored_settings,
     saved_algorithm,
-    saved_spaces,
 )
 from rlcore._training.saved_state import (
     Contents,
-    Progress,
+    check_ids,
     contents_of,
     load_initial_weights,
-    load_learner,
+    load_learners,
 )
-from rlcore._training.setup import set_up
+from rlcore._training.setup import resolve_run, set_up, settings_of
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.interfaces.optimizer import Optimizer, OptimizerContext
-from rlcore.interfaces.policy import DEFAULT_POLICY_ID
+from rlcore.interfaces.policy import DEFAULT_POLICY_ID, pick_policy
 
 _LEARNER_STREAM = 0
 _classes: "weakref.WeakValueDictionary[int, type[Trainer]]" = weakref.WeakValueDictionary()
@@ -71,11 +71,8 @@ class Trainer:
 
     def __init__(self, config: Mapping[str, Any] | None = None, env: Any = None) -> None:
         layer = None if env is None else {"env": env}
-        self._open(self._resolve(config, layer), None, chosen_keys(self.algorithm.settings, config))
-
-    @classmethod
-    def _resolve(cls, *layers: Mapping[str, Any] | None) -> Settings:
-        return resolve_settings(cls.algorithm.settings, cls.algorithm.base_layer(), *layers)
+        chosen = chosen_keys(self.algorithm.settings, config)
+        self._open(settings_of(self.algorithm, config, layer), None, chosen)
 
     @classmethod
     def with_updates(cls, **changes: Any) -> "type[Trainer]":
@@ -85,7 +82,7 @@ class Trainer:
     @classmethod
     def default_resource_request(cls, config: Mapping[str, Any] | None = None) -> ResourceRequest:
         """What a run with these settings reserves."""
-        return resource_request(cls.algorithm, cls._resolve(config))
+        return resource_request(cls.algorithm, settings_of(cls.algorithm, config))
 
     def _open(
         self, settings: Settings, checkpoint: Checkpoint | None, chosen: Collection[str]
@@ -96,63 +93,70 @@ class Trainer:
             note_named(settings.to_dict())
             if settings.initial_weights is not None:
                 settings, donor = inherited_settings(self.algorithm, settings, chosen)
-        blueprint = resolve_blueprint(self.algorithm, settings, training=True)
-        if (earlier := checkpoint or donor) and blueprint.env:
-            env = replace(blueprint.env, order=saved_spaces(earlier))
-            blueprint = replace(blueprint, env=env)
-        self.settings = settings = blueprint.settings
+        spec, earlier = resolve_run(self.algorithm, settings), checkpoint or donor
+        saved = earlier.spaces() if earlier else None
+        if spec.env:
+            spec = replace(spec, env=replace(spec.env, order=saved))
+        self.settings = settings = spec.settings
         self.config = settings.to_dict()
         self.iteration, self._seconds, self._earlier_restarts = 0, 0.0, 0
         self._interrupted = False
         self._latest: dict[str, Any] | None = None
         """The last iteration's result, even if its evaluation or a callback then failed."""
         self._turn: threading.RLock = vars(self).get("_turn") or threading.RLock()
-        self._timers = Timers()
+        self._timers, self._clock = Timers(), Clock(checkpoint.timestep if checkpoint else 0)
         warn_of_unused(self.algorithm, settings)
-        check_gpus(blueprint)
-        blueprint = set_up(blueprint, saved_spaces(earlier) if earlier else None)
-        self._on_result = blueprint.bound_callbacks.on_train_result
+        check_gpus(spec.policy)
         optimizer = host.resolve("optimizer", self.algorithm.optimizer)
-        planned = remote_actors(self.algorithm, settings)
+        planned = processes(self.algorithm, settings)[1:]
         with ExitStack() as stack:
-            self._supervisor = supervisor = Supervisor(blueprint, self._timers, planned)
+            supervisor = Supervisor(settings, spec.users_code(), self._timers, planned)
+            self._supervisor = supervisor
             stack.callback(supervisor.stop)
+            spec = set_up(spec, saved, supervisor)
             helpers = supervisor.start(optimizer.helpers(settings))
-            resumed_at = checkpoint.data["policy"]["timestep"] if checkpoint else 0
-            self.workers = workers = RolloutWorkerSet(
-                blueprint, supervisor, self._timers, resumed_at
-            )
-            found = workers.observation_space, workers.action_space
-            spaces = Spaces(*(saved_spaces(checkpoint) if checkpoint else found), settings)
-            check_spaces(spaces, *found, "The environment")
-            optimizer.check(settings, spaces, helpers)
-            threads = learner_threads(settings, blueprint.needs_framework(spaces))
-            architecture = Architecture(blueprint, spaces, threads)
-            check_sizes(architecture, workers.envs_per_worker)
-            # Two thread pools that spin for the same cores slow each other down.
-            self._numpy_threads = threads if architecture.backend.name == "numpy" else 1
-            with numpy_threads(1):
-                seed = blueprint.stream(_LEARNER_STREAM)
-                # When `restore` opens the trainer again, callers may hold its policy.
-                policy = vars(self).get("_policy") or object.__new__(LearningPolicy)
-                LearningPolicy.__init__(
-                    policy, architecture, seed, settings.learner_gpus, settings.fake_gpus
-                )
-            self._policy: LearningPolicy = policy
-            if donor:
-                load_initial_weights(policy, donor)
-            plays = self.algorithm.source is None and not settings.fake_sampler
-            self._health = Health(policy, plays=plays, fresh=donor is None)
-            workers.attach(policy, self._health.add)
-            self._evaluator = Evaluator(policy, supervisor)
-            stack.callback(self._evaluator.close)
-            context = OptimizerContext(
-                settings, policy, workers, supervisor, helpers, self._timers, blueprint.setup
-            )
-            self.optimizer: Optimizer = optimizer(context)
+            self.workers = workers = RolloutWorkerSet(spec, supervisor, self._timers, self._clock)
+            if checkpoint:
+                check_ids(checkpoint, workers.spaces)
+            # When `restore` opens the trainer again, callers may hold its policies.
+            held, self._numpy_threads = vars(self).get("policies", {}), 1
+            self.policies: dict[str, LearningPolicy] = {}
+            """The run's policies, by id."""
+            for key, found in workers.spaces.items():
+                pair = checkpoint.spaces(key) if checkpoint else found[:2]
+                spaces = Spaces(pair[0], pair[1], settings)
+                check_spaces(spaces, *found[:2], "The environment")
+                optimizer.check(settings, spaces, helpers)
+                self._add_policy(spec, key, spaces, held.get(key), donor)
+            plays, policies = self.algorithm.plays(settings), self.policies
+            self._health = {k: Health(x, plays=plays, fresh=not donor) for k, x in policies.items()}
+            workers.attach(policies, [health.add for health in self._health.values()])
+            self._evaluator = Evaluator(spec, policies, supervisor, beside_training=True)
+            parts = workers, supervisor, helpers, self._timers, spec.setup, policies
+            first = next(iter(policies.values()))
+            self.optimizer: Optimizer = optimizer(OptimizerContext(settings, first, *parts))
             if checkpoint:
                 self._load(checkpoint)
             self._close = weakref.finalize(self, stack.pop_all().close)
+
+    def _add_policy(
+        self, spec: RunSpec, key: str, spaces: Spaces, held: Any, donor: Checkpoint | None
+    ) -> None:
+        settings = spec.settings
+        threads = learner_threads(settings, spec.policy.needs_framework(spaces))
+        architecture = Architecture(spec.policy, spaces.pair, threads, key)
+        check_sizes(architecture, self.workers.spaces[key].width)
+        # Two thread pools that spin for the same cores slow each other down.
+        self._numpy_threads = threads if architecture.backend.name == "numpy" else 1
+        self.policies[key] = policy = held or object.__new__(LearningPolicy)
+        with numpy_threads(1):
+            seed, gpus = spec.stream(_LEARNER_STREAM, *salt(key)), settings.learner_gpus
+            LearningPolicy.__init__(
+                policy, architecture, seed, self._clock, gpus, settings.fake_gpus
+            )
+        policy.env = spec.env
+        if donor:
+            load_initial_weights(policy, donor)
 
     def __enter__(self) -> Self:
         return self
@@ -174,13 +178,13 @@ class Trainer:
         self._interrupted = True
 
     def get_policy(self, policy_id: str = DEFAULT_POLICY_ID) -> LearningPolicy:
-        if policy_id != DEFAULT_POLICY_ID:
-            raise ConfigError(f"There is no policy {policy_id!r}, only {DEFAULT_POLICY_ID!r}.")
-        return self._policy
+        return self.policies[pick_policy(self.policies, policy_id)]
 
-    def compute_single_action(self, *args: Any, **kwargs: Any) -> Any:
+    def compute_single_action(
+        self, *args: Any, policy_id: str = DEFAULT_POLICY_ID, **kwargs: Any
+    ) -> Any:
         """See `Policy.compute_single_action`. A trainer explores unless `explore` is False."""
-        return self._policy.compute_single_action(*args, **kwargs)
+        return self.get_policy(policy_id).compute_single_action(*args, **kwargs)
 
     compute_action = compute_single_action
 
@@ -191,69 +195,75 @@ class Trainer:
 
     def _iterate(self) -> dict[str, Any]:
         self._supervisor.check_running()
-        settings, policy = self.settings, self._policy
-        began, first = time.perf_counter(), policy.timestep
+        settings, clock, policies = self.settings, self._clock, self.policies
+        began, first = time.perf_counter(), clock.timestep
         self._timers.take()
-        # Metrics that are waiting show that the caller has trained the policy by hand.
-        policy.edits += bool(policy.take_updates())
+        for policy in policies.values():
+            # Metrics that are waiting show that the caller has trained the policy by hand.
+            policy.edits += bool(policy.take_updates())
         self.workers.follow_edits()
-        measured: list[Mapping[str, float]] = []
-        least_norm = math.inf
+        measured: dict[str, list[Mapping[str, float]]] = {key: [] for key in policies}
+        least = dict.fromkeys(policies, math.inf)
         with numpy_threads(self._numpy_threads):
             while not self._interrupted:
                 may_end = self.optimizer.step()
-                if updates := policy.take_updates():
-                    measured.append(metrics := mean_metrics(updates))
-                    least_norm = min(least_norm, *(x.get("grad_gnorm", 0.0) for x in updates))
-                    if after := self.algorithm.after_optimizer_step:
-                        state = after(policy.algorithm_state, metrics, settings)
-                        policy.algorithm_state = policy.algorithm_state | dict(state)
+                for key, policy in policies.items():
+                    if updates := policy.take_updates():
+                        measured[key].append(metrics := mean_metrics(updates))
+                        least[key] = min(least[key], *(x.get("grad_gnorm", 0.0) for x in updates))
+                        if after := self.algorithm.after_optimizer_step:
+                            state = after(policy.algorithm_state, metrics, settings)
+                            policy.algorithm_state = policy.algorithm_state | dict(state)
                 if (
                     may_end
-                    and policy.timestep - first >= settings.timesteps_per_iteration
+                    and clock.timestep - first >= settings.timesteps_per_iteration
                     and time.perf_counter() - began >= settings.min_iter_time_s
                 ):
                     break
         self.iteration += 1
-        result = self._result(policy.timestep - first, time.perf_counter() - began, measured)
+        result = self._result(clock.timestep - first, time.perf_counter() - began, measured)
         self._latest = result
         envs = max(len(self.workers.remote_workers()), 1) * self.workers.envs_per_worker
-        result["warnings"] = self._health.warnings(result, least_norm, envs)
+        found = [health.warnings(result, least[key], envs) for key, health in self._health.items()]
+        result["warnings"] = [text for texts in found for text in texts]
         interval, interrupted = settings.evaluation_interval, self._interrupted
         self._interrupted = False
         if interval and self.iteration % interval == 0 and not interrupted:
             began = time.perf_counter()
             result["evaluation"] = self.evaluate()
             result["time_total_s"] = self._seconds = self._seconds + time.perf_counter() - began
-        if self._on_result:
-            self._on_result(self, result)
+        if on_result := self.workers.local_worker().callbacks.on_train_result:
+            on_result(self, result)
         return result
 
     @property
     def _restarts(self) -> int:
         return self._earlier_restarts + self._supervisor.restarts
 
+    def _counts(self) -> dict[str, int]:
+        return {name: sum(getattr(x, name) for x in self.policies.values()) for name in COUNTERS}
+
     def _result(self, steps: int, seconds: float, measured: Any) -> dict[str, Any]:
-        policy = self._policy
         self._seconds += seconds
-        learner = {"cur_lr": policy.cur_lr, **policy.coefficients(), **mean_metrics(measured)}
+        learners = {
+            key: {"cur_lr": policy.cur_lr, **policy.coefficients(), **mean_metrics(measured[key])}
+            for key, policy in self.policies.items()
+        }
         result = {
             "training_iteration": self.iteration,
-            "timesteps_total": policy.timestep,
+            "timesteps_total": self._clock.timestep,
             "timesteps_this_iter": steps,
-            **self.workers.episodes.summary(),
+            **self.workers.episodes.summary(self.policies),
             "time_this_iter_s": seconds,
             "time_total_s": self._seconds,
             "timers": self._timers.take(),
             "evaluation": {},
             "num_worker_restarts": self._restarts,
             "info": {
-                "num_steps_sampled": policy.timestep,
-                "num_steps_trained": policy.num_steps_trained,
-                "num_updates": policy.num_updates,
-                "num_target_updates": policy.num_target_updates,
+                "num_steps_sampled": self._clock.timestep,
+                **self._counts(),
                 "policy_lag": self.workers.take_lag(),
-                "learner": {DEFAULT_POLICY_ID: learner},
+                "learner": learners,
             },
         }
         self.optimizer.report(result)
@@ -264,8 +274,7 @@ class Trainer:
     ) -> dict[str, Any]:
         """Play whole episodes on separate environments. It changes nothing in training."""
         self._supervisor.check_running()
-        with numpy_threads(1):
-            return self._evaluator.evaluate(episodes, seed, explore)
+        return self._evaluator.evaluate(episodes, seed, explore)
 
     def save(self, path: str | os.PathLike[str] | None = None) -> str:
         """Write a checkpoint into the folder `path`, by default a new one under runs/."""
@@ -276,11 +285,15 @@ class Trainer:
         return str(folder)
 
     def _contents(self) -> Contents:
-        episodes = self.workers.episodes.as_finished()
-        progress = Progress(
-            self.iteration, self._seconds, self._restarts, episodes, self._health.get_state()
-        )
-        return contents_of(self._policy, self.optimizer, progress, stopped=not self._close.alive)
+        run = {
+            "timestep": self._clock.timestep,
+            "iteration": self.iteration,
+            "seconds": self._seconds,
+            "restarts": self._restarts,
+            "episodes": self.workers.episodes.get_state(),
+            "health": {key: health.get_state() for key, health in self._health.items()},
+        }
+        return contents_of(self.policies, self.optimizer, run, stopped=not self._close.alive)
 
     def restore(self, path: str | os.PathLike[str]) -> None:
         """Take a checkpoint's weights and progress, and the settings that shape its policy.
@@ -289,31 +302,37 @@ class Trainer:
         """
         self._supervisor.check_running()
         checkpoint = open_checkpoint(path)
-        who, saved = str(checkpoint.folder), saved_spaces(checkpoint)
-        mine = self._policy.observation_space, self._policy.action_space
-        observations, actions = map(in_order_of, saved, mine) if self._policy.env else saved
-        check_spaces(self._policy.spaces, observations, actions, who)
+        who, is_in_order = str(checkpoint.folder), True
+        check_ids(checkpoint, self.policies)
+        for key, policy in self.policies.items():
+            saved, mine = checkpoint.spaces(key), policy.spaces.pair
+            observations, actions = map(in_order_of, saved, mine) if policy.env else saved
+            check_spaces(policy.spaces, observations, actions, who)
+            is_in_order &= paths(*saved) == paths(*mine)
         settings = inherited(self.algorithm, self.settings, checkpoint, who, chosen=self._chosen)
-        if settings is self.settings and paths(*saved) == paths(*mine):
+        if settings is self.settings and is_in_order:
             self._load(checkpoint)
             return
         # First all that can fail, so that a wrong checkpoint leaves the trainer as it is.
-        blueprint = resolve_blueprint(self.algorithm, settings, training=True)
-        spaces = Spaces(*saved, settings)
-        Architecture(blueprint, spaces, None).checked(checkpoint.arrays("weights"))
-        for part in ("learner", "optimizer"):
+        spec = resolve_run(self.algorithm, settings).policy
+        for key in self.policies:
+            Architecture(spec, checkpoint.spaces(key)).checked(checkpoint.arrays("weights", key))
+        for part in checkpoint.data["files"]:
             checkpoint.arrays(part)
         self._close()
         self._open(settings, checkpoint, self._chosen)
 
     def _load(self, checkpoint: Checkpoint) -> None:
         held = checkpoint.arrays("optimizer")  # First, so that a damaged file changes nothing.
-        progress = load_learner(self._policy, checkpoint)
-        with damage_reported(checkpoint):
-            self.iteration, self._seconds = progress.iteration, progress.seconds
-            self._earlier_restarts = progress.restarts - self._supervisor.restarts
-            self.workers.episodes.reset(progress.episodes)
-            self._health.set_state(progress.health)
+        load_learners(self.policies, checkpoint)
+        with damage_reported(checkpoint.folder):
+            run = decode(checkpoint.data["trainer"], {}, Unavailable)
+            self._clock.timestep, self.iteration = run["timestep"], run["iteration"]
+            self._seconds = run["seconds"]
+            self._earlier_restarts = run["restarts"] - self._supervisor.restarts
+            self.workers.episodes.set_state(run["episodes"])
+            for key, health in self._health.items():
+                health.set_state(run.get("health", {}).get(key))
         self.workers.follow_edits()
         self.optimizer.set_state(held)
 

@@ -1,10 +1,8 @@
 """Actors are objects that answer calls in order, in this process or in one of their own."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,14 +47,14 @@ class Actor(ABC):
         method: str,
         *args: Any,
         then: Callable[..., object] | None = None,
-        by_reference: bool = False,
+        by_reference: int = 0,
     ) -> None:
         """Start a call. A later `Actors.poll` passes its result to `then`.
 
-        References among `args` arrive as their values. With `by_reference` the method returns a
-        pair, and `then` gets the first and a reference to the second. Arrays that crossed
-        processes are read-only: copy what you keep. `then` returns False for an answer that only
-        shows the actor to be alive, which does not end a row of failures.
+        References among `args` arrive as their values. With `by_reference` n, or True for 1, the
+        method returns n + 1 values, and `then` gets the first and a reference to each other one.
+        Arrays that crossed processes are read-only: copy what you keep. `then` returns False for an
+        answer that only shows the actor to be alive, which does not end a row of failures.
         """
 
     @abstractmethod
@@ -70,6 +68,10 @@ class Actor(ABC):
 
 class Actors(ABC):
     """All the actors of one trainer."""
+
+    def start(self, specs: Sequence[ActorSpec]) -> list[Actor]:
+        """Build more actors, and wait until they are ready. Only `Optimizer.helpers` reserves."""
+        raise NotImplementedError
 
     @abstractmethod
     def poll(self, timeout: float) -> None:

@@ -1,27 +1,22 @@
 """An algorithm is a frozen record of settings, networks, losses and a training loop."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from rlcore._base.nests import set_dotted
+from rlcore._base.types import Columns, Tensor
+from rlcore._data.distributions import Distribution
+from rlcore._data.ops import Ops
+from rlcore._data.spaces import Spaces
+from rlcore._settings.base import Settings
+from rlcore.interfaces.optimizer import Optimizer
+from rlcore.interfaces.policy import Policy
+from rlcore.interfaces.source import Source, SourceContext
 from rlcore.interfaces.units import Units
-
-if TYPE_CHECKING:
-    from rlcore._base.types import Columns, Tensor
-    from rlcore._data.distributions import Distribution
-    from rlcore._data.ops import Ops
-    from rlcore._data.spaces import Spaces
-    from rlcore._policy.loss_inputs import Batch, Networks
-    from rlcore._settings.base import Settings
-    from rlcore.interfaces.optimizer import Optimizer
-    from rlcore.interfaces.policy import Policy
-    from rlcore.interfaces.source import Source, SourceContext
 
 
 @dataclass(frozen=True)
@@ -75,7 +70,8 @@ class Loss(NamedTuple):
 class Objective:
     """A pure loss, and what it trains."""
 
-    loss: Callable[[Ops, Networks, Batch, Mapping[str, Tensor]], Loss]
+    loss: Callable[[Ops, Any, Any, Mapping[str, Tensor]], Loss]
+    """It gets the ops, the `Networks`, the `Batch` and the coefficients."""
     trains: Sequence[str]
     """Names of networks and scalars. All others are constants to this loss."""
     name: str = "total"
@@ -155,9 +151,18 @@ class Algorithm:
     presets: Path | None = None
     """A folder of `<name>.yaml` settings files."""
 
-    def with_updates(self, **changes: Any) -> Algorithm:
+    def with_updates(self, **changes: Any) -> "Algorithm":
         """A variant with some fields replaced. Give it a `name` of its own."""
         return dataclasses.replace(self, **changes)
+
+    @property
+    def source_plays(self) -> bool:
+        """Whether it has a source of its own that reports episodes."""
+        return getattr(self.source, "reports_episodes", False)
+
+    def plays(self, settings: Any) -> bool:
+        """Whether episodes end as it trains."""
+        return (self.source is None or self.source_plays) and not settings.fake_sampler
 
     def units(self, settings: Any) -> Units | None:
         """What its losses declare."""

@@ -1,17 +1,13 @@
 """A backend lends a framework's tensors, gradients and devices. It knows no algorithm."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from rlcore._base.errors import ConfigError
-
-if TYPE_CHECKING:
-    from rlcore._base.types import Array, Tensor, Weights
-    from rlcore._data.ops import Ops
+from rlcore._base.types import Array, Tensor, Weights
+from rlcore._data.ops import Ops
 
 
 class CustomModel(ABC):

@@ -1,17 +1,14 @@
 """Exploration picks actions from a network's outputs."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import ClassVar
 
-if TYPE_CHECKING:
-    import numpy as np
+import numpy as np
 
-    from rlcore._base.types import Array
-    from rlcore._data.distributions import Distribution
-    from rlcore._data.spaces import Spaces
+from rlcore._base.types import Array
+from rlcore._data.distributions import Distribution
+from rlcore._data.spaces import Spaces
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,10 @@ class Exploration(ABC):
 
     It follows `timestep` and keeps no state of its own, so it resumes with the run.
     """
+
+    only_samples: ClassVar[bool] = False
+    """Says that `act` just draws from the distribution, so that its log-probabilities can wait for
+    the fragment's end. A subclass does not inherit it."""
 
     def __init__(self, context: ExplorationContext) -> None:
         self.context = context

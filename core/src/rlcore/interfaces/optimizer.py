@@ -1,19 +1,16 @@
-"""An optimizer is the training loop: it moves data between the workers and the policy."""
-
-from __future__ import annotations
+"""An optimizer is the training loop: it moves data between the workers and the policies."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
-if TYPE_CHECKING:
-    from rlcore._base.timers import Timers
-    from rlcore._base.types import Array
-    from rlcore._data.spaces import Spaces
-    from rlcore.interfaces.actors import Actor, Actors, ActorSpec
-    from rlcore.interfaces.policy import TrainablePolicy
-    from rlcore.interfaces.worker_set import WorkerSet
+from rlcore._base.timers import Timers
+from rlcore._base.types import Array
+from rlcore._data.spaces import Spaces
+from rlcore.interfaces.actors import Actor, Actors, ActorSpec
+from rlcore.interfaces.policy import DEFAULT_POLICY_ID, TrainablePolicy
+from rlcore.interfaces.worker_set import WorkerSet
 
 
 @dataclass(frozen=True)
@@ -22,6 +19,7 @@ class OptimizerContext:
 
     settings: Any
     policy: TrainablePolicy
+    """The first of `policies`."""
     workers: WorkerSet
     actors: Actors
     helpers: Sequence[Actor]
@@ -29,6 +27,7 @@ class OptimizerContext:
     timers: Timers
     setup: Any = None
     """What `Algorithm.setup` returned."""
+    policies: Mapping[str, TrainablePolicy] = field(default_factory=dict)
 
 
 class Optimizer(ABC):
@@ -43,6 +42,7 @@ class Optimizer(ABC):
     def __init__(self, context: OptimizerContext) -> None:
         self.settings = context.settings
         self.policy = context.policy
+        self.policies = context.policies or {DEFAULT_POLICY_ID: context.policy}
         self.workers = context.workers
         self.timers = context.timers
 
@@ -53,7 +53,7 @@ class Optimizer(ABC):
 
     @classmethod  # noqa: B027
     def check(cls, settings: Any, spaces: Spaces, helpers: Sequence[Actor]) -> None:
-        """Raise `ConfigError` if the run cannot work. Only the first few workers have started."""
+        """Raise `ConfigError` if a policy cannot be trained. Only a few workers have started."""
 
     @abstractmethod
     def step(self) -> bool:
@@ -67,4 +67,4 @@ class Optimizer(ABC):
         return {}
 
     def set_state(self, state: Mapping[str, Array]) -> None:  # noqa: B027
-        """Take what `get_state` gave, after the policy has been restored."""
+        """Take what `get_state` gave, after the policies have been restored."""

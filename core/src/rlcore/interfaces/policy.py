@@ -1,18 +1,38 @@
 """A policy turns observations into actions. Its trainable form also learns."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    import numpy as np
+import numpy as np
 
-    from rlcore._base.types import Array, Columns, Weights
-    from rlcore._data.spaces import Spaces
+from rlcore._base.errors import ConfigError
+from rlcore._base.types import Array, Columns, Weights
+from rlcore._data.spaces import Spaces
 
 DEFAULT_POLICY_ID = "default_policy"
+
+
+def pick_policy(ids: Collection[str], asked: str | None) -> str:
+    """The id that a caller means. Where there is one policy, it needs none."""
+    if asked in (None, DEFAULT_POLICY_ID) and len(ids) == 1:
+        return next(iter(ids))
+    if asked is None or asked not in ids:
+        known = ", ".join(map(repr, ids))
+        if asked in (None, DEFAULT_POLICY_ID):
+            raise ConfigError(f"There are several policies: {known}. Give policy_id, or --policy.")
+        raise ConfigError(f"There is no policy {asked!r}, only {known}.")
+    return asked
+
+
+class Choice(NamedTuple):
+    """A policy's answer to one row of inputs."""
+
+    actions: Array
+    """As fragments hold them. `spaces.actions.decode` gives the environment's."""
+    logp: Array
+    state: list[Array]
+    extras: Mapping[str, Array]
 
 
 class Policy(ABC):
@@ -21,7 +41,7 @@ class Policy(ABC):
     settings: Any
     spaces: Spaces
     timestep: int
-    """The run's `timesteps_total`, which schedules and exploration follow."""
+    """The run's `timesteps_total`, which all its policies' schedules and exploration follow."""
 
     @property
     def value_scale(self) -> float:
@@ -58,6 +78,15 @@ class Policy(ABC):
     def compute_action(self, *args: Any, **kwargs: Any) -> Any:
         """Another name for `compute_single_action`."""
         return self.compute_single_action(*args, **kwargs)
+
+    def act(
+        self, columns: Columns, state: Sequence[Array], explore: bool | None, extras: bool
+    ) -> Choice:
+        """Choose for one row [N, ...] of a fragment's input columns, as a source needs to.
+
+        With `explore` None it explores in training, and in evaluation as that was asked to.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def forward(

@@ -1,17 +1,17 @@
 """A source is where a worker's fragments come from: environments, or an algorithm's own."""
 
-from __future__ import annotations
-
-from abc import ABC, abstractmethod
+from abc import ABC
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from time import perf_counter
+from typing import Any, ClassVar, NamedTuple
 
-if TYPE_CHECKING:
-    from gymnasium import Space
+from gymnasium import Space
 
-    from rlcore._base.types import Columns
-    from rlcore._envs.factory import EnvFactory
-    from rlcore.interfaces.policy import Policy
+from rlcore._base.errors import RunError
+from rlcore._base.types import Columns
+from rlcore.interfaces.episodes import Episode
+from rlcore.interfaces.policy import DEFAULT_POLICY_ID, Policy
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,8 @@ class SourceContext:
     """Which worker a source serves."""
 
     settings: Any
-    env: EnvFactory | None
+    env: Any
+    """An `EnvFactory`, or None."""
     worker_index: int
     """0 in the driver; remote workers count from 1."""
     num_workers: int
@@ -27,23 +28,83 @@ class SourceContext:
     """This worker's own. `settings.seed` is the same on all of them."""
     setup: Any = None
     """What `Algorithm.setup` returned."""
+    wants_infos: bool = False
+    """Whether a callback will read the episodes' `info`."""
+    evaluation_episodes: int = 0
+    """Above 0, it is built to play about that many episodes, and never to train."""
+
+
+class PolicySpaces(NamedTuple):
+    """What a source shows one policy."""
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    width: int
+    """B, the width of that policy's fragments."""
+
+
+class Sampled(NamedTuple):
+    """One turn of a source."""
+
+    fragments: Mapping[str, Columns]
+    """By policy id. A policy that has nothing to learn from is left out."""
+    episodes: Sequence[Episode] = ()
+    steps: int | None = None
+    """What the run's clock advances by. By default, all the fragments' valid steps."""
+    env_seconds: float | None = None
+    """The time that was not spent on acting. By default, all of it."""
 
 
 class Source(ABC):
-    """Built once in every worker that samples."""
+    """Built once in every worker that samples.
+
+    For one policy and no episodes, set the two spaces and write `sample`. For anything more, write
+    `sample_by_policy`, and for several policies `spaces_by_policy` too.
+    """
 
     observation_space: Space[Any]
     action_space: Space[Any]
     num_envs: int
     """B, the width of its fragments."""
+    reports_episodes: ClassVar[bool] = False
+    """Set it on the class that is the algorithm's `source`. A run can then stop on its returns,
+    and evaluates on it in place of `env`."""
 
-    @abstractmethod
+    def spaces_by_policy(self) -> Mapping[str, PolicySpaces]:
+        """The run's policies, by id. Every worker's source must give the same."""
+        only = PolicySpaces(self.observation_space, self.action_space, self.num_envs)
+        return {DEFAULT_POLICY_ID: only}
+
     def sample(self, policy: Policy, deadline: float) -> Columns | None:
         """Return a fragment: observation columns, `actions`, `valid` and any others.
 
         A slow source returns None soon after `time.perf_counter()` passes `deadline`, to show
         that it is alive, and carries on at the next call.
         """
+        raise NotImplementedError(f"{type(self).__name__} needs `sample` or `sample_by_policy`.")
+
+    def sample_by_policy(self, policies: Mapping[str, Policy], deadline: float) -> Sampled | None:
+        """The same for any number of policies, with the episodes that ended on the way."""
+        ((policy_id, policy),) = policies.items()
+        fragment = self.sample(policy, deadline)
+        return None if fragment is None else Sampled({policy_id: fragment})
+
+    def play_episodes(
+        self, policies: Mapping[str, Policy], count: int, seed: int
+    ) -> Iterator[Sequence[Episode]]:
+        """For evaluation: play `count` episodes, and often yield those that have just ended.
+
+        This takes the first that sampling ends. Where many run side by side, that favours the
+        short ones, so such a source writes its own.
+        """
+        limit, idle = next(iter(policies.values())).settings.evaluation_max_episode_steps, 0
+        while count > 0:
+            sampled = self.sample_by_policy(policies, perf_counter() + 1) or Sampled({})
+            rows = max((len(x["valid"]) for x in sampled.fragments.values()), default=1)
+            if (idle := 0 if sampled.episodes else idle + rows) > limit:
+                raise RunError(f"No episode ended within evaluation_max_episode_steps ({limit}).")
+            yield sampled.episodes[:count]
+            count -= len(sampled.episodes)
 
     def close(self) -> None:  # noqa: B027
         """Release what it holds."""

@@ -1,7 +1,5 @@
 """How a loss says that it learns in any units."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -28,7 +26,7 @@ class Units:
         return loss
 
     @staticmethod
-    def of(losses: Iterable[Callable[..., Any]]) -> Units | None:
+    def of(losses: Iterable[Callable[..., Any]]) -> "Units | None":
         """What all of the losses declare. One that declares nothing needs the raw values."""
         found: list[Any] = [
             getattr(loss, "rlcore_units", None)

@@ -1,21 +1,18 @@
 """A worker set draws fragments from one local worker or from many remote ones."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-if TYPE_CHECKING:
-    from rlcore._base.types import Columns
-    from rlcore._rollout.worker import RolloutWorker
-    from rlcore.interfaces.actors import Actor
+from rlcore._base.types import Columns
+from rlcore.interfaces.actors import Actor
+from rlcore.interfaces.policy import DEFAULT_POLICY_ID
 
 Result = TypeVar("Result")
 
 
 class Delivery(NamedTuple):
-    """The answer to one request."""
+    """One policy's share of the answer to a request."""
 
     worker_index: int
     payload: Any
@@ -28,14 +25,16 @@ class Delivery(NamedTuple):
 class WorkerSet(ABC):
     """Remote workers count from 1. With none, the local worker, 0, answers the requests.
 
-    A worker that dies or hangs is replaced, and its open requests are never answered.
+    A worker that dies or hangs is replaced, and its open requests are never answered. `collect` and
+    `sample` refuse a run of several policies.
     """
 
     envs_per_worker: int
     """B, the width of a fragment."""
 
     @abstractmethod
-    def local_worker(self) -> RolloutWorker: ...
+    def local_worker(self) -> Any:
+        """A `RolloutWorker`, as `foreach_worker` and a request's `task` are given."""
 
     @abstractmethod
     def remote_workers(self) -> list[Actor]: ...
@@ -45,7 +44,7 @@ class WorkerSet(ABC):
 
     @abstractmethod
     def foreach_worker(
-        self, fn: Callable[[RolloutWorker], Result], *, timeout_seconds: float | None = None
+        self, fn: Callable[[Any], Result], *, timeout_seconds: float | None = None
     ) -> list[Result]:
         """Call `fn` on the local worker and then on each remote one, with the current weights.
 
@@ -55,7 +54,7 @@ class WorkerSet(ABC):
 
     @abstractmethod
     def sync_weights(self) -> None:
-        """Publish the policy's weights. Each worker takes them with its next request."""
+        """Publish the policies' weights. Each worker takes them with its next request."""
 
     @abstractmethod
     def idle(self, depth: int = 1) -> list[int]:
@@ -66,13 +65,13 @@ class WorkerSet(ABC):
         self,
         worker_index: int,
         *,
-        task: Callable[[RolloutWorker, Columns], Any] | None = None,
+        task: Callable[[Any, Columns], Any] | None = None,
         refresh: bool = True,
         by_reference: bool = False,
     ) -> None:
-        """Ask for one fragment, without waiting.
+        """Ask for one turn of a worker's source, without waiting.
 
-        `task` runs on the worker, and its result is delivered in the fragment's place. Without
+        `task` runs there on each fragment, and its result is delivered in that one's place. Without
         `refresh` the worker keeps the weights it has. `by_reference` leaves the payload where it
         is, to be passed to another actor.
         """
@@ -87,3 +86,13 @@ class WorkerSet(ABC):
     @abstractmethod
     def sample(self) -> list[Columns]:
         """Wait for one fragment from every live worker; return them in worker order."""
+
+    def collect_by_policy(
+        self, timeout: float = 1.0, limit: int | None = None
+    ) -> list[tuple[str, Delivery]]:
+        """`collect` for any number of policies, with their ids. `limit` counts requests."""
+        return [(DEFAULT_POLICY_ID, delivery) for delivery in self.collect(timeout, limit)]
+
+    def sample_by_policy(self) -> list[tuple[str, Columns]]:
+        """`sample` for any number of policies, with their ids."""
+        return [(DEFAULT_POLICY_ID, fragment) for fragment in self.sample()]

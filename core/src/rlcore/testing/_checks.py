@@ -30,7 +30,8 @@ def check_learning(
     """
     best = -np.inf
     with build(algorithm, {"seed": 0, **config}) as trainer:
-        while trainer.get_policy().timestep < max_timesteps:
+        result: dict[str, Any] = {"timesteps_total": 0}
+        while result["timesteps_total"] < max_timesteps:
             result = trainer.train()
             if greedy_episodes:
                 result["evaluation"] = trainer.evaluate(greedy_episodes)
@@ -147,7 +148,7 @@ def check_shard_equivalence(
     """Several devices give one device's gradients, though their shards' valid steps differ."""
     (batch,) = first_batches(algorithm, {**config, "num_gpus": 0})
     rows, width = batch["valid"].shape
-    assert width >= max(counts), f"A batch of {width} lanes cannot fill {max(counts)} devices."
+    assert width >= max(counts), f"A batch of {width} sequences cannot fill {max(counts)} devices."
     batch["valid"][rows // 2 :, : max(width // 4, 1)] = 0
     one = _outcome(_local(algorithm, config, num_gpus=0), batch, 0)
     for count in counts:

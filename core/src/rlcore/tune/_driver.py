@@ -3,9 +3,7 @@
 import copy
 import shutil
 import signal
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +14,14 @@ from ray.tune.schedulers import PopulationBasedTraining, PopulationBasedTraining
 from rlcore._actors import runtime
 from rlcore._actors.shipping import carrying
 from rlcore._base.errors import Error, RunError
+from rlcore._base.process import handling
 from rlcore._settings.base import Settings
 from rlcore._training.run_folder import new_run_path
 from rlcore.tune._driver_context import DriverContext
 from rlcore.tune._folders import RunLogs, folder_name, trial_name
 from rlcore.tune._job import Job
 from rlcore.tune._run import storage_folder
-from rlcore.tune._space import for_tune, leaves
+from rlcore.tune._space import choices_in, for_tune
 from rlcore.tune._trainable import Driving, driving, trainable_class
 
 
@@ -98,7 +97,7 @@ def drive_algorithm(
     trainable = trainable_class(job.algorithm.name, DriverContext(job, space, foreseen))
     token = driving.set(Driving(job))
     try:
-        with carrying(cloudpickle, leaves(space), runtime.is_private()):
+        with carrying(cloudpickle, choices_in(space), runtime.is_private_ray()):
             analysis = drive(trainable, space, defaults, options)
     finally:
         driving.reset(token)
@@ -117,7 +116,8 @@ def drive(
     filesystem = options.get("storage_filesystem")
     options["storage_path"] = storage_folder(options.get("storage_path"), filesystem)
     try:
-        with _keeping_handlers():
+        # Tune leaves its handlers in place, where they would swallow the next Ctrl-C.
+        with handling(getattr(signal, x) for x in ("SIGINT", "SIGUSR1") if hasattr(signal, x)):
             analysis: tune.ExperimentAnalysis = tune.run(trainable, config=config, **options)
     finally:
         if made:
@@ -128,16 +128,3 @@ def drive(
 def _remove_if_unused(folder: Path) -> None:
     if folder.exists() and all(file.name.startswith(".") for file in folder.iterdir()):
         shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextmanager
-def _keeping_handlers() -> Iterator[None]:
-    """Tune leaves its handlers in place, where they would swallow the next Ctrl-C."""
-    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGUSR1") if hasattr(signal, name)]
-    handlers = {number: signal.getsignal(number) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            if handler is not None and threading.current_thread() is threading.main_thread():
-                signal.signal(number, handler)

@@ -22,7 +22,7 @@ from rlcore._plugins import host
 from rlcore._plugins.references import load_reference, reference_to
 from rlcore._settings.base import Settings
 from rlcore.tune._job import Job
-from rlcore.tune._space import leaves
+from rlcore.tune._space import choices_in
 
 _KINDS = {
     "env": "environment",
@@ -45,7 +45,7 @@ def _registered(kind: str) -> list[str]:
 
 def _pack(value: Any, what: str, code: list[Any]) -> bytes:
     try:
-        return ship(cloudpickle, value, code, runtime.is_private())
+        return ship(cloudpickle, value, code, runtime.is_private_ray())
     except ConfigError as error:
         raise ConfigError(
             f"{what} cannot be sent to the trials: {error.__cause__}. Make what cannot be pickled "
@@ -58,9 +58,9 @@ class DriverContext:
 
     def __init__(self, job: Job, space: Mapping[str, Any], foreseen: list[Settings]) -> None:
         self.packed_at = time.time()
-        self._private, self._folder = runtime.is_private(), os.getcwd()
+        self._private, self._folder = runtime.is_private_ray(), os.getcwd()
         self._names: dict[tuple[str, str], bytes] = {}
-        objects = [x for x in leaves(space) if not isinstance(x, str | int | float | None)]
+        objects = [x for x in choices_in(space) if not isinstance(x, str | int | float | None)]
         _pack(objects, "The settings", objects)
         self._job = _pack(job, "The algorithm", [*filter(callable, vars(job.algorithm).values())])
         self._references = set(map(reference_to, objects))
@@ -69,7 +69,7 @@ class DriverContext:
                 self._add(key, get_dotted(config, key))
         # Any of these may yet be drawn. One that is not drawn must not get in the way.
         for key in NAMING_KEYS:
-            possible = [*leaves(get_dotted(space, key))]
+            possible = [*choices_in(get_dotted(space, key))]
             if kind := _KINDS.get(key):
                 possible += _registered(kind)
             for name in possible:

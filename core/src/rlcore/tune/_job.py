@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlcore._base.errors import ConfigError, Problems
-from rlcore._config.layers import resolve_settings
 from rlcore._format.checkpoint import open_checkpoint
 from rlcore._settings.base import Settings
-from rlcore._training.setup import checked_settings
+from rlcore._training.setup import checked_settings, settings_of
 from rlcore._training.stop import Stop
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.tune._space import from_tune, grid_points, has_draws
@@ -28,12 +27,7 @@ class Job:
     """The layers of settings that a trial's config stands for."""
 
     def settings(self, config: Mapping[str, Any], *later: Mapping[str, Any]) -> Settings:
-        return resolve_settings(
-            self.algorithm.settings,
-            self.algorithm.base_layer(),
-            *self.layers(from_tune(config)),
-            *later,
-        )
+        return settings_of(self.algorithm, *self.layers(from_tune(config)), *later)
 
     def stop(self, settings: Settings) -> Stop:
         return Stop(self.limits, settings, self.algorithm)

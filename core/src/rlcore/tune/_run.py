@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,10 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlcore._actors import runtime
-from rlcore._base.errors import ConfigError
+from rlcore._base.errors import ConfigError, explained
 from rlcore._base.machine import allowed_cores
 from rlcore._config.names import find_algorithm
 from rlcore._plugins import host
+from rlcore._plugins.references import OLD_MODULES
 from rlcore._settings.base import Settings
 from rlcore._training.resources import resource_request
 from rlcore.interfaces.algorithm import Algorithm
@@ -30,9 +32,10 @@ def import_ray_tune() -> Any:
     try:
         from ray import tune
     except ImportError as error:
-        raise ConfigError(
-            "Sweeps need Ray Tune. Add it from rlcore's checkout: pip install './core[tune]'"
-        ) from error
+        raise ConfigError(f"Sweeps need Ray Tune.{host.extra_hint('tune')}") from error
+    for old, new in OLD_MODULES.items():  # Tune's own records are pickles, which may name them.
+        if old.startswith("rlcore._"):
+            sys.modules.setdefault(old, importlib.import_module(new))
     return tune
 
 
@@ -75,10 +78,8 @@ def storage_folder(path: Any, filesystem: Any) -> str:
     if filesystem is not None or "://" in str(path):
         return str(path)
     folder = Path(path or "runs").expanduser().absolute()
-    try:
+    with explained(ConfigError, f"Cannot write to {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ConfigError(f"Cannot write to {folder}: {error.strerror}.") from None
     return str(folder)
 
 

@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlcore._base.errors import ConfigError
+from rlcore._base.nests import Place, children, leaves_of, rebuilt
 from rlcore._base.signatures import signature_of
-
-Place = tuple[Any, ...]
-"""The keys and list positions that lead to a value."""
 
 
 def grid_search(values: Iterable[Any]) -> dict[str, list[Any]]:
@@ -66,20 +64,6 @@ def _is_drawn(value: Any) -> bool:
     return isinstance(value, (Computed, loaded.Domain) if loaded else Computed)
 
 
-def _children(value: Any) -> Iterable[tuple[Any, Any]]:
-    if isinstance(value, dict):
-        return value.items()
-    return enumerate(value) if type(value) in (list, tuple) else ()
-
-
-def _rebuilt(value: Any, change: Callable[[Any, Any], Any]) -> Any:
-    if isinstance(value, dict):
-        return {key: change(key, item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(change(*pair) for pair in enumerate(value))
-    return value
-
-
 def dotted(place: Place) -> str:
     return ".".join(map(str, place))
 
@@ -87,7 +71,7 @@ def dotted(place: Place) -> str:
 def grids(space: Any, place: Place = ()) -> dict[Place, list[Any]]:
     """The values of each outermost grid."""
     if not _is_grid(space):
-        found = (grids(item, (*place, key)) for key, item in _children(space))
+        found = (grids(item, (*place, key)) for key, item in children(space))
         return {where: values for each in found for where, values in each.items()}
     values = space["grid_search"]
     if not place:
@@ -105,7 +89,7 @@ def filled(space: Any, values: Mapping[Place, Any], place: Place = ()) -> Any:
     """A copy with `values` in their places."""
     if place in values:
         return values[place]
-    return _rebuilt(space, lambda key, item: filled(item, values, (*place, key)))
+    return rebuilt(space, lambda key, item: filled(item, values, (*place, key)))
 
 
 def grid_points(space: Any) -> Iterator[Any]:
@@ -118,18 +102,13 @@ def grid_points(space: Any) -> Iterator[Any]:
 
 
 def has_draws(space: Any) -> bool:
-    return _is_drawn(space) or any(has_draws(item) for _, item in _children(space))
+    return any(_is_drawn(leaf) for _, leaf in leaves_of(space))
 
 
-def leaves(space: Any) -> Iterator[Any]:
+def choices_in(space: Any) -> Iterator[Any]:
     """Every plain value that the space holds or lists as a choice."""
-    if _is_drawn(space):
-        yield from leaves(getattr(space, "categories", []))
-    elif isinstance(space, dict) or type(space) in (list, tuple):
-        for _, item in _children(space):
-            yield from leaves(item)
-    else:
-        yield space
+    for _, leaf in leaves_of(space):
+        yield from choices_in(getattr(leaf, "categories", [])) if _is_drawn(leaf) else [leaf]
 
 
 def for_tune(space: Any, defaults: Mapping[str, Any]) -> Any:
@@ -148,7 +127,7 @@ def for_tune(space: Any, defaults: Mapping[str, Any]) -> Any:
         if grids(space) or has_draws(space):
             raise ConfigError("Tune cannot vary a group's only key if it is `eval`. Rename it.")
         return UserDict(space)
-    return _rebuilt(space, lambda _, item: for_tune(item, defaults))
+    return rebuilt(space, lambda _, item: for_tune(item, defaults))
 
 
 def from_tune(config: Any) -> Any:
@@ -156,4 +135,4 @@ def from_tune(config: Any) -> Any:
     plain = dict(config) if type(config) in (UserDict, _Spec) else config
     if isinstance(plain, dict) and type(plain) is not dict:
         return plain
-    return _rebuilt(plain, lambda _, item: from_tune(item))
+    return rebuilt(plain, lambda _, item: from_tune(item))

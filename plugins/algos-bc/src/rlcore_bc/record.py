@@ -4,14 +4,14 @@ import shlex
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
 
 import rlcore
-from rlcore.api import Array, EnvBatch, Policy, check_spaces, parse_assignments
-from rlcore_bc.datasets.progress import Progress, tell
+from rlcore.api import Array, EnvBatch, Policy, check_spaces, parse_assignments, play
+from rlcore_bc.datasets.progress import Progress
 from rlcore_bc.datasets.writers import Episode, write_episodes
 
 
@@ -68,31 +68,18 @@ def record(
 def _play(envs: EnvBatch, policy: Policy, seed: int, explore: bool) -> Episode:
     """One episode of the first environment. A user's `VectorEnv` may step others beside it."""
     observations, actions = policy.spaces.observations.nest, policy.spaces.actions.nest
-    limit = policy.settings.evaluation_max_episode_steps
+    moments = play(envs, policy, seed, explore)
     # An environment may reuse its arrays, and the episode keeps them.
-    seen = [[leaf[:1].copy() for leaf in envs.reset(seed)]]
+    seen = [[leaf[:1].copy() for leaf in next(moments).observations]]
     taken: list[list[Array]] = []
     rewards: list[float] = []
-    state = [part[None] for part in policy.get_initial_state()]
-    action: Any = None
-    while True:
-        action, state, _ = policy.compute_actions(
-            observations.build(seen[-1]), state, action, rewards[-1:] or None, explore
-        )
-        taken.append(actions.from_batch(action))
-        for_all = [leaf.repeat(envs.num_envs, axis=0) for leaf in taken[-1]]
-        step = envs.step(for_all)
-        while step.moved is not None:  # It only restarted other environments.
-            step = envs.step(for_all)
-        seen.append([leaf[:1].copy() for leaf in step.observations])
-        rewards.append(float(step.rewards[0]))
-        terminated, truncated = bool(step.terminated[0]), bool(step.truncated[0])
-        if terminated or truncated:
-            break
-        if len(rewards) == limit:
-            tell(f"An episode was cut off at evaluation_max_episode_steps ({limit}).")
-            truncated = True
-            break
+    for moment in moments:
+        assert moment.step is not None
+        seen.append([leaf[:1].copy() for leaf in moment.observations])
+        taken.append(actions.from_batch(actions.build([x[:1].copy() for x in moment.actions])))
+        rewards.append(float(moment.step.rewards[0]))
+        terminated = bool(moment.step.terminated[0])
+        truncated = bool(moment.step.truncated[0]) or not terminated  # Or it was cut off.
     last = np.arange(len(rewards)) == len(rewards) - 1
     return Episode(
         observations.build([np.concatenate(leaf) for leaf in zip(*seen, strict=True)]),

@@ -50,23 +50,23 @@ class AsyncGradientsOptimizer(Optimizer):
     def step(self) -> bool:
         self._request()
         # One at a time, since `collect` counts the steps into the iteration.
-        deliveries = self.workers.collect(limit=1)
-        if not deliveries:
-            return False
-        index, payload = deliveries[0][:2]
-        with self.timers.stage("learn"):
-            if self._computes_gradients(index):
-                gradients, learned = payload
-                # With no valid step the gradient is zero, but momentum would move the weights.
-                if learned.steps:
-                    self.policy.apply_gradients(gradients, learned)
-            else:
-                learned = self.policy.learn_on_batch(payload)
-            self.policy.update_target(self.policy.num_steps_trained)
-        self.workers.sync_weights()
-        self.applied(learned)
-        self._applied = (self._applied + 1) % self.settings.optimizer.grads_per_step
-        return not self._applied
+        may_end = False
+        for key, (index, payload, *_) in self.workers.collect_by_policy(limit=1):
+            policy = self.policies[key]
+            with self.timers.stage("learn"):
+                if self._computes_gradients(index):
+                    gradients, learned = payload
+                    # With no valid step the gradient is zero, but momentum would move the weights.
+                    if learned.steps:
+                        policy.apply_gradients(gradients, learned)
+                else:
+                    learned = policy.learn_on_batch(payload)
+                policy.update_target(policy.num_steps_trained)
+            self.workers.sync_weights()
+            self.applied(learned)
+            self._applied = (self._applied + 1) % self.settings.optimizer.grads_per_step
+            may_end |= not self._applied
+        return may_end
 
     def applied(self, learned: Learned) -> None:
         """Called after each gradient, for a subclass that reports on them."""

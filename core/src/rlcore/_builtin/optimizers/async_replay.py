@@ -1,20 +1,18 @@
 """Sample into replay shards and learn from them, all at once (Horgan et al. 2018)."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from rlcore._actors import runtime
-from rlcore._builtin.replay.base_optimizer import ReplayOptimizer
-from rlcore._builtin.replay.memory import Footprint, check_fit, least_bytes_per_step, worker_bytes
+from rlcore._builtin.optimizers.replaying import ReplayOptimizer
+from rlcore._builtin.replay.memory import check_fit, least_bytes_per_step, worker_bytes
 from rlcore._builtin.replay.settings import ReplayOptions, ReplaySettings
-from rlcore._builtin.replay.shard import ShardSettings
-from rlcore._builtin.replay.shard_set import ShardRecord, ShardSet, capacities, new_shard
+from rlcore._builtin.replay.shard import shard_builder
+from rlcore._builtin.replay.shard_set import ShardRecord, capacities
 from rlcore._builtin.replay.transitions import Transitions
-from rlcore._settings.base import MOST_ACTORS
 from rlcore.api import (
     Actor,
     ActorSpec,
@@ -26,6 +24,7 @@ from rlcore.api import (
     Spaces,
     StagedBatch,
     check_memory,
+    is_private_ray,
     unpack,
 )
 
@@ -36,7 +35,7 @@ class AsyncReplayOptions(ReplayOptions):
     )
     num_replay_buffer_shards: PositiveInt = Field(
         4,
-        le=MOST_ACTORS,
+        le=100_000,
         description="Actors that share buffer_size. With no remote worker they are in process.",
     )
 
@@ -93,12 +92,12 @@ class AsyncReplayOptimizer(ReplayOptimizer):
     @classmethod
     def helpers(cls, settings: AsyncReplaySettings) -> Sequence[ActorSpec]:
         nodes: Sequence[str | None] = settings.replay_shard_nodes or [None]
-        count, own = settings.optimizer.num_replay_buffer_shards, ShardSettings.of(settings)
+        count = settings.optimizer.num_replay_buffer_shards
         return [
             ActorSpec(
                 "replay shard",
                 number,
-                partial(new_shard, own, capacity, [settings.seed or 0, number]),
+                partial(shard_builder(settings, capacity), [settings.seed or 0, number]),
                 remote=settings.num_workers > 0,
                 num_cpus=settings.num_cpus_per_replay_shard,
                 node=nodes[number % len(nodes)],
@@ -108,7 +107,7 @@ class AsyncReplayOptimizer(ReplayOptimizer):
 
     @classmethod
     def check(cls, settings: AsyncReplaySettings, spaces: Spaces, helpers: Sequence[Actor]) -> None:
-        beside = settings.num_workers * worker_bytes(settings, spaces) * runtime.is_private()
+        beside = settings.num_workers * worker_bytes(settings, spaces) * is_private_ray()
         shards = [actor.call("footprint", allowance=0) for actor in helpers]
         check_fit(settings, shards, least := least_bytes_per_step(settings, spaces), beside)
         waiting = settings.learner_queue_size * settings.train_batch_size * least
@@ -116,9 +115,9 @@ class AsyncReplayOptimizer(ReplayOptimizer):
 
     def __init__(self, context: OptimizerContext) -> None:
         super().__init__(context)
-        self._shards = ShardSet(context.helpers, self.settings.buffer_size)
-        self._undelivered: deque[Delivery] = deque()
-        self._queue: deque[_Drawn] = deque()
+        self._remote = context.helpers[0].spec.remote
+        self._undelivered: deque[tuple[str, Delivery]] = deque()
+        self._queues: dict[str, deque[_Drawn]] = {key: deque() for key in self.policies}
         self._task = partial(_transitions, self.settings.compress_observations)
         self._fragment_steps = self.settings.rollout_fragment_length * self.workers.envs_per_worker
         self._staleness: dict[int, int] = {}
@@ -128,30 +127,33 @@ class AsyncReplayOptimizer(ReplayOptimizer):
     def step(self) -> bool:
         self._forget_lost_shards()
         self._request()
-        self._prefetch()
-        deliveries = self.workers.collect(0.0 if self._can_learn else 1.0)
+        for key in self.policies:
+            self._prefetch(key)
+        deliveries = self.workers.collect_by_policy(0.0 if self._due() else 1.0)
         self._undelivered += deliveries
         self._forget_lost_shards()
-        self._deliver()
-        if not self._can_learn:
-            return bool(deliveries)
-        self._learn()
-        return True
+        while (waiting := self._undelivered) and self._replays[waiting[0][0]].add(waiting[0][1]):
+            waiting.popleft()
+        self._measure_once()
+        for key in (due := self._due()):
+            self._learn(key)
+        return bool(due or deliveries)
 
-    @property
-    def _can_learn(self) -> bool:
-        due = not self.settings.training_intensity or self._owed >= self.settings.train_batch_size
-        return due and bool(self._queue)
+    def _due(self) -> list[str]:
+        """The policies that have a batch, and are to learn from it now."""
+        least = self.settings.train_batch_size if self.settings.training_intensity else 0
+        return [key for key, x in self._replays.items() if self._queues[key] and x.owed >= least]
 
     def _forget_lost_shards(self) -> None:
         """Batches already drawn still train. Their errors go to the old record, and no further."""
-        self._shards.forget_lost()
-        if not self._learning:
-            self._owed = 0.0
-            self._queue.clear()
+        for key, replay in self._replays.items():
+            replay.forget_lost()
+            if not replay.is_learning:
+                replay.owed = 0.0
+                self._queues[key].clear()
 
     def _request(self) -> None:
-        settings = self.settings
+        settings, replays = self.settings, self._replays.values()
         depth = settings.max_requests_in_flight_per_worker
         idle = set(self.workers.idle(depth))
         if self._undelivered or not idle:
@@ -159,7 +161,8 @@ class AsyncReplayOptimizer(ReplayOptimizer):
         room = float(len(idle))
         if settings.training_intensity:
             # Sampling may lead training by just what keeps every worker busy.
-            ahead = (self._owed - settings.train_batch_size) / settings.training_intensity
+            owed = max(replay.owed for replay in replays)
+            ahead = (owed - settings.train_batch_size) / settings.training_intensity
             free = sum(depth - actor.pending for actor in self.workers.remote_workers())
             room = free - ahead / self._fragment_steps
         # In turn, because workers explore differently and none may be starved.
@@ -169,58 +172,45 @@ class AsyncReplayOptimizer(ReplayOptimizer):
             room -= 1
             stale = self._staleness.pop(index, 0)
             refresh = stale >= settings.optimizer.max_weight_sync_delay
-            if refresh and (self._published_at != self.policy.num_updates or not self._learning):
-                self._published_at = self.policy.num_updates
+            updates = sum(policy.num_updates for policy in self.policies.values())
+            if refresh and (
+                self._published_at != updates or not all(x.is_learning for x in replays)
+            ):
+                self._published_at = updates
                 self.workers.sync_weights()
             self._staleness[index] = self._fragment_steps + (0 if refresh else stale)
-            remote = self._shards.remote
-            self.workers.request(index, task=self._task, refresh=refresh, by_reference=remote)
+            self.workers.request(index, task=self._task, refresh=refresh, by_reference=self._remote)
 
-    def _deliver(self) -> None:
-        while self._undelivered and self._shards.add(self._undelivered[0]):
-            self._account(self._undelivered.popleft().steps)
+    def _prefetch(self, key: str) -> None:
+        replay, queue = self._replays[key], self._queues[key]
+        fetching = len(queue) + sum(shard.open_draws for shard in replay.records)
+        for _ in range(self.settings.learner_queue_size - fetching if replay.is_learning else 0):
+            replay.draw(self.policies[key].rng, lambda *drawn: queue.append(_Drawn(*drawn)))
 
-    def _prefetch(self) -> None:
-        fetching = len(self._queue) + self._shards.open_draws
-        for _ in range(self.settings.learner_queue_size - fetching if self._learning else 0):
-            self._shards.draw(self.policy.rng, lambda *drawn: self._queue.append(_Drawn(*drawn)))
-
-    def _learn(self) -> None:
-        settings, policy = self.settings, self.policy
+    def _learn(self, key: str) -> None:
+        settings, policy, queue = self.settings, self.policies[key], self._queues[key]
         with self.timers.stage("learn"):
-            for i in range(min(len(self._queue), 1 + settings.num_multi_gpu_tower_stacks)):
-                if not isinstance(batch := self._queue[i].batch, StagedBatch):
-                    self._queue[i] = self._queue[i]._replace(batch=policy.stage(batch))
-            batch, ids, shard = self._queue.popleft()
-        self._prefetch()
+            for i in range(min(len(queue), 1 + settings.num_multi_gpu_tower_stacks)):
+                if not isinstance(batch := queue[i].batch, StagedBatch):
+                    queue[i] = queue[i]._replace(batch=policy.stage(batch))
+            batch, ids, shard = queue.popleft()
+        self._prefetch(key)
         with self.timers.stage("learn"):
             learned = policy.learn_on_batch(batch)
             policy.update_target(policy.num_steps_trained)
-        self._owed = max(self._owed - learned.steps, 0.0)
+        self._replays[key].owed = max(self._replays[key].owed - learned.steps, 0.0)
         if settings.prioritized_replay:
             # A copy, as a view would pin the whole batch in Ray's object store.
             shard.errors.append((ids.copy(), self._td_errors(learned)))
 
     def report(self, result: dict[str, Any]) -> None:
-        info = result["info"]
-        info["replay_size"] = self._shards.size
-        info["learner_queue_length"] = len(self._queue)
-        if self.settings.optimizer.debug:
-            for number, found in enumerate(self._shards.ask("statistics")):
-                info[f"replay_shard_{number}"] = found
+        result["info"] |= {
+            "replay_size": 0,
+            "learner_queue_length": sum(map(len, self._queues.values())),
+        }
+        super().report(result)
 
-    @property
-    def _received(self) -> int:
-        return self._shards.received
-
-    def _footprints(self) -> list[Footprint]:
-        footprints = self._shards.ask("footprint")
-        self._forget_lost_shards()
-        return footprints
-
-    def _save_shards(self) -> list[Columns]:
-        return self._shards.save()
-
-    def _restore_shards(self, parts: Sequence[Transitions]) -> None:
-        self._shards.restore(parts)
-        self._queue.clear()
+    def set_state(self, state: Mapping[str, Array]) -> None:
+        super().set_state(state)
+        for queue in self._queues.values():
+            queue.clear()

@@ -1,6 +1,6 @@
 """Learn from fragments as they arrive, while the workers go on sampling."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from rlcore._builtin.batching import Batcher
-from rlcore._settings.base import MOST_ACTORS
 from rlcore.api import ActorSpec, Columns, Optimizer, OptimizerContext, Settings, StagedBatch
 
 
@@ -19,7 +18,7 @@ class AsyncSamplesSettings(Settings):
         1, description="Training batches between two publications of the weights."
     )
     num_aggregation_workers: NonNegativeInt = Field(
-        0, le=MOST_ACTORS, description="Actors that unpack and join the remote workers' fragments."
+        0, le=100_000, description="Actors that unpack and join the remote workers' fragments."
     )
     learner_queue_size: PositiveInt = Field(
         1, description="Waiting batches at which the workers are asked for no more."
@@ -30,13 +29,17 @@ class AsyncSamplesSettings(Settings):
     num_sgd_iter: PositiveInt = Field(1, description="Updates on each batch.")
 
 
-def _lanes(settings: Settings) -> int:
-    """A batch is whole lanes of fragments, so `train_batch_size` is rounded up to that."""
+def _width(settings: Settings) -> int:
+    """A batch is whole sequences of fragments, so `train_batch_size` is rounded up to that."""
     return -(-settings.train_batch_size // settings.rollout_fragment_length)
 
 
-def _new_batcher(width: int, generation: int) -> Batcher:
-    return Batcher(width)
+class _Aggregator:
+    def __init__(self, width: int, generation: int = 0) -> None:
+        self._batchers: dict[str, Batcher] = defaultdict(lambda: Batcher(width))
+
+    def add(self, policy_id: str, *fragments: Columns) -> list[tuple[str, Columns]]:
+        return [(policy_id, batch) for batch in self._batchers[policy_id].add(*fragments)]
 
 
 class AsyncSamplesOptimizer(Optimizer):
@@ -49,18 +52,18 @@ class AsyncSamplesOptimizer(Optimizer):
     @classmethod
     def helpers(cls, settings: AsyncSamplesSettings) -> Sequence[ActorSpec]:
         count = settings.num_aggregation_workers if settings.num_workers else 0
-        build = partial(_new_batcher, _lanes(settings))
+        build = partial(_Aggregator, _width(settings))
         return [ActorSpec("aggregator", index + 1, build) for index in range(count)]
 
     def __init__(self, context: OptimizerContext) -> None:
         super().__init__(context)
         self._aggregators = deque(context.helpers)
-        self._batcher = Batcher(_lanes(self.settings))
-        self._group = -(-_lanes(self.settings) // self.workers.envs_per_worker)
+        self._own = _Aggregator(_width(self.settings))
+        self._group = -(-_width(self.settings) // self.workers.envs_per_worker)
         """Fragments that make a batch."""
-        self._references: list[Any] = []
-        self._queue: deque[Columns] = deque()
-        self._staged: deque[StagedBatch] = deque()
+        self._references: dict[str, list[Any]] = {key: [] for key in self.policies}
+        self._queue: deque[tuple[str, Columns]] = deque()
+        self._staged: deque[tuple[str, StagedBatch]] = deque()
         self._unpublished = 0
 
     def step(self) -> bool:
@@ -74,14 +77,14 @@ class AsyncSamplesOptimizer(Optimizer):
             return False
         with self.timers.stage("learn"):
             self._stage(1)
-            batch = self._staged.popleft()
+            key, batch = self._staged.popleft()
             self._stage(self.settings.num_multi_gpu_tower_stacks)
         if remote:
             self._request()
         with self.timers.stage("learn"):
             for _ in range(self.settings.num_sgd_iter):
-                self.policy.learn_on_batch(batch)
-            self.policy.update_target(self.policy.num_steps_trained)
+                self.policies[key].learn_on_batch(batch)
+            self.policies[key].update_target(self.policies[key].num_steps_trained)
         self._unpublished += 1
         if self._unpublished >= self.settings.broadcast_interval:
             self._unpublished = 0
@@ -90,15 +93,15 @@ class AsyncSamplesOptimizer(Optimizer):
 
     def _stage(self, count: int) -> None:
         while self._queue and len(self._staged) < count:
-            self._staged.append(self.policy.stage(self._queue.popleft()))
+            key, batch = self._queue.popleft()
+            self._staged.append((key, self.policies[key].stage(batch)))
 
     def _request(self) -> None:
         ready = [aggregator for aggregator in self._aggregators if aggregator.ready]
         if len(self._queue) + len(self._staged) >= self.settings.learner_queue_size:
             return
-        if len(self._references) >= self._group * (1 + len(ready)) or (
-            self._aggregators and not ready
-        ):
+        waiting = max(map(len, self._references.values()))
+        if waiting >= self._group * (1 + len(ready)) or (self._aggregators and not ready):
             return
         with self.timers.stage("sync"):
             while idle := self.workers.idle(self.settings.max_requests_in_flight_per_worker):
@@ -106,21 +109,19 @@ class AsyncSamplesOptimizer(Optimizer):
                     self.workers.request(index, by_reference=bool(self._aggregators))
 
     def _receive(self, timeout: float) -> None:
-        payloads = [delivery.payload for delivery in self.workers.collect(timeout)]
-        if not self._aggregators:
-            with self.timers.stage("learn"):
-                self._queue.extend(self._batcher.add(*payloads))
-            return
-        self._references += payloads
+        for key, delivery in self.workers.collect_by_policy(timeout):
+            if self._aggregators:
+                self._references[key].append(delivery.payload)
+            else:
+                with self.timers.stage("learn"):
+                    self._queue.extend(self._own.add(key, delivery.payload))
         for _ in range(len(self._aggregators)):
             aggregator = self._aggregators[0]
             self._aggregators.rotate()
-            while (
-                aggregator.ready and aggregator.pending < 2 and len(self._references) >= self._group
-            ):
-                group = self._references[: self._group]
-                del self._references[: self._group]
-                aggregator.send("add", *group, then=self._queue.extend)
+            for key, waiting in sorted(self._references.items(), key=lambda x: -len(x[1])):
+                while aggregator.ready and aggregator.pending < 2 and len(waiting) >= self._group:
+                    aggregator.send("add", key, *waiting[: self._group], then=self._queue.extend)
+                    del waiting[: self._group]
 
     def report(self, result: dict[str, Any]) -> None:
         result["info"]["learner_queue_length"] = len(self._queue) + len(self._staged)

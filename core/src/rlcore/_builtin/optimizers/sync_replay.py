@@ -1,14 +1,14 @@
 """Take turns: sample into one replay buffer, then learn from it."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
-from rlcore._builtin.replay.base_optimizer import ReplayOptimizer
-from rlcore._builtin.replay.memory import Footprint, check_fit, footprint, least_bytes_per_step
+from rlcore._builtin.optimizers.replaying import ReplayOptimizer
+from rlcore._builtin.replay.memory import check_fit, least_bytes_per_step
 from rlcore._builtin.replay.settings import ReplaySettings
-from rlcore._builtin.replay.shard import ReplayShard, ShardSettings
+from rlcore._builtin.replay.shard import shard_builder
 from rlcore._builtin.replay.transitions import Transitions
-from rlcore.api import Actor, Columns, OptimizerContext, Spaces
+from rlcore.api import Actor, ActorSpec, OptimizerContext, Spaces, TrainablePolicy
 
 _UPDATES_PER_STEP = 32
 """A long turn of learning takes several steps, so that an interrupt is soon noticed."""
@@ -38,61 +38,44 @@ class SyncReplayOptimizer(ReplayOptimizer):
 
     @classmethod
     def check(cls, settings: SyncReplaySettings, spaces: Spaces, helpers: Sequence[Actor]) -> None:
-        least = least_bytes_per_step(settings, spaces)
-        check_fit(settings, [footprint(settings.buffer_size)], least)
+        empty = shard_builder(settings, settings.buffer_size)([], 0)
+        check_fit(settings, [empty.footprint()], least_bytes_per_step(settings, spaces))
 
-    def __init__(self, context: OptimizerContext) -> None:
-        super().__init__(context)
-        capacity = self.settings.buffer_size
-        self._shard = ReplayShard(ShardSettings.of(self.settings), capacity, self.policy.rng)
-        self._added = 0
+    def _shards_of(self, policy: TrainablePolicy, context: OptimizerContext) -> Sequence[Actor]:
+        build = partial(shard_builder(self.settings, self.settings.buffer_size), policy.rng)
+        return context.actors.start([ActorSpec("replay shard", 0, build, remote=False)])
 
     def step(self) -> bool:
-        size = self.settings.train_batch_size
-        if self._owed < size:
+        size, replays = self.settings.train_batch_size, self._replays.items()
+        if all(replay.owed < size for _, replay in replays):
             self._sample()
         with self.timers.stage("learn"):
-            for _ in range(min(int(self._owed // size), _UPDATES_PER_STEP)):
-                self._learn()
-                self._owed -= size
-            if self._owed >= size:
+            for key, replay in replays:
+                for _ in range(min(int(replay.owed // size), _UPDATES_PER_STEP)):
+                    self._learn(key, replay.records[0].actor)
+                    replay.owed -= size
+            if any(replay.owed >= size for _, replay in replays):
                 return False
-            if self._learning:
-                self.policy.update_target(self.policy.timestep)
+            for key, replay in replays:
+                if replay.is_learning:
+                    self.policies[key].update_target(self.policies[key].timestep)
         self.workers.sync_weights()
         return True
 
     def _sample(self) -> None:
-        for fragment in self.workers.sample():
+        settings = self.settings
+        for key, fragment in self.workers.sample_by_policy():
+            replay = self._replays[key]
             with self.timers.stage("learn"):
-                transitions = Transitions.of(fragment, compress=self.settings.compress_observations)
-                self._shard.add(transitions)
-            self._added += len(transitions)
-            self._account(len(transitions))
-        if self._learning and not self.settings.training_intensity:
-            self._owed = self.settings.train_batch_size
+                transitions = Transitions.of(fragment, compress=settings.compress_observations)
+                replay.records[0].actor.call("add", key, transitions)
+            replay.account(replay.records[0], len(transitions))
+            if replay.is_learning and not settings.training_intensity:
+                replay.owed = settings.train_batch_size
+        self._measure_once()
 
-    def _learn(self) -> None:
-        drawn = self._shard.draw()
-        assert drawn is not None
-        learned = self.policy.learn_on_batch(drawn[0])
+    def _learn(self, key: str, shard: Actor) -> None:
+        batch, ids = shard.call("draw", key)
+        learned = self.policies[key].learn_on_batch(batch)
         if self.settings.prioritized_replay:
-            self._shard.update([(drawn[1], self._td_errors(learned))])
-
-    def report(self, result: dict[str, Any]) -> None:
-        result["info"]["replay_size"] = min(self._added, self.settings.buffer_size)
-        if self.settings.optimizer.debug:
-            result["info"]["replay_shard_0"] = self._shard.statistics()
-
-    @property
-    def _received(self) -> int:
-        return self._added
-
-    def _footprints(self) -> list[Footprint]:
-        return [self._shard.footprint()]
-
-    def _save_shards(self) -> list[Columns]:
-        return [self._shard.save()]
-
-    def _restore_shards(self, parts: Sequence[Transitions]) -> None:
-        self._added = self._shard.restore(parts)
+            shard.call("update", key, [(ids, self._td_errors(learned))])

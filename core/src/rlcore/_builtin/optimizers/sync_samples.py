@@ -15,6 +15,7 @@ from rlcore.api import (
     OptimizerContext,
     Settings,
     StagedBatch,
+    TrainablePolicy,
     join,
     with_default,
 )
@@ -70,6 +71,7 @@ class SyncSamplesSettings(Settings):
 
 class SyncSamplesOptimizer(Optimizer):
     """A batch is whole rounds of one fragment from every live worker, in the workers' order.
+    Once one policy has a batch, all learn from what they have, so no fragment outlives its weights.
 
     Without `sgd_minibatch_size` a loss gets the batch as it was sampled, with T + 1 observations.
     With it, the loss gets `Minibatches`, and `postprocess` is the place to compute returns.
@@ -82,27 +84,27 @@ class SyncSamplesOptimizer(Optimizer):
                 "SyncSamplesOptimizer needs settings that derive from SyncSamplesSettings, and "
                 f"{type(self.settings).__name__} does not."
             )
-        self._fragments: list[Columns] = []
+        self._fragments: dict[str, list[Columns]] = {}
 
     def step(self) -> bool:
-        self._fragments += self.workers.sample()
+        for key, fragment in self.workers.sample_by_policy():
+            self._fragments.setdefault(key, []).append(fragment)
         # Rows, not valid steps: the batch's size then does not depend on where episodes end.
-        if sum(x["valid"].size for x in self._fragments) < self.settings.train_batch_size:
+        rows = [sum(x["valid"].size for x in each) for each in self._fragments.values()]
+        if max(rows, default=0) < self.settings.train_batch_size:
             return False
         with self.timers.stage("learn"):
-            batch, self._fragments = join(self._fragments), []
-            self._learn(batch)
-            self.policy.update_target(self.policy.num_steps_trained)
+            for key in list(self._fragments):
+                policy = self.policies[key]
+                for staged in self._passes(policy, join(self._fragments.pop(key))):
+                    if self.settings.ends_passes(policy.learn_on_batch(staged).metrics):
+                        break
+                policy.update_target(policy.num_steps_trained)
         self.workers.sync_weights()
         return True
 
-    def _learn(self, batch: Columns) -> None:
-        for staged in self._passes(batch):
-            if self.settings.ends_passes(self.policy.learn_on_batch(staged).metrics):
-                break
-
-    def _passes(self, batch: Columns) -> Iterator[StagedBatch]:
-        settings, policy = self.settings, self.policy
+    def _passes(self, policy: TrainablePolicy, batch: Columns) -> Iterator[StagedBatch]:
+        settings = self.settings
         if settings.sgd_minibatch_size is None:
             yield from [policy.stage(batch)] * settings.num_sgd_iter
             return
@@ -117,4 +119,4 @@ class SyncSamplesOptimizer(Optimizer):
 
     def set_state(self, state: Mapping[str, Array]) -> None:
         """What an interrupted iteration had sampled is off-policy for the restored weights."""
-        self._fragments = []
+        self._fragments = {}

@@ -1,7 +1,5 @@
 """A ring of transitions, drawn uniformly or by priority."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

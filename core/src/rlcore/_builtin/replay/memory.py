@@ -4,22 +4,19 @@ It is checked twice. The spaces give the least that a step can take, before anyt
 The first steps then show how well images really share frames and compress.
 """
 
-import socket
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rlcore import ConfigError
-from rlcore._base.machine import PROCESS_BYTES, gigabytes
 from rlcore._builtin.replay.images import ImageFormat
 from rlcore._builtin.replay.settings import ReplaySettings
-from rlcore.api import Spaces, available_bytes
+from rlcore.api import Spaces
 
 MEASURE_AFTER = 2000
 """Steps after which their real size is checked."""
 _BEST_COMPRESSION = 16
 _BOOKKEEPING_BYTES = 16
-_FRAMEWORK_PROCESS_BYTES = 300e6
 
 
 class Footprint(NamedTuple):
@@ -28,12 +25,8 @@ class Footprint(NamedTuple):
     host: str
     available: int
     capacity: int
-    size: int
-    bytes_per_step: float
-
-
-def footprint(capacity: int, size: int = 0, bytes_per_step: float = 0) -> Footprint:
-    return Footprint(socket.gethostname(), available_bytes(), capacity, size, bytes_per_step)
+    size: int = 0
+    bytes_per_step: float = 0
 
 
 def least_bytes_per_step(settings: ReplaySettings, spaces: Spaces) -> float:
@@ -51,7 +44,7 @@ def least_bytes_per_step(settings: ReplaySettings, spaces: Spaces) -> float:
 def worker_bytes(settings: ReplaySettings, spaces: Spaces) -> float:
     """About the least memory that a remote worker takes for itself."""
     heavy = settings.model.custom_model is not None or spaces.observations.convolved
-    return _FRAMEWORK_PROCESS_BYTES if heavy else PROCESS_BYTES
+    return 300e6 if heavy else 80e6
 
 
 def check_fit(
@@ -70,15 +63,15 @@ def check_fit(
         room = min(s.available for s in here) + per_step * sum(s.size for s in here)
         if steps * per_step + for_workers <= room:
             continue
-        need = f"Replay needs about {gigabytes(steps * per_step)}"
+        need = f"Replay needs about {steps * per_step / 1e9:,.1f} GB"
         need += f" ({steps:,} steps of {per_step:,.0f} bytes)"
         fixes = ["Lower buffer_size"]
         if for_workers:
-            need += f" and the workers about {gigabytes(for_workers)}"
+            need += f" and the workers about {for_workers / 1e9:,.1f} GB"
             fixes[0] += " or num_workers"
         if per_step > 1000 and not settings.compress_observations:
             fixes.append("or for images turn compress_observations on")
         raise ConfigError(
-            f"{need}, but {host} has {gigabytes(room)} of memory available. "
+            f"{need}, but {host} has {room / 1e9:,.1f} GB of memory available. "
             f"{', '.join(fixes)}. {settings.smaller_run}".strip()
         )

@@ -1,7 +1,5 @@
 """Proportional prioritization (Schaul et al. 2016, "Prioritized Experience Replay")."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

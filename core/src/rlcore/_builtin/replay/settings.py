@@ -4,7 +4,6 @@ from typing import Any
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from rlcore._config.rllib import RETIRED
 from rlcore.api import Section, Settings
 
 _GROUP = "replay_buffer_config"
@@ -76,10 +75,8 @@ class ReplaySettings(Settings):
             kind = group["type"]
             name = getattr(kind, "__name__", str(kind)).rpartition(".")[2].removesuffix("'>")
             prioritized = _TYPES.get(name)
-            if name in _TYPES and group.get("prioritized_replay", RETIRED) in (
-                RETIRED,
-                prioritized,
-            ):
+            # RLlib's defaults hold -1 under a key that another has replaced.
+            if name in _TYPES and group.get("prioritized_replay", -1) in (-1, prioritized):
                 rest = {key: value for key, value in group.items() if key != "type"}
                 layer = layer | {_GROUP: rest | {"prioritized_replay": prioritized}}
         return super().translate(layer)

@@ -1,82 +1,70 @@
-"""A shard is one buffer, built from the settings, with the calls that an optimizer makes on it."""
+"""A shard holds a buffer for each policy, and answers the calls that an optimizer makes on them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
+import socket
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rlcore._builtin.replay.buffer import ReplayBuffer
-from rlcore._builtin.replay.memory import Footprint, footprint
+from rlcore._builtin.replay.memory import Footprint
 from rlcore._builtin.replay.priorities import Priorities
 from rlcore._builtin.replay.settings import ReplaySettings
 from rlcore._builtin.replay.transitions import Transitions
-from rlcore.api import Array, Columns, Timers
+from rlcore.api import Array, Columns, Timers, available_bytes
 
 TdErrors = tuple[Array, Array]
 """The ids of a batch's transitions, and their TD errors."""
 
 
-@dataclass(frozen=True)
-class ShardSettings:
-    """The few settings that a shard needs, so that no environment or model is sent to it."""
-
-    train_batch_size: int
-    compress_observations: bool
-    prioritized_replay: bool
-    prioritized_replay_alpha: float
-    prioritized_replay_beta: float
-    prioritized_replay_eps: float
-
-    @classmethod
-    def of(cls, settings: ReplaySettings) -> "ShardSettings":
-        return cls(*(getattr(settings, field.name) for field in fields(cls)))
+def shard_builder(settings: ReplaySettings, capacity: int) -> Callable[..., "ReplayShard"]:
+    """It holds only the few settings that a shard needs, so that no environment is sent along."""
+    options = {x: getattr(settings, f"prioritized_replay_{x}") for x in ("alpha", "beta", "eps")}
+    priorities = partial(Priorities, capacity, **options) if settings.prioritized_replay else None
+    size, compress = settings.train_batch_size, settings.compress_observations
+    return partial(ReplayShard, capacity, size, compress, priorities)
 
 
 class ReplayShard:
-    def __init__(self, settings: ShardSettings, capacity: int, rng: np.random.Generator) -> None:
-        self._settings, self._capacity, self._rng = settings, capacity, rng
-        self._timers = Timers()
-
-    @cached_property
-    def _buffer(self) -> ReplayBuffer:
-        """Built on first use, which is after its size has been checked."""
-        settings, priorities = self._settings, None
-        if settings.prioritized_replay:
-            priorities = Priorities(
-                self._capacity,
-                alpha=settings.prioritized_replay_alpha,
-                beta=settings.prioritized_replay_beta,
-                eps=settings.prioritized_replay_eps,
+    def __init__(
+        self, capacity: int, size: int, compress: bool, priorities: Any, seed: Any, generation: int
+    ) -> None:
+        """`seed` is a list of numbers, or the generator to draw from."""
+        self._capacity, self._size, self._timers = capacity, size, Timers()
+        rng = np.random.default_rng([*seed, generation]) if isinstance(seed, list) else seed
+        self._buffers: dict[str, ReplayBuffer] = defaultdict(
+            lambda: ReplayBuffer(
+                capacity, rng, priorities=priorities and priorities(), compress=compress
             )
-        compress = settings.compress_observations
-        return ReplayBuffer(self._capacity, self._rng, priorities=priorities, compress=compress)
+        )
+        """By policy id. Each is built on first use, which is after its size has been checked."""
 
-    def add(self, transitions: Transitions) -> None:
+    def add(self, key: str, transitions: Transitions) -> None:
         with self._timers.stage("add"):
-            self._buffer.add(transitions)
+            self._buffers[key].add(transitions)
 
-    def update(self, errors: Sequence[TdErrors]) -> None:
+    def update(self, key: str, errors: Sequence[TdErrors]) -> None:
         with self._timers.stage("update"):
             for ids, values in errors:
-                self._buffer.update_priorities(ids, values)
+                self._buffers[key].update_priorities(ids, values)
 
-    def draw(self, errors: Sequence[TdErrors] = ()) -> tuple[Columns, Array] | None:
+    def draw(self, key: str, errors: Sequence[TdErrors] = ()) -> tuple[Columns, Array] | None:
         """A batch and its ids, or None if it is empty. Priorities ride along to save a message."""
         if errors:
-            self.update(errors)
+            self.update(key, errors)
         with self._timers.stage("sample"):
-            return self._buffer.sample(self._settings.train_batch_size) if self._buffer else None
+            return buffer.sample(self._size) if (buffer := self._buffers[key]) else None
 
-    def footprint(self) -> Footprint:
-        if "_buffer" not in vars(self):
-            return footprint(self._capacity)
-        return footprint(self._capacity, len(self._buffer), self._buffer.bytes_per_transition)
+    def footprint(self, key: str | None = None) -> Footprint:
+        buffer = self._buffers.get(key or "")
+        held = (len(buffer), buffer.bytes_per_transition) if buffer else ()
+        return Footprint(socket.gethostname(), available_bytes(), self._capacity, *held)
 
-    def statistics(self) -> dict[str, Any]:
+    def statistics(self, key: str) -> dict[str, Any]:
         """Counts since it was built, and seconds since the last call."""
-        buffer, seconds = self._buffer, self._timers.take()
+        buffer, seconds = self._buffers[key], self._timers.take()
         return {
             "size": len(buffer),
             "capacity": buffer.capacity,
@@ -87,12 +75,12 @@ class ReplayShard:
             "timers": {stage: seconds.get(stage, 0.0) for stage in ("add", "sample", "update")},
         }
 
-    def save(self) -> Columns:
-        return self._buffer.contents().to_arrays() if self._buffer else {}
+    def save(self, key: str) -> Columns:
+        return buffer.contents().to_arrays() if (buffer := self._buffers[key]) else {}
 
-    def restore(self, parts: Sequence[Transitions]) -> int:
+    def restore(self, key: str, parts: Sequence[Transitions]) -> int:
         """Hold these transitions and no others. Return how many fit."""
-        vars(self).pop("_buffer", None)
+        self._buffers.pop(key, None)
         for transitions in parts:
-            self._buffer.add(transitions)
-        return len(self._buffer)
+            self._buffers[key].add(transitions)
+        return len(self._buffers[key])

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rlcore._builtin.replay.shard import ReplayShard, ShardSettings, TdErrors
+from rlcore._builtin.replay.settings import ReplaySettings
+from rlcore._builtin.replay.shard import TdErrors
 from rlcore._builtin.replay.transitions import Transitions
 from rlcore.api import Actor, Array, Columns, Delivery
 
@@ -18,12 +19,6 @@ _SLOWEST_BYTES_PER_S = 2e6
 
 def capacities(buffer_size: int, count: int) -> list[int]:
     return [(buffer_size + count - 1 - number) // count for number in range(count)]
-
-
-def new_shard(
-    settings: ShardSettings, capacity: int, seed: list[int], generation: int
-) -> ReplayShard:
-    return ReplayShard(settings, capacity, np.random.default_rng([*seed, generation]))
 
 
 @dataclass
@@ -48,12 +43,17 @@ class ShardRecord:
 
 
 class ShardSet:
-    def __init__(self, actors: Sequence[Actor], buffer_size: int) -> None:
+    """One policy's replay."""
+
+    def __init__(self, policy_id: str, actors: Sequence[Actor], settings: ReplaySettings) -> None:
+        self.policy_id, self._settings = policy_id, settings
+        sizes = capacities(settings.buffer_size, len(actors))
         self.records = [
             ShardRecord(actor, capacity, actor.generation)
-            for actor, capacity in zip(actors, capacities(buffer_size, len(actors)), strict=True)
+            for actor, capacity in zip(actors, sizes, strict=True)
         ]
-        self.remote = actors[0].spec.remote
+        self.owed = 0.0
+        """Steps of training that `training_intensity` asks for and that are not yet done."""
         self._next = 0
 
     @property
@@ -65,8 +65,14 @@ class ShardSet:
         return sum(shard.received for shard in self.records)
 
     @property
-    def open_draws(self) -> int:
-        return sum(shard.open_draws for shard in self.records)
+    def is_learning(self) -> bool:
+        return self.received >= max(self._settings.learning_starts, 1)
+
+    def account(self, shard: ShardRecord, steps: int) -> None:
+        """Take note of steps that were sent to a shard."""
+        shard.received += steps
+        past_start = max(self.received - self._settings.learning_starts, 0)
+        self.owed += (self._settings.training_intensity or 0) * min(past_start, steps)
 
     def forget_lost(self) -> None:
         """Give each shard that was replaced a new, empty record."""
@@ -80,8 +86,8 @@ class ShardSet:
             shard = self.records[self._next]
             self._next = (self._next + 1) % len(self.records)
             if shard.actor.ready and shard.actor.pending - shard.open_draws < _OPEN_ADDS:
-                shard.actor.send("add", delivery.payload)
-                shard.received += delivery.steps
+                shard.actor.send("add", self.policy_id, delivery.payload)
+                self.account(shard, delivery.steps)
                 return True
         return False
 
@@ -101,14 +107,16 @@ class ShardSet:
                 then(*drawn, shard)
 
         shard.open_draws += 1
-        shard.actor.send("draw", shard.take_errors(), then=arrived)
+        shard.actor.send("draw", self.policy_id, shard.take_errors(), then=arrived)
 
     def ask(self, method: str, allowance: float = 0) -> list[Any]:
         """Call each shard, once it has the priorities that wait for it."""
         for shard in self.records:
             if shard.errors and shard.generation == shard.actor.generation:
-                shard.actor.send("update", shard.take_errors())
-        return [shard.actor.call(method, allowance=allowance) for shard in self.records]
+                shard.actor.send("update", self.policy_id, shard.take_errors())
+        return [
+            shard.actor.call(method, self.policy_id, allowance=allowance) for shard in self.records
+        ]
 
     def save(self) -> list[Columns]:
         largest = max(each.size * each.bytes_per_step for each in self.ask("footprint"))
@@ -120,5 +128,5 @@ class ShardSet:
         for number, old in enumerate(self.records):
             mine = [parts[number]] if len(parts) == count else [p[number::count] for p in parts]
             allowance = sum(part.rough_bytes for part in mine) / _SLOWEST_BYTES_PER_S
-            held = old.actor.call("restore", mine, allowance=allowance)
+            held = old.actor.call("restore", self.policy_id, mine, allowance=allowance)
             self.records[number] = ShardRecord(old.actor, old.capacity, old.actor.generation, held)

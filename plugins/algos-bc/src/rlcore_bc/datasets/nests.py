@@ -1,45 +1,36 @@
 """Dict and Tuple nests as flat mappings from a path, such as `arm/angle`, to a leaf."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from gymnasium import Space, spaces
 
+from rlcore.api import leaves_of, map_leaves
 
-def _children(space: Space[Any]) -> list[tuple[Any, Space[Any]]] | None:
-    if isinstance(space, spaces.Dict):
-        return list(space.spaces.items())
-    return list(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
+_NESTS = (spaces.Dict, spaces.Tuple)
 
 
-def _join(path: str, key: object) -> str:
-    return f"{path}/{key}" if path else str(key)
+def _path(place: tuple[Any, ...]) -> str:
+    return "/".join(map(str, place))
 
 
-def leaves(space: Space[Any], path: str = "") -> dict[str, Space[Any]]:
+def leaves(space: Space[Any]) -> dict[str, Space[Any]]:
     """The leaves in the space's own order. A space that is no nest has the path ""."""
-    children = _children(space)
-    if children is None:
-        return {path: space}
-    return {p: s for key, child in children for p, s in leaves(child, _join(path, key)).items()}
+    return {_path(place): leaf for place, leaf in leaves_of(space, _NESTS)}
 
 
-def split(space: Space[Any], value: Any, path: str = "") -> dict[str, Any]:
+def split(space: Space[Any], value: Any, *prefix: str) -> dict[str, Any]:
     """The leaves of a value that is nested like the space."""
-    children = _children(space)
-    if children is None:
-        return {path: value}
-    parts = (split(child, value[key], _join(path, key)) for key, child in children)
-    return {p: leaf for part in parts for p, leaf in part.items()}
+    places = (place for place, _ in leaves_of(space, _NESTS))
+    return {_path((*prefix, *place)): reduce(getitem, place, value) for place in places}
 
 
-def nest(space: Space[Any], values: Mapping[str, Any], path: str = "") -> Any:
+def nest(space: Space[Any], values: Mapping[str, Any]) -> Any:
     """The opposite of `split`."""
-    children = _children(space)
-    if children is None:
-        return values[path]
-    parts = {key: nest(child, values, _join(path, key)) for key, child in children}
-    return parts if isinstance(space, spaces.Dict) else tuple(parts.values())
+    paths = (_path(place) for place, _ in leaves_of(space, _NESTS))
+    return map_leaves(lambda _: values[next(paths)], space, _NESTS)
 
 
 def space_of(parts: Mapping[str, Space[Any]]) -> Space[Any]:

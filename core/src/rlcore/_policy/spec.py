@@ -1,0 +1,116 @@
+"""What a policy is built from. The driver resolves the names once, for every worker."""
+
+import inspect
+import logging
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+from rlcore._base.errors import ConfigError, Problems
+from rlcore._base.signatures import binding_problem, signature_of
+from rlcore._data.spaces import Spaces
+from rlcore._plugins import host
+from rlcore._settings.base import Settings
+from rlcore.interfaces.algorithm import Algorithm
+from rlcore.interfaces.backend import Backend
+from rlcore.interfaces.exploration import Exploration, ExplorationContext
+from rlcore.interfaces.policy import DEFAULT_POLICY_ID
+
+_PREFERRED_BACKENDS = ("torch", "tf", "numpy")
+
+
+@dataclass(frozen=True)
+class PolicySpec:
+    algorithm: Algorithm
+    settings: Settings
+    model: Callable[..., Any] | None
+    exploration: Callable[..., Exploration]
+    backend: host.Offer | None = None
+    """None leaves the choice until one is needed: a loaded MLP never needs one."""
+
+    @classmethod
+    def resolve(cls, algorithm: Algorithm, settings: Settings) -> Self:
+        problems = Problems()
+        with problems.noted():
+            exploration = _resolve_exploration(settings)
+        with problems.noted():
+            model = _resolve_model(settings)
+        problems.refuse()
+        return cls(algorithm, settings, model, exploration)
+
+    def needs_framework(self, spaces: Spaces) -> bool:
+        """Whether the networks are more than plain NumPy can run."""
+        return self.model is not None or spaces.observations.convolved
+
+    def load_backend(self) -> Backend:
+        offer = self.backend or choose_backend(self.settings.framework, fall_back=True)
+        backend: Backend = offer.load()()
+        return backend
+
+    def build_model(self, *arguments: Any) -> Any:
+        assert self.model is not None
+        options = self.settings.model.custom_model_config
+        _check_call(self.model, "model.custom_model_config", arguments, options)
+        return self.model(*arguments, **options)
+
+    def build_exploration(self, context: ExplorationContext) -> Exploration:
+        return self.exploration(context, **_exploration_options(self.settings))
+
+
+def salt(policy_id: str) -> tuple[int, ...]:
+    """What sets one policy's random streams apart from the others'."""
+    return () if policy_id == DEFAULT_POLICY_ID else (zlib.crc32(policy_id.encode()),)
+
+
+def _exploration_options(settings: Settings) -> dict[str, Any]:
+    return {key: value for key, value in settings.exploration_config.items() if key != "type"}
+
+
+def _check_call(target: Any, setting: str, arguments: Any, options: dict[str, Any]) -> None:
+    """Refuse options that `target` does not take, by the name of their setting."""
+    is_class = bool(inspect.isclass(target))
+    signature = signature_of(target.__init__ if is_class else target)
+    if problem := binding_problem(signature, options, is_class + len(arguments)):
+        name = getattr(target, "__name__", target)
+        raise ConfigError(f"Cannot build {name} with {setting} {options}: {problem}")
+
+
+def choose_backend(name: str | None, *, fall_back: bool = False) -> host.Offer:
+    """The named backend. With no name, or to `fall_back` from a missing one, the preferred."""
+    if name is not None and (not fall_back or host.find("backend", name)):
+        return host.require("backend", name)
+    for preferred in _PREFERRED_BACKENDS[:-1]:
+        if offer := host.find("backend", preferred):
+            try:
+                offer.load()
+            except ConfigError as error:
+                logging.getLogger("rlcore").warning("%s Trying the next backend.", error)
+            else:
+                return offer
+    return host.require("backend", _PREFERRED_BACKENDS[-1])
+
+
+def _resolve_exploration(settings: Settings) -> Callable[..., Exploration]:
+    kind, options = settings.exploration_config.get("type"), _exploration_options(settings)
+    try:
+        exploration: Callable[..., Exploration] = host.resolve("exploration", kind)
+    except ConfigError as error:
+        if not options:
+            raise
+        keys = ", ".join(map(str, options))
+        raise ConfigError(f"{error} With another type, remove this one's {keys}.") from error
+    if not callable(exploration):
+        raise ConfigError(f"exploration_config.type must name an exploration, not {exploration!r}.")
+    _check_call(exploration, "exploration_config", [None], options)
+    return exploration
+
+
+def _resolve_model(settings: Settings) -> Any:
+    model = host.resolve("model", settings.model.custom_model)
+    if model is not None and not (isinstance(model, type | partial) or inspect.isroutine(model)):
+        raise ConfigError(
+            f"model.custom_model must be a name or a class, not a {type(model).__name__} object."
+        )
+    return model

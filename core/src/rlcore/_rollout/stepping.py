@@ -1,0 +1,88 @@
+"""Move environments on a step at a time, with the policy's memory of each."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rlcore._base.types import Array
+from rlcore._envs.batches import EnvBatch, Transition
+from rlcore.interfaces.episodes import Episode
+from rlcore.interfaces.policy import Policy
+
+
+def _where(chosen: Array, a: Array, b: Array) -> Array:
+    return np.where(chosen.reshape(-1, *[1] * (b.ndim - 1)), a, b)
+
+
+class RunningEnvs:
+    """`inputs` and `state` are what the policy is to be given next."""
+
+    def __init__(self, envs: EnvBatch, policy: Policy, seed: int) -> None:
+        self._envs, self._spaces = envs, policy.spaces
+        self._initial = policy.get_initial_state()
+        self.observations = envs.reset(seed)
+        """As the environments gave them, and `actions` as they took them: an array a leaf."""
+        self.inputs = self._spaces.observations.convert(self.observations)
+        self.state = [np.stack([x] * envs.num_envs) for x in self._initial]
+        self.ended = np.zeros(envs.num_envs, np.bool_)
+        """Which of them show an episode's last observation."""
+        if self._spaces.previous_size:
+            self.inputs["previous"] = self._spaces.previous(envs.num_envs, None, None)
+
+    def advance(self, actions: Array, state: list[Array]) -> Transition:
+        spaces, restarted = self._spaces, self.ended
+        self.actions = spaces.actions.decode(actions)
+        transition = self._envs.step(self.actions)
+        self.observations, moved = transition.observations, transition.moved
+        self.ended = transition.terminated | transition.truncated
+        inputs = spaces.observations.convert(self.observations, self.ended)
+        if self._initial:
+            # A step that is not for all environments is only for those that restart.
+            kept = state if moved is None else self.state
+            self.state = [
+                _where(restarted, *pair) for pair in zip(self._initial, kept, strict=True)
+            ]
+        if spaces.previous_size:
+            previous = self.inputs["previous"]
+            if moved is None:
+                previous = spaces.previous(len(restarted), actions, transition.rewards)
+            inputs["previous"] = previous * ~restarted[:, None]
+        self.inputs = inputs
+        return transition
+
+
+class Moment(NamedTuple):
+    """Each array is [B, ...], and the environments may reuse it."""
+
+    observations: list[Array]
+    actions: Sequence[Array] = ()
+    """Those that led here: one array a leaf, as with `observations`. The start has none."""
+    step: Transition | None = None
+    episodes: Sequence[Episode] = ()
+    """Those that have just ended, or were cut off."""
+
+
+def play(
+    envs: EnvBatch, policy: Policy, seed: int, explore: bool | None = None, count: int = 1
+) -> Iterator[Moment]:
+    """Play one episode in each of the first `count` environments, pausing at every observation."""
+    running, limit = RunningEnvs(envs, policy, seed), policy.settings.evaluation_max_episode_steps
+    playing = np.arange(envs.num_envs) < count
+    returns, length = np.zeros(envs.num_envs), 0
+    yield Moment(running.observations)
+    while playing.any():
+        choice = policy.act(running.inputs, running.state, explore, False)
+        step = running.advance(choice.actions, choice.state)
+        if step.moved is not None:  # It only restarted environments whose episodes are over.
+            continue
+        returns, length = returns + step.rewards, length + 1
+        over = playing & (running.ended | (length >= limit))
+        playing &= ~over
+        if length >= limit and (over & ~running.ended).any():
+            logging.getLogger("rlcore").warning(
+                "An episode was cut off at evaluation_max_episode_steps (%d).", limit
+            )
+        episodes = [Episode(float(returns[i]), length, 0, i) for i in over.nonzero()[0].tolist()]
+        yield Moment(running.observations, running.actions, step, episodes)
