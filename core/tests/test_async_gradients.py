@@ -43,7 +43,7 @@ def test_a_workers_gradients_equal_those_of_the_learners_replicas():
         config = CONFIG | {"num_workers": 1, "observation_filter": "MeanStdFilter"} | settings
         with rlcore.build(A3C, config) as trainer:
             assert trainer.train()["info"]["policy_lag"]["max"] == 0
-            computed = trainer.workers.foreach_worker(lambda worker: bool(worker._learner))[1]
+            computed = trainer.workers.foreach_worker(lambda worker: bool(worker._learners))[1]
             assert computed == (not settings)
             return trainer.get_policy().get_weights()
 

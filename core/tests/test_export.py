@@ -115,7 +115,7 @@ def check_actions(checkpoint, folder, tolerance=1e-4):
     model, initial = policy.settings.model, policy.get_initial_state()
     for width, steps in ((1, 4), (12, 3), (240, 4)):
         state = [np.stack([x] * width) for x in initial]
-        # What a lane held before its episode started must not matter.
+        # What a env held before its episode started must not matter.
         carried = {f"state_in/{i}": x + 1 for i, x in enumerate(state)}
         for step in range(steps):
             obs = draw(policy.observation_space, width, seed=width + step)

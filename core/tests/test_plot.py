@@ -143,7 +143,7 @@ def test_the_command_draws_real_runs_from_their_folders_or_checkpoints(tmp_path)
 
 
 def test_listing_the_commands_does_not_import_matplotlib():
-    code = "import sys, rlcore._leaves.plot; sys.exit('matplotlib' in sys.modules)"
+    code = "import sys, rlcore._extras.plot; sys.exit('matplotlib' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
 
 

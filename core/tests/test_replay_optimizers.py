@@ -12,7 +12,6 @@ from gymnasium import spaces
 
 import rlcore
 from rlcore import ConfigError
-from rlcore._builtin.replay import memory
 from rlcore.api import (
     Algorithm,
     AsyncReplayOptimizer,
@@ -214,8 +213,8 @@ def test_a_buffer_that_cannot_fit_is_refused_with_the_estimate(algorithm):
 
 @both
 def test_images_that_turn_out_too_large_are_refused_after_the_first_steps(algorithm, monkeypatch):
-    monkeypatch.setattr(memory, "available_bytes", lambda: 10**9)
-    monkeypatch.setattr("rlcore._builtin.replay.base_optimizer.MEASURE_AFTER", 100)
+    monkeypatch.setattr("rlcore._builtin.replay.shard.available_bytes", lambda: 10**9)
+    monkeypatch.setattr("rlcore._builtin.optimizers.replaying.MEASURE_AFTER", 100)
     # Noise shares no frames, so a step takes four times the least that it might.
     env_config = {"observation_space": spaces.Box(0, 1, (4, 7, 7))}
     with (
@@ -264,16 +263,17 @@ def test_remote_workers_get_weights_in_time_and_priorities_go_to_their_shards(cl
     options = {"max_weight_sync_delay": 60, "num_replay_buffer_shards": 2}
     changes = {"num_workers": 2, "optimizer": options, "training_intensity": 4}
     with build(ASYNC, **changes, store_buffer_in_checkpoints=True) as trainer:
-        policy, collect, seen = trainer.get_policy(), trainer.workers.collect, defaultdict(list)
+        policy, collect = trainer.get_policy(), trainer.workers.collect_by_policy
+        seen = defaultdict(list)
 
         def collect_and_note(*arguments):
             deliveries = collect(*arguments)
-            for delivery in deliveries:
+            for _, delivery in deliveries:
                 assert "ObjectRef" in type(delivery.payload).__name__
                 seen[delivery.worker_index].append((delivery.num_updates, policy.num_updates))
             return deliveries
 
-        trainer.workers.collect = collect_and_note
+        trainer.workers.collect_by_policy = collect_and_note
         while len(seen) < 2 or min(map(len, seen.values())) < 30:
             trainer.train()
         assert_priorities_reached_their_steps(trainer, 2)
@@ -318,10 +318,11 @@ def test_a_killed_shard_comes_back_on_its_node_and_gets_no_stale_priority(cluste
     changes = {"replay_shard_nodes": [node], "store_buffer_in_checkpoints": True}
     with build(ASYNC, **REMOTE, **changes) as trainer:
         trainer.train()
-        os.kill(actor_pid(trainer.optimizer._shards.records[0].actor), signal.SIGKILL)
+        records = trainer.optimizer._replays["default_policy"].records
+        os.kill(actor_pid(records[0].actor), signal.SIGKILL)
         while not trainer.train()["num_worker_restarts"]:
             pass
-        while trainer.optimizer._shards.records[0].size < 400:
+        while records[0].size < 400:
             result = trainer.train()
         assert_priorities_reached_their_steps(trainer, 2)
         held = sum(len(rewards) for rewards, _ in saved_steps(trainer))
@@ -334,7 +335,7 @@ def test_saving_outlasts_a_frozen_shard_and_says_when_replay_is_gone(cluster, tm
     with build(ASYNC, **changes, sample_timeout_s=3) as trainer:
         trainer.train()
         trainer.optimizer.get_state()  # Every step that was sent has now arrived.
-        frozen, sound = trainer.optimizer._shards.records
+        frozen, sound = trainer.optimizer._replays["default_policy"].records
         os.kill(actor_pid(frozen.actor), signal.SIGSTOP)
         trainer.save(tmp_path / "half")
         assert "Replay shard 0 failed and is being replaced. It hung" in caplog.text

@@ -62,10 +62,10 @@ def test_every_autoreset_mode_gives_the_same_transitions(layout, length):
     with build(LAYOUTS[layout], rollout_fragment_length=length) as trainer:
         for _ in range(80 // length):
             (f,) = trainer.workers.sample()
-            for t, lane in zip(*f["valid"].nonzero(), strict=True):
-                flags = [f[key][t, lane] for key in ("episode_start", "terminated", "truncated")]
-                row = [*f["obs"][t, lane], *f["obs"][t + 1, lane], f["rewards"][t, lane], *flags]
-                seen[lane].append(row)
+            for t, env in zip(*f["valid"].nonzero(), strict=True):
+                flags = [f[key][t, env] for key in ("episode_start", "terminated", "truncated")]
+                row = [*f["obs"][t, env], *f["obs"][t + 1, env], f["rewards"][t, env], *flags]
+                seen[env].append(row)
         assert trainer.get_policy().timestep == sum(map(len, seen))
         summary = trainer.workers.episodes.summary()
     for rows, n in zip(seen, LENGTHS, strict=True):

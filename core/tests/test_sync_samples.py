@@ -38,7 +38,7 @@ CONFIG = {
 
 
 def numbered_batch(rows, width, chunk=None, share=0.7):
-    """Every cell holds its own place, 100 * row + lane."""
+    """Every cell holds its own place, 100 * row + env."""
     places = 100 * np.arange(rows + 1)[:, None] + np.arange(width)
     valid = np.random.default_rng(0).random((rows, width)) < share
     batch = {"obs": places[..., None], "actions": places[:-1], "valid": valid}

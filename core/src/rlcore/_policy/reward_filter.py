@@ -103,7 +103,7 @@ def limited(weights: Mapping[str, Array], rewards: Array) -> Array:
 
 
 class RewardMeter:
-    """A worker's side: it carries each lane's discounted sum from fragment to fragment."""
+    """A worker's side: it carries each sequence's discounted sum from fragment to fragment."""
 
     def __init__(self, gamma: float) -> None:
         self._gamma, self._peak = min(gamma, 0.999), 0.0

@@ -38,8 +38,8 @@ def stage_batch(
     count = min(len(devices), width)
     shards = [columns]
     if count > 1:
-        lanes = [slice(width * i // count, width * (i + 1) // count) for i in range(count)]
-        shards = [{key: x[:, part] for key, x in columns.items()} for part in lanes]
+        parts = [slice(width * i // count, width * (i + 1) // count) for i in range(count)]
+        shards = [{key: x[:, part] for key, x in columns.items()} for part in parts]
     stage = architecture.backend.stage
     sample = _sample(architecture, columns) if architecture.refreshed and steps else {}
     return StagedBatch(
@@ -51,8 +51,8 @@ def stage_batch(
 
 def _sample(architecture: Architecture, columns: Columns) -> Columns:
     """Valid observations from all over the batch: always as many, so that nothing is retraced."""
-    rows, lanes = np.nonzero(columns["valid"])
+    rows, places = np.nonzero(columns["valid"])
     count = max(min(columns["valid"].size, _REFRESH_ROWS), 2)
     picks = np.linspace(0, len(rows) - 1, count).astype(np.intp)
     keys = architecture.spaces.observations.keys
-    return {key: columns[key][rows[picks], lanes[picks]] for key in keys}
+    return {key: columns[key][rows[picks], places[picks]] for key in keys}

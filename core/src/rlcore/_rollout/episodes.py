@@ -48,7 +48,7 @@ class EpisodeWindow:
         self.total += len(episodes)
         self._latest.extend(episode for episode in episodes if episode.reported)
 
-    def summary(self, policy_ids: Collection[str]) -> dict[str, Any]:
+    def summary(self, policy_ids: Collection[str] = (DEFAULT_POLICY_ID,)) -> dict[str, Any]:
         counts = {"episodes_total": self.total, "episodes_in_window": len(self._latest)}
         return summarise(self._latest, policy_ids) | counts
 

@@ -58,8 +58,8 @@ def n_step_transitions(fragment: Columns, policy: Policy) -> Columns:
     if settings.prioritized_replay and settings.worker_side_prioritization:
         # A worker has no target network, so its own stands in.
         q = (fragment if "q_values" in fragment else policy.evaluate_batch(fragment))["q_values"]
-        rows, lanes = np.arange(len(valid))[:, None], np.arange(valid.shape[1])
+        rows, envs = np.arange(len(valid))[:, None], np.arange(valid.shape[1])
         best = np.where(q == MASKED, -np.inf, q).max(axis=-1)  # A real value may be below MASKED.
-        targets = returns + discounts * best[rows + n_steps, lanes]
-        kept["priorities"] = np.abs(q[rows, lanes, actions] - targets) / policy.value_scale
+        targets = returns + discounts * best[rows + n_steps, envs]
+        kept["priorities"] = np.abs(q[rows, envs, actions] - targets) / policy.value_scale
     return kept

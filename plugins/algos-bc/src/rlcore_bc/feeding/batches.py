@@ -9,13 +9,13 @@ from rlcore.api import Array, Columns, Policy, Spaces
 from rlcore_bc.config import BCSettings
 from rlcore_bc.datasets.dataset import Dataset
 from rlcore_bc.datasets.limits import MIB
-from rlcore_bc.feeding.sequences import Lane, play
+from rlcore_bc.feeding.sequences import Reader, play
 from rlcore_bc.feeding.shares import Share
 from rlcore_bc.feeding.store import StepStore
 
-# A batch takes its lanes from this many times as many, so that one batch is unlike the next.
+# A batch takes its readers from this many times as many, so that one batch is unlike the next.
 _POOL = 8
-# Lanes that all began at the start of an episode this long would take long to see the rest.
+# Readers that all began at the start of an episode this long would take long to see the rest.
 _LONG_EPISODE = 1000
 
 
@@ -46,12 +46,14 @@ class Recording:
         if not policy.get_initial_state():
             return (self._steps(rng.integers(own.start, own.stop, size)) for _ in count())
         episodes = self._random_episodes(rng)
-        lanes = [Lane(episodes, policy) for _ in range(_POOL * self._width)]
-        for lane in lanes:
-            if len(lane.episode) > _LONG_EPISODE:
-                lane.position += int(rng.integers(len(lane.episode)))
+        readers = [Reader(episodes, policy) for _ in range(_POOL * self._width)]
+        for reader in readers:
+            if len(reader.episode) > _LONG_EPISODE:
+                reader.position += int(rng.integers(len(reader.episode)))
         return (
-            self._sequences([lanes[i] for i in rng.permutation(len(lanes))[: self._width]], policy)
+            self._sequences(
+                [readers[i] for i in rng.permutation(len(readers))[: self._width]], policy
+            )
             for _ in count()
         )
 
@@ -64,9 +66,9 @@ class Recording:
                 yield self._steps(self._own.start + chosen[start : start + size])
             return
         episodes = map(self._episode, rng.permutation(len(self._ends)))
-        lanes = [Lane(episodes, policy) for _ in range(self._width)]
-        while most > 0 and any(lane.episode for lane in lanes):
-            batch = self._sequences(lanes, policy)
+        readers = [Reader(episodes, policy) for _ in range(self._width)]
+        while most > 0 and any(reader.episode for reader in readers):
+            batch = self._sequences(readers, policy)
             most -= int(batch["valid"].sum())
             yield batch
 
@@ -86,8 +88,8 @@ class Recording:
         batch = self._store.take(np.resize(positions, (1, size)))
         return batch | {"valid": (np.arange(size) < len(positions))[None]}
 
-    def _sequences(self, lanes: list[Lane], policy: Policy) -> Columns:
-        return play(lanes, self._settings.model.max_seq_len, self._store, policy)
+    def _sequences(self, readers: list[Reader], policy: Policy) -> Columns:
+        return play(readers, self._settings.model.max_seq_len, self._store, policy)
 
     def close(self) -> None:
         self._store.close()

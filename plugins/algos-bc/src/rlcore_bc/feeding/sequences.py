@@ -1,6 +1,6 @@
 """Whole episodes for a policy with memory, `max_seq_len` steps at a time.
 
-A recording holds no memory of ours. So a lane follows each episode from its first step, and the
+A recording holds no memory of ours. So a reader follows each episode from its first step, and the
 policy's state at the end of one window starts the next.
 """
 
@@ -14,7 +14,7 @@ from rlcore_bc.feeding.store import StepStore
 _PADDING = -1
 
 
-class Lane:
+class Reader:
     """A place in an episode, with what the policy remembers there. Episodes are store positions."""
 
     def __init__(self, episodes: Iterator[range], policy: Policy) -> None:
@@ -43,29 +43,34 @@ class Lane:
         return positions, starts
 
 
-def play(lanes: Sequence[Lane], length: int, store: StepStore, policy: Policy) -> Columns:
-    """The lanes' next windows as one batch [length, len(lanes), ...]."""
-    positions, starts = map(np.stack, zip(*(lane.window(length) for lane in lanes), strict=True))
-    # Lane by lane, a window is one read from disk.
+def play(readers: Sequence[Reader], length: int, store: StepStore, policy: Policy) -> Columns:
+    """The readers' next windows as one batch [length, len(readers), ...]."""
+    positions, starts = map(
+        np.stack, zip(*(reader.window(length) for reader in readers), strict=True)
+    )
+    # Reader by reader, a window is one read from disk.
     taken = store.take(np.maximum(positions, 0))
     batch = {name: np.ascontiguousarray(x.swapaxes(0, 1)) for name, x in taken.items()}
     batch |= {"valid": (positions != _PADDING).T.copy(), "episode_start": starts.T.copy()}
     if policy.spaces.previous_size:
         actions = batch["actions"].reshape(positions.size, *batch["actions"].shape[2:])
         after = policy.spaces.previous(positions.size, actions, batch["rewards"].ravel())
-        rows = [np.stack([lane.previous for lane in lanes]), *after.reshape(length, len(lanes), -1)]
+        rows = [
+            np.stack([reader.previous for reader in readers]),
+            *after.reshape(length, len(readers), -1),
+        ]
         batch["previous"] = np.stack(rows[:-1]) * ~batch["episode_start"][..., None]
-        for lane, previous in zip(lanes, rows[-1], strict=True):
-            lane.previous = previous
-    state = [np.stack(parts) for parts in zip(*(lane.state for lane in lanes), strict=True)]
+        for reader, previous in zip(readers, rows[-1], strict=True):
+            reader.previous = previous
+    state = [np.stack(parts) for parts in zip(*(reader.state for reader in readers), strict=True)]
     batch |= {f"state/{index}": part[None] for index, part in enumerate(state)}
 
-    # A lane that goes on has had one episode in this window, so there is nothing to reset.
-    if any(lane.position > lane.episode.start for lane in lanes):
+    # A reader that goes on has had one episode in this window, so there is nothing to reset.
+    if any(reader.position > reader.episode.start for reader in readers):
         inputs = [name for name in batch if is_observation(name) or name == "previous"]
         for row in range(length):
             _, state = policy.forward({name: batch[name][row] for name in inputs}, state, False)
-    for index, lane in enumerate(lanes):
-        goes_on = lane.position > lane.episode.start
-        lane.state = [part[index] for part in state] if goes_on else policy.get_initial_state()
+    for index, reader in enumerate(readers):
+        goes_on = reader.position > reader.episode.start
+        reader.state = [part[index] for part in state] if goes_on else policy.get_initial_state()
     return batch
