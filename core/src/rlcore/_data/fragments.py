@@ -5,7 +5,7 @@ T rows:      `actions`, `action_logp`, `rewards`, `terminated`, `truncated`, `va
 `state/<i>`: the memory before rows 0, max_seq_len, 2 max_seq_len, ... up to T
 
 After an episode's last step comes a row that is not `valid` and holds its last observation, and
-then the next episode's start. One may also end early, in rows that are not `valid`. Either way
+then the next episode's start. A sequence may end early, in rows that are not `valid`. Either way
 the row after a valid one holds its true next observation.
 """
 
