@@ -2,13 +2,17 @@
 
 import json
 import runpy
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import rlcore
-from rlcore._format.checkpoint import FORMAT_VERSION, Checkpoint
+import rlcore.api
+from rlcore._format.checkpoint import FORMAT_VERSION, Checkpoint, open_checkpoint
 from rlcore.testing import REFERENCE
 
 FIXTURES = Path(__file__).with_name("checkpoints")
@@ -36,7 +40,9 @@ def test_a_saved_checkpoint_acts_as_it_did_and_trains_on(folder, tmp_path):
     assert result["timesteps_total"] == expected["timesteps"] + result["timesteps_this_iter"]
 
 
-RELEASED = [folder for folder in SAVED if folder.parent.name == "v1" and folder.name != "bc"]
+RELEASED = [
+    folder for folder in SAVED if folder.parent.name == "v1" and folder.name not in ("bc", "paths")
+]
 UNCHANGED = "env", "env_config", "framework", "num_workers", "num_gpus", "min_iter_time_s"
 UNCHANGED += "timesteps_per_iteration", "buffer_size", "learning_starts", "train_batch_size"
 
@@ -84,3 +90,29 @@ def test_a_loss_that_declares_no_units_trains_as_it_did_under_format_1():
     assert [result["episode_reward_mean"], losses["vf_loss"]] == pytest.approx(
         [27.7705, 37.8306], rel=1e-3
     )
+
+
+def test_private_paths_of_format_1_need_no_trust_and_are_saved_as_public_ones(cli, tmp_path):
+    shutil.copytree(FIXTURES / "v1" / "paths", tmp_path / "run")
+    assert "rlcore._exploration" in (tmp_path / "run" / "checkpoint.json").read_text()
+    cli("evaluate run --episodes 1")
+    assert "--trust" not in cli("resume run --stop training_iteration=2").stdout
+    saved = open_checkpoint(tmp_path / "run").data["config"]
+    names = saved["env"], saved["callbacks"], saved["exploration_config"]["type"]
+    expected = ["rlcore.testing:RandomEnv", "rlcore:Callbacks", "rlcore.api:SoftQ"]
+    assert [name["value"] for name in names] == expected
+
+
+def test_tunes_records_of_format_1_unpickle():
+    pytest.importorskip("ray.tune")
+    code = (
+        "import pickle, rlcore.api, rlcore.tune; rlcore.tune.ExperimentAnalysis; "
+        r"assert pickle.loads(b'crlcore._exploration.value_based\nSoftQ\n.') is rlcore.api.SoftQ"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_interfaces_keep_their_modules():
+    from rlcore.interfaces.ops import Ops
+
+    assert Ops is rlcore.api.Ops
