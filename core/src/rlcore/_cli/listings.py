@@ -1,6 +1,5 @@
 """`rlcore config` and `rlcore plugins`."""
 
-import json
 import json as jsonlib
 from collections.abc import Mapping
 from typing import Any
@@ -50,11 +49,6 @@ def described_settings(
         others = [other for other, main in spellings.items() if main == key]
         also = f" Also spelt {', '.join(others)}." if others else ""
         if key not in schema.refused:
-            rows.append(
-                (
-                    key,
-                    json.dumps(get_dotted(layer or {}, key, default), default=str),
-                    f"{field.description or ''}{also}",
-                )
-            )
+            shown = jsonlib.dumps(get_dotted(layer or {}, key, default), default=str)
+            rows.append((key, shown, f"{field.description or ''}{also}"))
     return rows

@@ -1,6 +1,6 @@
 """A policy's greedy step as an ONNX model, from the environment's observation to its action.
 
-The networks and the distribution run as they are, on `OnnxOps`. The conversions of `_spaces` work
+The networks and the distribution run as they are, on `OnnxOps`. The conversions of `_data` work
 on NumPy arrays alone, so each has its counterpart here.
 """
 

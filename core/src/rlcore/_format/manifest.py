@@ -55,7 +55,7 @@ class _Trainer(TypedDict):
 
 
 class _Run(TypedDict):
-    score: _Finite | None
+    score: NotRequired[_Finite | None]  # A Tune trial's has none.
 
 
 class _Manifest(TypedDict):

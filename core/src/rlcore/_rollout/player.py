@@ -40,11 +40,8 @@ class Player:
             self._open(episodes, seed)
 
     def _open(self, episodes: int, seed: int) -> None:
-        spec, algorithm, architectures = (
-            self._spec,
-            self._spec.policy.algorithm,
-            self._architectures,
-        )
+        spec, architectures = self._spec, self._architectures
+        algorithm = spec.policy.algorithm
         self.close()
         env = spec.env and replace(spec.env, order=next(iter(architectures.values())).spaces.pair)
         wants_infos = bool(self._callbacks.on_episode_end)
@@ -52,9 +49,8 @@ class Player:
             spec.settings, env, self._index, 0, seed, spec.setup, wants_infos, episodes
         )
         with GlobalStreams(seed):
-            self._source = source = ((algorithm.source_plays and algorithm.source) or Sampler)(
-                context
-            )
+            build = (algorithm.source_plays and algorithm.source) or Sampler
+            self._source = source = build(context)
         self._clock, self._policies = Clock(), dict[str, ActingPolicy]()
         try:
             for key, found in source.spaces_by_policy().items():

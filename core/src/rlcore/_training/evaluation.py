@@ -70,10 +70,8 @@ class Evaluator:
             seed = self._spec.stream(_EVALUATION_STREAM, timestep)
         elif not isinstance(seed, int | np.integer) or seed < 0:
             raise ConfigError(f"seed must be a whole number, 0 or more, not {seed!r}.")
-        job, own = (
-            (timestep, int(count), int(seed), explore),
-            partial(ActorSpec, _ROLE, 0, remote=False),
-        )
+        job = timestep, int(count), int(seed), explore
+        own = partial(ActorSpec, _ROLE, 0, remote=False)
         if self._needs_child and not self._actors:
             self._actors = [self._supervisor.start_child(own(partial(self._build, 0)))]
         with numpy_threads(1), ExitStack() as stack:

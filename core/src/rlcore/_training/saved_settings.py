@@ -162,10 +162,8 @@ def inherited_settings(
 ) -> tuple[Settings, Checkpoint]:
     assert settings.initial_weights is not None
     checkpoint = open_checkpoint(settings.initial_weights)
-    units, heads = (
-        algorithm.units(settings),
-        [x for x in checkpoint.arrays("weights") if "/head/" in x],
-    )
+    units = algorithm.units(settings)
+    heads = [x for x in checkpoint.arrays("weights") if "/head/" in x]
     values = [f"/head/{name}/" for name in (units.value_heads if units else ())]
     # The scale of returns comes only with values that were learned on it.
     takes_values = values and (not heads or any(x in name for x in values for name in heads))
