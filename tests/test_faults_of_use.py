@@ -16,7 +16,7 @@ import pytest
 from gymnasium import spaces
 
 import rlcore
-from rlcore import _threads
+from rlcore._base import machine
 from rlcore._config.experiment import read_experiment
 from rlcore._training.evaluation import Evaluator
 from rlcore.api import Objective
@@ -344,10 +344,10 @@ def test_threads_stay_within_a_containers_quota(files, cores, tmp_path, monkeypa
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(_threads, "_CGROUP", tmp_path)
-    monkeypatch.setattr(_threads, "allowed_cores", lambda: 64)
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    monkeypatch.setattr(machine, "allowed_cores", lambda: 64)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    assert _threads.usable_cores() == cores
+    assert machine.usable_cores() == cores
 
 
 def test_numpy_2s_printed_lists_are_read_from_a_table(tmp_path):
