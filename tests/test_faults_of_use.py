@@ -17,8 +17,8 @@ from gymnasium import spaces
 
 import rlcore
 from rlcore._base import machine
+from rlcore._cli.evaluate import evaluate
 from rlcore._config.experiment import read_experiment
-from rlcore._training.evaluation import Evaluator
 from rlcore.api import Objective
 from rlcore.testing import REFERENCE, ConstantEnv, RandomEnv
 
@@ -47,7 +47,7 @@ class Car(gymnasium.Env):
 
 
 @pytest.mark.parametrize("way", ["resume", "restore", "initial_weights", "evaluate"])
-def test_dict_keys_are_matched_by_name(way, tmp_path):
+def test_dict_keys_are_matched_by_name(way, tmp_path, capsys):
     config = SMALL | {"env": Car, "lr": 0.02}
     with rlcore.build("IMPALA", config) as trainer:
         for _ in range(25):
@@ -56,8 +56,8 @@ def test_dict_keys_are_matched_by_name(way, tmp_path):
     assert expected > 0.5
     swapped = config | {"env_config": {"swapped": True}}
     if way == "evaluate":
-        policy = rlcore.load_policy(path, swapped, with_env=True)
-        assert Evaluator(policy).evaluate(1, 0, False)["episode_reward_mean"] == expected
+        evaluate(Path(path), episodes=1, set_=["env_config.swapped=true"])
+        assert f"episode_reward_mean {expected:.2f} " in capsys.readouterr().out
         return
     if way == "resume":
         trainer = rlcore.restore(path, swapped)

@@ -64,10 +64,11 @@ from rlcore._data.fragments import as_floats as as_floats, join as join, unpack 
 from rlcore._data.numpy_ops import NumpyOps as NumpyOps, numpy_ops as numpy_ops
 from rlcore._data.observations import is_observation as is_observation
 from rlcore._data.ops import Ops as Ops
+from rlcore._data.parts import used_parts as used_parts
 from rlcore._data.returns import gae as gae, n_step_returns as n_step_returns, vtrace as vtrace
 from rlcore._data.space_nests import MisfitError as MisfitError
 from rlcore._data.spaces import Spaces as Spaces, check_spaces as check_spaces
-from rlcore._envs.batches import EnvBatch as EnvBatch
+from rlcore._envs.batches import EnvBatch as EnvBatch, blamed as blamed
 from rlcore._envs.factory import EnvFactory as EnvFactory
 from rlcore._envs.ids import EnvFamily as EnvFamily
 from rlcore._policy.loss_inputs import Batch as Batch, Networks as Networks
@@ -91,6 +92,7 @@ from rlcore.interfaces.algorithm import (
     policy_head as policy_head,
 )
 from rlcore.interfaces.backend import Backend as Backend, CustomModel as CustomModel
+from rlcore.interfaces.coordinator import Coordinator as Coordinator
 from rlcore.interfaces.exploration import (
     Exploration as Exploration,
     ExplorationContext as ExplorationContext,

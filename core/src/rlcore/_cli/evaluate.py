@@ -1,12 +1,15 @@
 """`rlcore evaluate`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rlcore._actors.supervisor import Supervisor
+from rlcore._base.errors import ConfigError
 from rlcore._base.machine import numpy_threads
+from rlcore._base.nests import set_dotted
 from rlcore._base.timers import Timers
 from rlcore._cli import options
 from rlcore._config.experiment import parse_assignments
@@ -14,7 +17,6 @@ from rlcore._format.checkpoint import open_checkpoint
 from rlcore._training.evaluation import Evaluator
 from rlcore._training.loading import load_run, saved_policy
 from rlcore._training.setup import set_up
-from rlcore.interfaces.policy import pick_policy
 
 
 def evaluate(
@@ -27,6 +29,10 @@ def evaluate(
     set_: options.Set = None,
     trust: options.Trust = False,
     json: options.Json = False,
+    opponent: Annotated[
+        str | None, typer.Option(metavar="random|DIR", help="Takes a game's other seats.")
+    ] = None,
+    policy: options.PolicyId = None,
 ) -> None:
     """Play fresh episodes with a saved policy, greedily.
 
@@ -37,15 +43,24 @@ def evaluate(
     config = parse_assignments("--set", set_ or (), nest=True) | ({"env": env} if env else {})
     with options.json_lines(json) as emit, numpy_threads(1):
         checkpoint = open_checkpoint(folder)
+        if opponent:
+            set_dotted(config, "multiagent.opponent", opponent)
+        if policy:
+            set_dotted(config, "multiagent.policies_to_train", checkpoint.of(policy).policy_id)
         spec = load_run(checkpoint, config, trust, with_env=True)
-        policies = {key: saved_policy(checkpoint, spec, key) for key in checkpoint.policy_ids}
+        if policy and len(checkpoint.policy_ids) > 1 and not spec.multiagent.opponent:
+            raise ConfigError("--policy picks who meets the --opponent. Without one, all play.")
+        views = {key: checkpoint.of(key) for key in checkpoint.policy_ids}
+        own = [key for key in views if "config" in checkpoint.data["policies"][key]]
+        spec = replace(spec, own={key: load_run(views[key], config, trust).policy for key in own})
+        policies = {key: saved_policy(view, spec) for key, view in views.items()}
         if video:
             from rlcore._extras.video import film
 
-            film(policies[pick_policy(policies, None)], video.expanduser(), seed, explore)
+            film(spec, policies, video.expanduser(), seed, explore)
         supervisor = Supervisor(spec.settings, spec.users_code(), Timers(), ())
         if spec.policy.algorithm.source_plays:
-            spec = set_up(spec, checkpoint.spaces(), supervisor)
+            spec = set_up(spec, checkpoint.spaces()[:2], supervisor)
         evaluator = Evaluator(spec, policies, supervisor, beside_training=False)
         result = evaluator.evaluate(episodes, seed, explore)
         if emit:
@@ -56,5 +71,8 @@ def evaluate(
         print(f"episode_len_mean {result['episode_len_mean']:.1f}")
         for key, value in result.get("policy_reward_mean", {}).items():
             print(f"policy_reward_mean/{key} {value:.2f}")
+        for key, value in result["custom_metrics"].items():
+            if key.endswith("_mean"):
+                print(f"{key} {value:.4g}")
         if video:
             print(f"The video is in {video}")

@@ -21,7 +21,7 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The file to write.")],
     set_: options.Set = None,
     trust: options.Trust = False,
-    policy: Annotated[str | None, typer.Option(metavar="ID", help="One of several.")] = None,
+    policy: options.PolicyId = None,
 ) -> None:
     """Write a saved policy as ONNX.
 
@@ -35,7 +35,7 @@ def export(
         raise ConfigError(f"rlcore export needs onnx.{extra_hint('export')}")
     from rlcore._extras.onnx_policy import policy_model, signature
 
-    checkpoint, out = open_checkpoint(folder), out.expanduser()
+    checkpoint, out = open_checkpoint(folder).of(policy), out.expanduser()
     config = parse_assignments("--set", set_ or (), nest=True)
     if any(
         get_dotted(layer, "model.custom_model") for layer in (checkpoint.data["config"], config)

@@ -30,6 +30,7 @@ Set = Annotated[
 Json = Annotated[
     bool, typer.Option("--json", help="Print one JSON object a line and nothing else.")
 ]
+PolicyId = Annotated[str | None, typer.Option("--policy", metavar="ID", help="One of several.")]
 Trust = Annotated[
     bool, typer.Option("--trust", help="Let the checkpoint import the modules that it names.")
 ]

@@ -28,6 +28,9 @@ def title(run: Run) -> str:
 def headline(result: Result) -> tuple[str, float]:
     """The figure to follow: the return, or the loss of a run that plays no episodes."""
     flat = flatten(result)
+    if key := result.get("headline"):
+        label = key.replace("policy_reward_mean/", "return of ").removeprefix("self_play/")
+        return label, math.nan if flat.get(key) is None else flat[key]
     candidates = {"return": "episode_reward_mean", "loss": "mean_loss"}
     for label, key in candidates.items():
         if flat.get(key) is not None and not math.isnan(flat[key]):
@@ -48,10 +51,15 @@ def summary(result: Result) -> str:
     label, value = headline(result)
     speed = result["timesteps_this_iter"] / max(result["time_this_iter_s"], 1e-9)
     evaluated = result["evaluation"].get("episode_reward_mean")
+    shares = result.get("policy_reward_mean", {})
+    others = {key: x for key, x in shares.items() if len(shares) > 1 and label == "return"}
+    if "self_play" in result:
+        others = {"win rate": result["self_play"]["win_rate"]}
     restarts = result["num_worker_restarts"]
     return (
         f"iteration {result['training_iteration']}  steps {result['timesteps_total']:,}  "
         f"{label} {number(value)}  "
+        + "".join(f"{key} {number(x)}  " for key, x in others.items() if x is not None)
         + ("" if evaluated is None else f"evaluation {number(evaluated)}  ")
         + (f"restarts {restarts}  " if restarts else "")
         + f"{speed:,.0f} steps/s  {result['time_total_s']:.1f} s"

@@ -115,4 +115,4 @@ class SweepProgress(Callback):
 
 def _rank(trial: Trial) -> float:
     label, value = headline(trial.last_result)
-    return math.inf if math.isnan(value) else -value if label == "return" else value
+    return math.inf if math.isnan(value) else value if label == "loss" else -value

@@ -19,6 +19,10 @@ RENAMED = {
     "grad_norm_clipping": "grad_clip",
     "_fake_sampler": "fake_sampler",
     "vf_share_layers": "model.vf_share_layers",
+    "policies": "multiagent.policies",
+    "policy_mapping_fn": "multiagent.policy_mapping_fn",
+    "policies_to_train": "multiagent.policies_to_train",
+    "count_steps_by": "multiagent.count_steps_by",
     "model.custom_options": "model.custom_model_config",
     "checkpoint_config.checkpoint_frequency": "checkpoint_freq",
     "checkpoint_config.num_to_keep": "keep_checkpoints_num",
@@ -26,8 +30,7 @@ RENAMED = {
 RUN_NAMES = {"APEX_DQN": "APEX", "APEXDQN": "APEX"}
 _RESULT_KEYS = {
     "num_env_steps_sampled": "timesteps_total",
-    "num_agent_steps_sampled": "timesteps_total",
-    "agent_timesteps_total": "timesteps_total",
+    "num_agent_steps_sampled": "agent_timesteps_total",
     "num_env_steps_trained": "info/num_steps_trained",
     "num_episodes_lifetime": "episodes_total",
     "num_env_steps_sampled_lifetime": "timesteps_total",
@@ -50,7 +53,6 @@ class Foreign(NamedTuple):
 
 
 _OFF: tuple[Any, ...] = (None, False, 0, 0.0, [], {}, RETIRED)
-_SINGLE_AGENT = "training is single-agent; remove it, and give a Gymnasium environment."
 _OWN_MACHINERY = "rlcore has no such part to adjust; remove it."
 _EVALUATION = (
     "evaluation is greedy, with the training environment's settings; remove it, and for another "
@@ -68,8 +70,8 @@ _FOREIGN = [
         "sigma0 v_min v_max softmax_temp replay_buffer_num_slots remote_env_batch_wait_ms _lr_vf "
         "output_compress_columns output_max_file_size output_config ope_split_batch_by_episode "
         "vf_coeff moving_average_sqd_adv_norm_start moving_average_sqd_adv_norm_update_rate "
-        "policy_map_capacity policy_map_cache count_steps_by multiagent.policy_map_capacity "
-        "multiagent.policy_map_cache multiagent.count_steps_by model.post_fcnet_activation "
+        "policy_map_capacity policy_map_cache multiagent.policy_map_capacity "
+        "multiagent.policy_map_cache model.post_fcnet_activation "
         "model.attention_dim model.attention_head_dim model.attention_num_heads "
         "model.attention_num_transformer_units model.attention_memory_inference "
         "model.attention_memory_training model.attention_position_wise_mlp_dim "
@@ -133,16 +135,15 @@ _FOREIGN = [
         "sample_timeout_s is the one time-out; remove it.",
         (RETIRED,),
     ),
+    Foreign("policies policy_mapping_fn policies_to_train count_steps_by", "", _OFF),
     Foreign(
-        "multiagent policies policy_mapping_fn policies_to_train observation_fn "
-        "multiagent.policies multiagent.policy_mapping_fn multiagent.policies_to_train "
-        "multiagent.observation_fn",
-        _SINGLE_AGENT,
+        "observation_fn multiagent.observation_fn",
+        "wrap the game instead; multiagent.central_critic shows the value everything.",
         _OFF,
     ),
     Foreign(
         "replay_mode multiagent.replay_mode replay_buffer_config.replay_mode",
-        _SINGLE_AGENT,
+        "each policy has a replay of its own; remove it.",
         ("independent", RETIRED),
     ),
     # Exploration.

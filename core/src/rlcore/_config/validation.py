@@ -11,6 +11,7 @@ from rlcore._config.rllib import FOREIGN
 from rlcore._config.spellings import all_spellings
 from rlcore._settings.base import Settings
 from rlcore._settings.model import ModelSettings
+from rlcore._settings.multiagent import MultiAgentSettings
 from rlcore._settings.section import plain_copy
 
 AnySettings = TypeVar("AnySettings", bound=Settings)
@@ -53,7 +54,8 @@ def examined(
         problems.add(message)
     if settings is None:
         model = ModelSettings.model_construct(**_named(mended.get("model", {})))
-        return schema.model_construct(**_named(mended | {"model": model}))
+        sections = {"model": model, "multiagent": MultiAgentSettings.model_construct()}
+        return schema.model_construct(**_named(mended | sections))
     return settings
 
 

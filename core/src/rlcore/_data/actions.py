@@ -117,6 +117,10 @@ class ActionCodec:
             arrays.append(array.astype(leaf.dtype))
         return arrays
 
+    def each(self, actions: Array) -> Sequence[Any]:
+        """Stored actions [N, ...] as N actions for the environment."""
+        return self.nest.build_each(self.decode(actions))
+
     def convert(self, leaves: Sequence[Array]) -> Array:
         """The inverse of `decode`."""
         flat = [leaves[i].reshape(len(leaves[i]), -1) for i in self._order]

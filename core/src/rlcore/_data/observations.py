@@ -16,14 +16,14 @@ from rlcore._data.ops import Ops
 from rlcore._data.space_nests import MisfitError, Nest, choice_indices, choices, one_hot
 from rlcore._settings.base import Settings
 
-MASK_KEY = "obs/action_mask"
+MASK_KEY, CENTRAL_KEY = "obs/action_mask", "central"
 _EXACT = 2**24
 """Whole numbers up to here are exact in float32."""
 
 
 def is_observation(key: str) -> bool:
     """Whether a column holds observations."""
-    return key == "obs" or key.startswith("obs/")
+    return key in ("obs", CENTRAL_KEY) or key.startswith("obs/")
 
 
 class Leaf:

@@ -15,10 +15,14 @@ from rlcore._settings.base import Settings
 
 class Spaces:
     def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], settings: Settings
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        settings: Settings,
+        central_size: int = 0,
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
-        self.pair = observation_space, action_space
+        self.pair, self.central_size = (observation_space, action_space), central_size
         model = settings.model
         self.actions = ActionCodec(
             action_space, normalize=settings.normalize_actions, free_log_std=model.free_log_std

@@ -6,7 +6,7 @@ its action, and returns the first observation of the next episode.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,22 +76,26 @@ class EnvBatch(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Name this environment in whatever goes wrong inside."""
-        try:
-            yield
-        except MisfitError as error:
-            raise EnvError(f"{self.label}: {error}.") from None
-        except (Error, Terminated):
-            raise
-        except SystemExit as error:
-            raise EnvError(f"{self.label} called sys.exit({error.code!r}).") from error
-        except Exception as error:
-            if "values to unpack (expected 5, got 4)" in str(error):
-                raise EnvError(f"{self.label}: {_OLD_STEP}.") from error
-            error.add_note(f"{self.label} was running.")
-            raise
+    def blamed(self) -> AbstractContextManager[None]:
+        return blamed(self.label)
+
+
+@contextmanager
+def blamed(label: str) -> Iterator[None]:
+    """Name an environment in whatever goes wrong inside."""
+    try:
+        yield
+    except MisfitError as error:
+        raise EnvError(f"{label}: {error}.") from None
+    except (Error, Terminated):
+        raise
+    except SystemExit as error:
+        raise EnvError(f"{label} called sys.exit({error.code!r}).") from error
+    except Exception as error:
+        if "values to unpack (expected 5, got 4)" in str(error):
+            raise EnvError(f"{label}: {_OLD_STEP}.") from error
+        error.add_note(f"{label} was running.")
+        raise
 
 
 _OLD_STEP = (
@@ -131,11 +135,6 @@ class SeparateEnvs(EnvBatch):
             for name in ("reset", "step", "observation_space", "action_space"):
                 if not hasattr(env, name):
                     raise ConfigError(f"{label} lacks {name}, which every Env needs: {env!r}.")
-        if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(envs):
-            raise ConfigError(
-                f"{label} is one object {len(envs)} times, so its episodes would be mixed up. Make "
-                "a new one in each call, or for a single simulator set num_envs_per_worker to 1."
-            )
         super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, label, keys)
         self.envs = envs
         self.spec = getattr(envs[0], "spec", None)

@@ -2,7 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -109,26 +110,59 @@ class EnvFactory:
                 f"{problem} To get env_config as one dict, name the first parameter `config`."
             )
 
-    def open(self, count: int, worker_index: int = 0, threads: int = 1) -> EnvBatch:
-        """`count` environments that step together, or as many as a user's `VectorEnv` has."""
-        label = f"The environment {self.name} on worker {worker_index}"
-        made: list[Any] = []
-        weigh = _Scales(count)
-        try:
-            if vector := self._native_vector(count, threads):
-                made.append(wrapped(vector, self.wrappers))
+    def label(self, worker_index: int) -> str:
+        return f"The environment {self.name} on worker {worker_index}"
+
+    def several(self, count: int, worker_index: int = 0, first: Any = None) -> list[Any]:
+        """`count` environments, or one `VectorEnv`. `first` has been made already."""
+        made = [] if first is None else [first]
+        with self._making(made):
+            weigh = _Scales(count)
+            weigh(1)
             while len(made) < count and not (made and isinstance(made[0], VectorEnv)):
                 made.append(self.make(worker_index, len(made), count))
                 weigh(len(made))
-            warn_of_statistics(made[0], self.name)
-            envs: EnvBatch
-            if isinstance(made[0], VectorEnv):
-                envs = VectorEnvs(made[0], label, self.observation_keys)
-            else:
-                envs = SeparateEnvs(made, label, self.observation_keys)
+            if len({id(getattr(env, "unwrapped", env)) for env in made}) < len(made):
+                raise ConfigError(
+                    f"{self.label(worker_index)} is one object {count} times, so its episodes "
+                    "would be mixed up. Make a new one in each call, or for a single simulator set "
+                    "num_envs_per_worker to 1."
+                )
+        return made
+
+    def first(self, count: int, worker_index: int = 0, threads: int = 1) -> Any:
+        """The first of `count` environments, which shows their kind, or a vector of them all."""
+        with self._making([]):
+            _Scales(count)
+            if vector := self._native_vector(count, threads):
+                return wrapped(vector, self.wrappers)
+            return self.make(worker_index, 0, count)
+
+    def open(
+        self, count: int, worker_index: int = 0, threads: int = 1, first: Any = None
+    ) -> EnvBatch:
+        """`count` environments that step together, or as many as a user's `VectorEnv` has."""
+        first = self.first(count, worker_index, threads) if first is None else first
+        label, keys = self.label(worker_index), self.observation_keys
+        with self._making([first]):
+            if package := other_kind(first):
+                hint = "" if host.find("source", package) else host.plugin_hint("source", package)
+                needs = f"needs a plugin.{hint}" if hint else "cannot be used here."
+                raise ConfigError(f"The environment {self.name} is a {package} game, which {needs}")
+        made = self.several(count, worker_index, first)
+        with self._making(made):
+            warn_of_statistics(first, self.name)
+            is_vector = isinstance(first, VectorEnv)
+            envs = VectorEnvs(first, label, keys) if is_vector else SeparateEnvs(made, label, keys)
             if self.order:
                 envs.arrange(*self.order)
-            return envs
+        return envs
+
+    @contextmanager
+    def _making(self, made: Sequence[Any]) -> Iterator[None]:
+        """On a failure, close what has been made."""
+        try:
+            yield
         except BaseException as error:
             for env in made:
                 getattr(env, "close", lambda: None)()
@@ -162,6 +196,14 @@ class EnvFactory:
             return None
         vector: VectorEnv[Any, Any, Any] = creator(**options)
         return vector
+
+
+def other_kind(env: Any) -> str | None:
+    """The package that an environment's class derives from, if it has a source of its own."""
+    packages = (kind.__module__.partition(".")[0] for kind in type(env).__mro__)
+    return next(
+        (x for x in packages if host.find("source", x) or host.plugin_hint("source", x)), None
+    )
 
 
 def _creator(entry: Any) -> Callable[..., Any]:

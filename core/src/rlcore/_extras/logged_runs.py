@@ -84,7 +84,8 @@ def read_runs(folders: Iterable[Path]) -> list[LoggedRun]:
 def choose_metric(runs: Sequence[LoggedRun], asked: str | None) -> str:
     """The metric that the most runs have. The end of a nested key is enough if only one has it."""
     known = {key for run in runs for row in run.results for key, x in row.items() if _is_number(x)}
-    choices = list(METRICS)
+    choices = [*(run.results[-1].get("headline", "") for run in runs if run.results), *METRICS]
+    choices = list(filter(None, choices))
     if asked:
         nested = asked.replace(".", "/")
         choices = [key for key in (asked, nested) if key in known]

@@ -1,11 +1,11 @@
 """Film one episode of a policy."""
 
-import dataclasses
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,15 @@ from rlcore._base.errors import ConfigError, EnvError, RunError
 from rlcore._base.files import output_file
 from rlcore._base.types import Array
 from rlcore._data.spaces import check_spaces
-from rlcore._envs.batches import EnvBatch, VectorEnvs
-from rlcore._envs.factory import EnvFactory
+from rlcore._envs.batches import VectorEnvs, blamed
 from rlcore._plugins.host import extra_hint
 from rlcore._policy.acting import ActingPolicy
+from rlcore._rollout.sampler import Sampler
+from rlcore._rollout.sources import env_source
+from rlcore._rollout.spec import RunSpec
 from rlcore._rollout.stepping import play
+from rlcore.interfaces.policy import pick_policy
+from rlcore.interfaces.source import Source
 
 _SMALLEST_SIDE = 256
 _FILTERS = {
@@ -32,43 +36,50 @@ _FILTERS = {
 }
 
 
-def film(policy: ActingPolicy, path: Path, seed: int | None, explore: bool) -> None:
+def film(
+    spec: RunSpec, policies: Mapping[str, ActingPolicy], path: Path, seed: int | None, explore: bool
+) -> None:
     """Write what the environment renders or, if it renders nothing, the policy's image."""
     try:
         from imageio_ffmpeg import get_ffmpeg_exe
     except ImportError:
         raise ConfigError(f"--video needs imageio-ffmpeg.{extra_hint('video')}") from None
-    if policy.env is None:
+    if spec.env is None:
         raise ConfigError("A video needs an environment. Give --env.")
     if "DISPLAY" not in os.environ:  # pygame would look for a screen, and print errors.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    factory = policy.env.for_playing()
-    seed = (policy.settings.seed or 0) if seed is None else seed
-    policy.acting_rng = np.random.default_rng(seed)
-    with output_file(path, *_FILTERS) as partial, closing(_open(factory)) as envs:
-        envs.arrange(policy.observation_space, policy.action_space)
-        check_spaces(policy.spaces, envs.observation_space, envs.action_space, envs.label)
-        env = envs.env if isinstance(envs, VectorEnvs) else envs.envs[0]  # type: ignore[attr-defined]
-        rate = getattr(env, "metadata", {}).get("render_fps") or 30
-        with envs.blamed():
-            frames = (
-                _frame(env, policy, x.observations) for x in play(envs, policy, seed, explore)
+    seed = (spec.settings.seed or 0) if seed is None else seed
+    rng = np.random.default_rng(seed)
+    for policy in policies.values():
+        policy.acting_rng, policy.explores = rng, explore
+    with output_file(path, *_FILTERS) as partial, closing(_open(spec, seed)) as source:
+        if isinstance(source, Sampler):
+            envs, policy = source.envs, policies[pick_policy(policies, None)]
+            envs.arrange(policy.observation_space, policy.action_space)
+            check_spaces(policy.spaces, envs.observation_space, envs.action_space, envs.label)
+            env = envs.env if isinstance(envs, VectorEnvs) else envs.envs[0]  # type: ignore[attr-defined]
+            rate = getattr(env, "metadata", {}).get("render_fps") or 30
+            images: Iterator[Any] = (
+                _image(env, policy, x.observations) for x in play(envs, policy, seed)
             )
-            if problem := _encode(get_ffmpeg_exe(), frames, rate, partial):
+        else:
+            images, rate = source.frames(policies, seed), source.render_fps
+        with blamed(spec.env.label(0)):
+            if problem := _encode(get_ffmpeg_exe(), map(_frame, images), rate, partial):
                 raise RunError(f"Could not write {path}: {problem}")
 
 
-def _open(factory: EnvFactory) -> EnvBatch:
+def _open(spec: RunSpec, seed: int) -> Source:
+    context = spec.context(0, 0, seed, infos=False, episodes=1)
+    config = context.env.config | {"render_mode": "rgb_array"}
     try:
-        config = factory.config | {"render_mode": "rgb_array"}
-        return dataclasses.replace(factory, config=config).open(1)
+        return env_source(replace(context, env=replace(context.env, config=config)))
     except (ConfigError, TypeError):
         # It takes no such option. Any other mistake shows again.
-        return factory.open(1)
+        return env_source(context)
 
 
-def _frame(env: Any, policy: ActingPolicy, observations: list[Array]) -> Array:
-    """[H, W, 3] bytes."""
+def _image(env: Any, policy: ActingPolicy, observations: list[Array]) -> Any:
     try:
         rendered = env.render() if hasattr(env, "render") else None
     except NotImplementedError:
@@ -78,8 +89,13 @@ def _frame(env: Any, policy: ActingPolicy, observations: list[Array]) -> Array:
         raise ConfigError(f"The environment cannot render: {error}\n{hint}") from None
     if isinstance(env, gymnasium.vector.VectorEnv) and rendered is not None:
         rendered = rendered[0]
-    if rendered is None or isinstance(rendered, str):
-        rendered = _seen(policy, observations)
+    return (
+        _seen(policy, observations) if rendered is None or isinstance(rendered, str) else rendered
+    )
+
+
+def _frame(rendered: Any) -> Array:
+    """[H, W, 3] bytes."""
     frame = np.atleast_3d(rendered)
     if frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or frame.dtype.kind not in "iu":
         found = f"{frame.dtype} of shape {np.shape(rendered)}"

@@ -25,7 +25,8 @@ from rlcore._base.files import flush, replace_text
 from rlcore._base.types import Array, Weights
 from rlcore._format.manifest import manifest_problem
 from rlcore._format.values import Unavailable, decode
-from rlcore.interfaces.policy import DEFAULT_POLICY_ID
+from rlcore.interfaces.policy import DEFAULT_POLICY_ID, pick_policy
+from rlcore.interfaces.source import PolicySpaces
 
 FORMAT_VERSION = 2
 MANIFEST = "checkpoint.json"
@@ -96,6 +97,8 @@ def write_checkpoint(
 class Checkpoint:
     folder: Path
     data: dict[str, Any]
+    policy_id: str | None = None
+    """The one that is meant where a caller names none; by default, the first."""
 
     @classmethod
     def read(cls, folder: Path) -> "Checkpoint":
@@ -135,15 +138,27 @@ class Checkpoint:
     def policy_ids(self) -> list[str]:
         return list(self.data["policies"])
 
-    def spaces(self, policy_id: str | None = None) -> tuple[Any, Any]:
-        """A policy's observation space and action space; by default, the first policy's."""
-        with damage_reported(self.folder):
-            saved = self.data["policies"][policy_id or self.policy_ids[0]]["spaces"]
-            spaces = decode(saved, self.arrays("spaces"), Unavailable)
-            return spaces["observation"], spaces["action"]
+    def of(self, policy_id: str | None) -> "Checkpoint":
+        """One policy's view of it, with that policy's algorithm and settings."""
+        policies = self.data["policies"]
+        trained = [key for key, saved in policies.items() if not saved.get("frozen")]
+        key = pick_policy(policies, policy_id, trained)
+        own = {
+            name: policies[key][name] for name in ("algorithm", "config") if name in policies[key]
+        }
+        return Checkpoint(self.folder, self.data | own, key)
 
-    def arrays(self, part: str, policy_id: str | None = None) -> Weights:
-        place = self.policy_ids.index(policy_id) if policy_id else 0
+    def spaces(self) -> PolicySpaces:
+        with damage_reported(self.folder):
+            saved = self.data["policies"][self.policy_id or self.policy_ids[0]]["spaces"]
+            spaces = decode(saved, self.arrays("spaces"), Unavailable)
+            return PolicySpaces(
+                spaces["observation"], spaces["action"], 1, spaces.get("central", 0)
+            )
+
+    def arrays(self, part: str) -> Weights:
+        is_own = self.policy_id and part in ("weights", "learner")
+        place = self.policy_ids.index(str(self.policy_id)) if is_own else 0
         entry = self.data["files"].get(part_name(part, place))
         if entry is None:
             return {}

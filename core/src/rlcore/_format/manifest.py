@@ -25,10 +25,14 @@ class _File(TypedDict):
 class _Spaces(TypedDict):
     observation: dict[str, Any]
     action: dict[str, Any]
+    central: NotRequired[_Count]
 
 
 class _Policy(TypedDict):
     spaces: _Spaces
+    frozen: NotRequired[bool]
+    algorithm: NotRequired[str]
+    config: NotRequired[dict[str, Any]]
     num_updates: _Count
     num_steps_trained: _Count
     num_target_updates: _Count

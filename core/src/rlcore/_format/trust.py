@@ -11,6 +11,7 @@ from rlcore._base.nests import children, get_dotted, walk
 from rlcore._format.values import TAG, Unavailable
 from rlcore._plugins import host
 from rlcore._plugins.references import OLD_MODULES, current, load_reference, reference_to
+from rlcore._settings.multiagent import is_reference
 from rlcore.interfaces.episodes import Callbacks
 from rlcore.interfaces.exploration import Exploration
 
@@ -21,7 +22,7 @@ _named_here: set[str] = set()
 
 def note_named(config: Any, depth: int = 0) -> None:
     """Remember what the caller named in settings: this process may load that again."""
-    for pair in islice(children(config), 1000) if depth < 4 else ():
+    for pair in islice(children(config), 1000) if depth < 7 else ():
         for part in pair:
             note_named(part, depth + 1)
     if reference := (config if isinstance(config, str) else reference_to(config)):
@@ -76,6 +77,7 @@ def load_if_permitted(reference: str, trust: bool) -> Any:
 def needs_trust(stored: Any) -> bool:
     """Whether a new process would refuse something in a checkpoint's stored settings."""
     names = [x["value"] for _, x in walk(stored) if isinstance(x, dict) and x.get(TAG) == "import"]
+    names += [x for _, x in walk(stored.get("multiagent")) if is_reference(x)]
     for key in NAMING_KEYS:
         parts = [x for place, part in walk(get_dotted(stored, key)) for x in (*place[-1:], part)]
         names += [x for x in parts if isinstance(x, str) and ":" in x]

@@ -47,5 +47,13 @@ def rlcore_environments() -> Mapping[str, Any] | None:
 
 
 @_hookspec
+def rlcore_sources() -> Mapping[str, Any] | None:
+    """`Source` classes for environments that are not Gymnasium's, by their base class's package.
+
+    Each is built from a `SourceContext` and the first environment, which it then owns.
+    """
+
+
+@_hookspec
 def rlcore_commands() -> Mapping[str, Any] | None:
     """Functions with Typer annotations, which become `rlcore NAME`."""

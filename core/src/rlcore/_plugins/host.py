@@ -14,7 +14,7 @@ from rlcore._base.errors import ConfigError, Error, suggest
 from rlcore._plugins import hooks
 from rlcore._plugins.references import load_reference
 
-KINDS = ("algorithm", "backend", "model", "exploration", "optimizer", "environment", "command")
+KINDS = "algorithm backend model exploration optimizer environment source command".split()
 
 _registered: dict[tuple[str, str], "Offer"] = {}
 
@@ -161,6 +161,7 @@ _FOLDERS = {
     ("algorithm", "sac"): "algos-sac",
     ("algorithm", "td3"): "algos-sac",
     ("algorithm", "bc"): "algos-bc",
+    ("source", "pettingzoo"): "envs-pettingzoo",
     ("command", "record"): "algos-bc[minari]",
     ("backend", "torch"): "rl-torch",
     **{("backend", name): "rl-tf[tensorflow]" for name in ("tf", "tf2", "tfe")},

@@ -30,8 +30,6 @@ class ActingPolicy(Policy):
 
     env: Any = None
     """The `EnvFactory` that makes its environments, if the run has one and it was resolved."""
-    explores = True
-    """What it does where a caller does not say."""
 
     def __init__(
         self,
@@ -123,6 +121,13 @@ class ActingPolicy(Policy):
         if (architecture := self._suiting(weights)) is not self.architecture:
             self._bind(architecture)
         self._weights, self._tensors = weights, None
+
+    def frozen(self, weights: Weights, timestep: int) -> Policy:
+        place = self.exploration.context
+        other = ActingPolicy(self.architecture, place, 0, Clock(timestep), self._device)
+        other.acting_rng, other._calls, other._lock = self.acting_rng, self._calls, self._lock
+        other.adopt(weights)
+        return other
 
     def _network(self, key: Any, fn: Callable[..., Any], *inputs: Any) -> Any:
         """Call `fn(ops, weights, *inputs)`, with NumPy arrays going in and coming out."""

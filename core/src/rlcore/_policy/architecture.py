@@ -10,7 +10,7 @@ import numpy as np
 
 from rlcore._base.errors import ConfigError
 from rlcore._base.types import Array, Tensor, Weights
-from rlcore._data.observations import MASK_KEY
+from rlcore._data.observations import CENTRAL_KEY, MASK_KEY
 from rlcore._data.ops import Ops
 from rlcore._data.spaces import Spaces
 from rlcore._policy.custom_model import CustomEncoder
@@ -19,9 +19,21 @@ from rlcore._policy.layers import BuiltinEncoder, Table, Tensors
 from rlcore._policy.network import BuiltNetwork, Encoder, Outputs
 from rlcore._policy.observation_filter import PREFIX
 from rlcore._policy.spec import PolicySpec, salt
-from rlcore.interfaces.algorithm import Network
+from rlcore.interfaces.algorithm import Algorithm, Network
 from rlcore.interfaces.backend import Backend
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID
+from rlcore.interfaces.source import PolicySpaces
+
+
+def _check_central(spec: PolicySpec, networks: Mapping[str, Network]) -> None:
+    critics = [[key for key, head in x.heads.items() if head.critic] for x in networks.values()]
+    if critics != [["value"]] or spec.algorithm.extras is not Algorithm.extras:
+        raise ConfigError(
+            f"multiagent.central_critic needs an actor with a value beside it, and "
+            f"{spec.algorithm.name} has other networks. Turn it off."
+        )
+    if spec.settings.model.vf_share_layers:
+        raise ConfigError("A central critic shares no layers. Remove model.vf_share_layers.")
 
 
 class Architecture:
@@ -34,12 +46,15 @@ class Architecture:
         threads: int | None = None,
         policy_id: str = DEFAULT_POLICY_ID,
     ) -> None:
-        """`spaces` starts with the observation space and the action space."""
+        """`spaces` is a `PolicySpaces`, or just its first two."""
         self.spec, self.threads, self.policy_id = spec, threads, policy_id
         self.algorithm, self.settings = algorithm, settings = spec.algorithm, spec.settings
-        self.spaces = codecs = Spaces(spaces[0], spaces[1], settings)
+        self.shown = shown = PolicySpaces(*spaces)
+        self.spaces = codecs = Spaces(shown[0], shown[1], settings, shown.central_size)
         self.needs_framework = spec.needs_framework(codecs)
         specs = algorithm.networks(settings, codecs)
+        if shown.central_size:
+            _check_central(spec, specs)
         self.filters = Filters(settings, codecs, algorithm.units(settings))
         self.buffers: Weights = {}
         """The first values of custom models' weights that no gradient changes."""
@@ -138,7 +153,7 @@ class Architecture:
         }
         for changes in (filters, filters | {"model": settings.model.model_copy(update=model)}):
             spec = replace(self.spec, settings=settings.model_copy(update=changes))
-            other = Architecture(spec, self.spaces.pair, self.threads, self.policy_id)
+            other = Architecture(spec, self.shown, self.threads, self.policy_id)
             if other.fits(weights):
                 return other
         return self
@@ -180,8 +195,7 @@ class Architecture:
                 x = ops.scale_images(x, image.scale, transposed_next=moved)
                 x = x + image.shift if image.shift else x
             inputs[leaf.key] = leaf.expanded(ops, x) if leaf.as_indices else x
-        if "previous" in columns:
-            inputs["previous"] = columns["previous"]
+        inputs |= {key: columns[key] for key in ("previous", CENTRAL_KEY) if key in columns}
         self.filters.observations.apply(ops, weights, inputs)
         return inputs
 
@@ -216,6 +230,7 @@ class Architecture:
             needs = "needs" if network.spec.takes_actions else "takes no"
             raise ConfigError(f"The network {name!r} {needs} `actions`.")
         keys = self.spaces.observations.keys + ["previous"] * bool(self.spaces.previous_size)
+        keys += [CENTRAL_KEY] * (CENTRAL_KEY in batch)
         state: list[Tensor] = []
         starts: Any = None
         if network.initial_state:

@@ -11,6 +11,7 @@ from rlcore._base.errors import ConfigError
 from rlcore._base.machine import check_memory
 from rlcore._base.types import Array, Tensor
 from rlcore._data.images import Image
+from rlcore._data.observations import CENTRAL_KEY
 from rlcore._data.ops import Ops
 from rlcore._data.spaces import Spaces
 from rlcore._settings.model import ModelSettings
@@ -212,10 +213,16 @@ class BuiltinEncoder:
     initial_state: Sequence[Array] = ()
 
     def __init__(
-        self, table: Table, name: str, spaces: Spaces, model: ModelSettings, action_size: int
+        self,
+        table: Table,
+        name: str,
+        spaces: Spaces,
+        model: ModelSettings,
+        action_size: int,
+        central_size: int = 0,
     ) -> None:
-        self.parts: list[tuple[str, ConvStack | None]] = []
-        size = action_size
+        self.parts: list[tuple[str, ConvStack | None]] = [(CENTRAL_KEY, None)] * bool(central_size)
+        size = action_size + central_size
         for leaf in spaces.observations.leaves:
             stack = None
             if leaf.image and leaf.image.convolved:

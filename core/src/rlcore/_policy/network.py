@@ -7,6 +7,7 @@ import numpy as np
 
 from rlcore._base.errors import ConfigError
 from rlcore._base.types import Array, Tensor
+from rlcore._data.observations import CENTRAL_KEY
 from rlcore._data.ops import Ops
 from rlcore._data.spaces import Spaces
 from rlcore._policy.custom_model import CustomEncoder
@@ -125,7 +126,7 @@ class BuiltNetwork:
         model: ModelSettings,
         make_encoder: Callable[[Table, str, Network], Encoder],
     ) -> None:
-        self.spec = spec
+        self.spec, self._is_central = spec, bool(spaces.central_size)
         self.table: Table = {}
 
         def tower(role: str) -> _Tower:
@@ -134,12 +135,16 @@ class BuiltNetwork:
 
         self.towers = [tower("main")]
         if not self.towers[0].encoder.size:
-            self._check_pair(model)
+            self._check_pair(model, spaces)
         else:
             shared = model.vf_share_layers
             if shared is None:
                 shared = bool(model.use_lstm or model.custom_model or spaces.observations.convolved)
-            if not shared and len({head.critic for head in spec.heads.values()}) == 2:
+            if spaces.central_size:
+                path, plain = f"{name}/critic/central", model.model_copy(update={"use_lstm": False})
+                encoder = BuiltinEncoder(self.table, path, spaces, model, 0, spaces.central_size)
+                self.towers.append(_Tower(self.table, path, encoder, spaces, plain))
+            elif not shared and len({head.critic for head in spec.heads.values()}) == 2:
                 self.towers.append(tower("critic"))
             for key, head in spec.heads.items():
                 owner = self.towers[-1 if head.critic else 0]
@@ -159,7 +164,7 @@ class BuiltNetwork:
         """By head, the weights that its output is proportional to."""
         self.initial_state: list[Array] = [x for t in self.towers for x in t.initial_state]
 
-    def _check_pair(self, model: ModelSettings) -> None:
+    def _check_pair(self, model: ModelSettings, spaces: Spaces) -> None:
         fix = "Return features [N, F] instead, and the library adds the rest."
         if (
             list(self.spec.heads) not in (["policy"], ["policy", "value"])
@@ -171,11 +176,16 @@ class BuiltNetwork:
             )
         unmet = {
             "use_lstm": model.use_lstm,
+            "central critic": spaces.central_size,
             "vf_share_layers turned off": model.vf_share_layers is False,
             "learning rate for one head": any(h.lr_factor != 1 for h in self.spec.heads.values()),
         }
         for what in filter(unmet.get, unmet):
             raise ConfigError(f"A model that returns (outputs, value) takes no {what}. {fix}")
+
+    def _fed(self, inputs: Tensors) -> list[_Tower]:
+        """A central critic has nothing to say where only the agent's own observation is known."""
+        return self.towers[:1] if self._is_central and CENTRAL_KEY not in inputs else self.towers
 
     def step(
         self, ops: Ops, weights: Tensors, inputs: Tensors, state: Sequence[Tensor], critics: bool
@@ -183,7 +193,7 @@ class BuiltNetwork:
         """One step for a batch [N, ...]. Without `critics`, skip a tower that only they need."""
         outputs: dict[str, Tensor] = {}
         next_state: list[Tensor] = []
-        for tower in self.towers if critics or state else self.towers[:1]:
+        for tower in self._fed(inputs) if critics or state else self.towers[:1]:
             mine = state[len(next_state) : len(next_state) + len(tower.initial_state)]
             x, after = tower.step(ops, weights, inputs, mine)
             outputs |= tower.outputs(ops, weights, x)
@@ -195,7 +205,7 @@ class BuiltNetwork:
     ) -> dict[str, Tensor]:
         """All rows at once: inputs [R * B, ...], stored states [C, B, ...], `starts` [R, B]."""
         outputs: dict[str, Tensor] = {}
-        for tower in self.towers:
+        for tower in self._fed(inputs):
             mine, state = state[: len(tower.initial_state)], state[len(tower.initial_state) :]
             outputs |= tower.outputs(ops, weights, tower.unroll(ops, weights, inputs, mine, starts))
         return outputs

@@ -7,6 +7,7 @@ import numpy as np
 
 from rlcore._base.errors import ConfigError
 from rlcore._base.types import Array, Tensor, Weights
+from rlcore._data.observations import CENTRAL_KEY
 from rlcore._data.ops import Ops
 from rlcore._data.spaces import Spaces
 
@@ -48,6 +49,8 @@ def _columns(spaces: Spaces, kind: str) -> dict[str, _Column]:
     }
     if kind == "auto" and spaces.previous_size:
         columns["previous"] = _Column((spaces.previous_size,))
+    if spaces.central_size:
+        columns[CENTRAL_KEY] = _Column((spaces.central_size,))
     return columns
 
 

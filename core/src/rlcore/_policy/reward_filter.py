@@ -118,8 +118,10 @@ class RewardMeter:
         sums = np.multiply(trained, fragment["valid"], dtype=np.float64)
         if sizes.max() > _MEASURED_PEAKS * peak:
             sums *= _MEASURED_PEAKS / np.clip(sizes / peak, _MEASURED_PEAKS, TRAINED_PEAKS)
-        if self._sums.shape != sums.shape[1:] or self._peak > _MEASURED_PEAKS * peak:
-            self._sums = np.zeros(sums.shape[1:])
+        if self._peak > _MEASURED_PEAKS * peak:
+            self._sums = np.zeros(0)
+        if self._sums.shape != sums.shape[1:]:  # A game's fragments differ in width.
+            self._sums = np.resize(self._sums, sums.shape[1:])
         rewarded, carried = sums != 0, self._sums
         # A truncated episode is bootstrapped, so its values are those of one that goes on.
         for row, discount in zip(sums, self._gamma * (fragment["terminated"] == 0), strict=True):

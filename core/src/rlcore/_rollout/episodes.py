@@ -34,8 +34,10 @@ def summarise(episodes: Collection[Episode], policy_ids: Collection[str]) -> dic
         "episode_len_mean": _mean([episode.length for episode in episodes]),
         "custom_metrics": {k: x for n, v in by_name.items() for k, x in _spread(n, v).items()},
     }
-    if list(policy_ids) != [DEFAULT_POLICY_ID]:
-        summary["policy_reward_mean"] = {x: _mean(returns_of(episodes, x)) for x in policy_ids}
+    ids = dict.fromkeys([*policy_ids, *(key for x in episodes for key in x.policy_rewards)])
+    if list(ids) != [DEFAULT_POLICY_ID] or any(x.policy_rewards for x in episodes):
+        returns = {key: returns_of(episodes, key) for key in ids}
+        summary["policy_reward_mean"] = {key: _mean(x) for key, x in returns.items() if x}
     return summary
 
 

@@ -36,6 +36,13 @@ class Measurer:
     def __init__(self, policy: ActingPolicy) -> None:
         self._policy, self._meter = policy, RewardMeter(policy.settings.gamma)
 
+    def completed(self, fragment: Columns) -> Columns:
+        """The fragment with the extras that the algorithm records, if its source left them out."""
+        if missing := [name for name in self._policy.algorithm.record if name not in fragment]:
+            found = self._policy.evaluate_batch(fragment)
+            return fragment | {name: np.asarray(found[name], np.float32) for name in missing}
+        return fragment
+
     def processed(self, fragment: Columns) -> tuple[Columns, Measured]:
         """Run the algorithm's `postprocess` on a fragment, and measure it for the filters."""
         policy, algorithm = self._policy, self._policy.algorithm

@@ -15,22 +15,23 @@ from rlcore._policy.acting import ActingPolicy
 from rlcore._policy.architecture import Architecture
 from rlcore._policy.spec import salt
 from rlcore._rollout.sampler import Sampler
+from rlcore._rollout.sources import env_source
 from rlcore._rollout.spec import BoundCallbacks, RunSpec
 from rlcore._settings.schedule import Clock
 from rlcore.interfaces.episodes import Episode
 from rlcore.interfaces.exploration import ExplorationContext
 from rlcore.interfaces.policy import pick_policy
-from rlcore.interfaces.source import Source, SourceContext
+from rlcore.interfaces.source import Source
 
 
 class Player:
     def __init__(
         self, spec: RunSpec, spaces: Mapping[str, Any], episodes: int, seed: int, index: int, _: int
     ) -> None:
-        """`spaces` holds each policy's pair of them, or in the driver its architecture."""
+        """`spaces` holds each policy's `PolicySpaces`, or in the driver its architecture."""
         self._spec, self._index, self._callbacks = spec, index, BoundCallbacks(spec.callbacks)
         self._architectures = {
-            key: x if isinstance(x, Architecture) else Architecture(spec.policy, x, 1, key)
+            key: x if isinstance(x, Architecture) else Architecture(spec.of(key), x, 1, key)
             for key, x in spaces.items()
         }
         self._source: Source | None = None
@@ -44,19 +45,18 @@ class Player:
         algorithm = spec.policy.algorithm
         self.close()
         env = spec.env and replace(spec.env, order=next(iter(architectures.values())).spaces.pair)
-        wants_infos = bool(self._callbacks.on_episode_end)
-        context = SourceContext(
-            spec.settings, env, self._index, 0, seed, spec.setup, wants_infos, episodes
-        )
+        infos = bool(self._callbacks.on_episode_end)
+        context = replace(spec, env=env).context(self._index, 0, seed, infos, episodes)
         with GlobalStreams(seed):
-            build = (algorithm.source_plays and algorithm.source) or Sampler
+            build = (algorithm.source_plays and algorithm.source) or env_source
             self._source = source = build(context)
         self._clock, self._policies = Clock(), dict[str, ActingPolicy]()
         try:
             for key, found in source.spaces_by_policy().items():
                 architecture = architectures[pick_policy(architectures, key)]
                 who = source.envs.label if isinstance(source, Sampler) else f"The source of {key}"
-                check_spaces(architecture.spaces, *found[:2], who, playing=True)
+                shown = replace(spec, saved={key: architecture.shown}).shown(key, found)
+                check_spaces(architecture.spaces, *shown[:2], who, playing=True)
                 place = ExplorationContext(architecture.spaces, num_envs=found.width)
                 self._policies[architecture.policy_id] = ActingPolicy(
                     architecture, place, 0, self._clock

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from rlcore._base.errors import ConfigError
-from rlcore._base.machine import usable_cores
 from rlcore._base.types import Array, Columns
 from rlcore._data.numpy_ops import numpy_ops
 from rlcore._data.space_nests import MisfitError
@@ -142,14 +141,8 @@ class _Tally:
 class Sampler(Source):
     reports_episodes = True
 
-    def __init__(self, context: SourceContext) -> None:
-        settings, index, env = context.settings, context.worker_index, context.env
-        count = settings.num_envs_per_worker
-        if episodes := context.evaluation_episodes:
-            self.envs: EnvBatch = env.for_playing().open(min(count, episodes), index)
-        else:
-            threads = max(int(settings.num_cpus_per_worker), 1) if index else usable_cores()
-            self.envs = env.open(count, index, threads)
+    def __init__(self, context: SourceContext, envs: EnvBatch) -> None:
+        settings, self.envs, self.left_out = context.settings, envs, envs.left_out
         self.observation_space = self.envs.observation_space
         self.action_space, self.num_envs = self.envs.action_space, self.envs.num_envs
         self._context, self._length = context, settings.fragment_length(self.num_envs)

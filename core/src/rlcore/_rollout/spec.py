@@ -1,17 +1,20 @@
 """What a run's workers are built from. The driver resolves the names once, and sends them this."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from rlcore._base.errors import ConfigError, suggest
 from rlcore._base.signatures import signature_of
+from rlcore._data.parts import in_order_of
 from rlcore._envs.factory import EnvFactory
 from rlcore._policy.spec import PolicySpec
 from rlcore._settings.base import Settings
+from rlcore._settings.multiagent import MultiAgentSettings
 from rlcore.interfaces.episodes import Callbacks, Episode
+from rlcore.interfaces.source import PolicySpaces, SourceContext
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,30 @@ class RunSpec:
     callbacks: Any = None
     setup: Any = None
     """What `Algorithm.setup` returned."""
+    multiagent: MultiAgentSettings = field(default_factory=MultiAgentSettings.model_construct)
+    """Those settings, with functions in place of their names."""
+    own: Mapping[str, PolicySpec] = field(default_factory=dict)
+    """By id, what takes the place of `policy` for those with settings of their own."""
+    saved: Mapping[str, PolicySpaces] = field(default_factory=dict)
+    """The spaces of those whose weights come from a checkpoint."""
+
+    def of(self, policy_id: str) -> PolicySpec:
+        return self.own.get(policy_id, self.policy)
+
+    def shown(self, policy_id: str, found: Sequence[Any]) -> PolicySpaces:
+        """What a game shows a policy, with Dict keys in the order that its weights know."""
+        spaces = PolicySpaces(*found)
+        if self.policy.algorithm.source or not (saved := self.saved.get(policy_id)):
+            return spaces
+        central = (spaces if self.multiagent.trains(policy_id) else saved).central_size
+        observations, actions = map(in_order_of, spaces[:2], saved[:2])
+        return PolicySpaces(observations, actions, spaces.width, central)
+
+    def context(
+        self, index: int, workers: int, seed: int, infos: bool, episodes: int = 0
+    ) -> SourceContext:
+        place = index, workers, seed, self.setup, infos, episodes, self.multiagent
+        return SourceContext(self.settings, self.env, *place)
 
     @property
     def settings(self) -> Settings:
@@ -33,11 +60,15 @@ class RunSpec:
 
     def users_code(self) -> list[Any]:
         """The classes and functions that other processes need, and that may be the user's own."""
-        policy, target = self.policy, self.env.target if self.env else None
-        code = [getattr(target, "entry_point", target), policy.model, policy.exploration]
-        code += [self.callbacks, self.settings.env_config, self.settings.model.custom_model_config]
-        declared = [value for value in vars(policy.algorithm).values() if callable(value)]
-        return [item for item in code + declared if item is not None]
+        target = self.env.target if self.env else None
+        code = [getattr(target, "entry_point", target), self.callbacks, self.settings.env_config]
+        code += filter(
+            callable, [self.multiagent.policy_mapping_fn, *self.multiagent.policies.values()]
+        )
+        for policy in (self.policy, *self.own.values()):
+            code += policy.model, policy.exploration, policy.settings.model.custom_model_config
+            code += filter(callable, vars(policy.algorithm).values())
+        return [item for item in code if item is not None]
 
 
 _HOOKS = {"on_episode_end": ("episode",), "on_train_result": ("trainer", "result")}

@@ -17,13 +17,14 @@ from rlcore._policy.filters import Measured
 from rlcore._policy.learning import LearningPolicy, find_devices
 from rlcore._policy.spec import salt
 from rlcore._rollout.measuring import Measurer, Signs, signs_of
-from rlcore._rollout.sampler import Sampler
+from rlcore._rollout.sources import env_source
 from rlcore._rollout.spec import BoundCallbacks, RunSpec
 from rlcore._settings.schedule import Clock
+from rlcore.interfaces.coordinator import Coordinator
 from rlcore.interfaces.episodes import Episode
 from rlcore.interfaces.exploration import ExplorationContext
 from rlcore.interfaces.policy import Policy, TrainablePolicy, pick_policy
-from rlcore.interfaces.source import PolicySpaces, Source, SourceContext
+from rlcore.interfaces.source import PolicySpaces, Source
 from rlcore.interfaces.worker_set import Result
 
 Published = Mapping[str, tuple[Weights, int]]
@@ -45,6 +46,14 @@ class Report(NamedTuple):
     shares: dict[str, Share]
     episodes: Sequence[Episode]
     seconds: dict[str, float]
+    notes: Any = None
+
+
+class Description(NamedTuple):
+    spaces: dict[str, PolicySpaces]
+    num_envs: int
+    left_out: Sequence[str]
+    coordinator: Coordinator | None
 
 
 class RolloutWorker:
@@ -70,18 +79,17 @@ class RolloutWorker:
             return
         is_users = spec.env is not None and not spec.env.is_stock
         self._streams = GlobalStreams(self._seed) if is_users else nullcontext()
-        place = index, num_workers, self._seed, spec.setup, bool(self.callbacks.on_episode_end)
+        context = spec.context(index, num_workers, self._seed, bool(self.callbacks.on_episode_end))
         with self._streams:
-            build = spec.policy.algorithm.source or Sampler
-            self.source = build(SourceContext(spec.settings, spec.env, *place))
+            self.source = (spec.policy.algorithm.source or env_source)(context)
 
     @classmethod
     def remote(cls, spec: RunSpec, *arguments: Any) -> "RolloutWorker":
         """A worker with policies of its own, which wait for weights."""
         worker = cls(spec, *arguments)
         try:
-            for policy_id, spaces in worker.describe()[0].items():
-                architecture, device = Architecture(spec.policy, spaces, 1, policy_id), None
+            for policy_id, spaces in worker.describe().spaces.items():
+                architecture, device = Architecture(spec.of(policy_id), spaces, 1, policy_id), None
                 if spec.settings.worker_gpus and architecture.needs_framework:
                     device = find_devices(architecture.backend, 1, False, spec.settings)[0]
                 worker._equip(architecture, spaces.width, device)
@@ -93,7 +101,7 @@ class RolloutWorker:
     def attach(self, learners: Mapping[str, LearningPolicy]) -> None:
         """Make this the local worker of a trainer."""
         self._learners = dict(learners)
-        for key, spaces in self.describe()[0].items() if self.source else ():
+        for key, spaces in self.describe().spaces.items() if self.source else ():
             self._equip(learners[key].architecture, spaces.width, learners[key].devices[0])
 
     def _equip(self, architecture: Architecture, width: int, device: Any) -> None:
@@ -103,14 +111,14 @@ class RolloutWorker:
         self._acting[key] = policy = ActingPolicy(architecture, place, seed, self._clock, device)
         policy.env, self._measurers[key] = self._spec.env, Measurer(policy)
 
-    def describe(self) -> tuple[dict[str, PolicySpaces], int, list[str]]:
-        """Each policy's spaces, the source's width, and what its observations leave out."""
-        assert self.source is not None
-        spaces = {key: PolicySpaces(*x) for key, x in self.source.spaces_by_policy().items()}
+    def describe(self) -> Description:
+        source = self.source
+        assert source is not None
+        spaces = {key: self._spec.shown(key, x) for key, x in source.spaces_by_policy().items()}
         if not spaces or not all(key and isinstance(key, str) for key in spaces):
             raise ConfigError(f"A source needs policies whose ids are text, not {list(spaces)}.")
-        width = getattr(self.source, "num_envs", next(iter(spaces.values())).width)
-        return spaces, width, self.source.envs.left_out if isinstance(self.source, Sampler) else []
+        width = getattr(source, "num_envs", next(iter(spaces.values())).width)
+        return Description(spaces, width, source.left_out, source.coordinator())
 
     def get_policy(self, policy_id: str | None = None) -> Policy:
         """The learner on the local worker, and the acting copy on a remote one.
@@ -118,14 +126,19 @@ class RolloutWorker:
         Within a request's `task`, the default is the policy whose fragment it was given.
         """
         policies = self._acting if self.worker_index else self._learners
-        return policies[pick_policy(policies, policy_id or self._serving)]
+        return policies[pick_policy(policies, policy_id or self._serving, self._trained())]
+
+    def _trained(self) -> list[str]:
+        return list(filter(self._spec.multiagent.trains, self._acting or self._learners))
 
     def foreach_trainable_policy(self, fn: Callable[[Any, str], Result]) -> list[Result]:
-        return [fn(self.get_policy(key), key) for key in self._acting or self._learners]
+        return [fn(self.get_policy(key), key) for key in self._trained()]
 
     def trainable_policy(self, policy_id: str | None = None) -> TrainablePolicy:
         """As `get_policy`, but one that can compute gradients here, with this worker's weights."""
-        key = pick_policy(self._acting or self._learners, policy_id or self._serving)
+        key = pick_policy(
+            self._acting or self._learners, policy_id or self._serving, self._trained()
+        )
         if key not in self._learners:
             acting, gpus = self._acting[key], int(self._spec.settings.worker_gpus > 0)
             self._learners[key] = LearningPolicy(acting.architecture, self._seed, self._clock, gpus)
@@ -151,10 +164,13 @@ class RolloutWorker:
         timestep: int,
         budget: float,
         task: Callable[["RolloutWorker", Columns], Any] | None,
+        news: Any = None,
     ) -> tuple[Any, ...]:
         """A report, and each policy's payload. All are None if `budget` seconds were too few."""
         began = perf_counter()
         self._receive(published, timestep)
+        if news is not None and self.source:
+            self.source.receive(news)
         if not (drawn := self._repeated or self._draw(began, budget)):
             return (None,) * (1 + len(self._acting))
         report, payloads = drawn[0], dict(drawn[1])
@@ -175,25 +191,27 @@ class RolloutWorker:
         self._busy += (drawn := perf_counter()) - began
         if sampled is None:
             return None
-        settings, shares, fragments = self._spec.settings, {}, {}
+        settings, shares, fragments, total = self._spec.settings, {}, {}, 0
         for key, fragment in sampled.fragments.items():
             if key not in self._acting:
                 raise ConfigError(f"The source gave a fragment for {key!r}, which is no policy.")
             steps, signs = int(np.count_nonzero(fragment["valid"])), Signs()
+            total += steps
+            if not self._spec.multiagent.trains(key):
+                continue
             if self.source.reports_episodes and "rewards" in fragment:
+                fragment = self._measurers[key].completed(fragment)
                 signs = signs_of(fragment, self._acting[key].spaces.actions)
             fragment, measured = self._measurers[key].processed(fragment)
             fragments[key] = pack(fragment) if settings.compress_observations else fragment
             shares[key] = Share(steps, self._sampled_with[key], measured, signs)
-        steps = (
-            sum(x.steps for x in shares.values()) if sampled.steps is None else int(sampled.steps)
-        )
+        steps = total if sampled.steps is None else int(sampled.steps)
         env = self._busy if sampled.env_seconds is None else sampled.env_seconds
         seconds, self._busy = {"env": env, "act": self._busy + perf_counter() - drawn - env}, 0.0
         if settings.fake_sampler:
             bare = {key: Share(*share[:2]) for key, share in shares.items()}
             self._repeated = Report(steps, bare, (), {}), fragments
-        return Report(steps, shares, episodes, seconds), fragments
+        return Report(steps, shares, episodes, seconds, sampled.notes), fragments
 
     def close(self) -> None:
         source, self.source = self.source, None

@@ -20,6 +20,7 @@ from rlcore._rollout.worker import Report, RolloutWorker
 from rlcore._settings.base import Settings
 from rlcore._settings.schedule import Clock
 from rlcore.interfaces.actors import Actor, ActorSpec
+from rlcore.interfaces.coordinator import Coordinator
 from rlcore.interfaces.source import PolicySpaces
 from rlcore.interfaces.worker_set import Delivery, Result, WorkerSet
 
@@ -38,6 +39,7 @@ class _Member:
     generation: int = -1
     version: int = -1
     """The publication that this generation of the actor was last sent."""
+    news: Any = None
 
 
 class RolloutWorkerSet(WorkerSet):
@@ -58,8 +60,11 @@ class RolloutWorkerSet(WorkerSet):
         else:
             self._members[0], described = _Member(local), self._local.describe()
         self.spaces: dict[str, PolicySpaces]
-        self.spaces, self.envs_per_worker, left_out = described
-        self.observation_space, self.action_space, _ = next(iter(self.spaces.values()))
+        self.spaces, self.envs_per_worker, left_out, coordinator = described
+        self.coordinator: Coordinator = coordinator or Coordinator()
+        self._news: tuple[Any, Any] = None, None
+        """The coordinator's latest that has been shared, and its reference."""
+        self.observation_space, self.action_space = next(iter(self.spaces.values()))[:2]
         if left_out:
             logging.getLogger("rlcore").warning(
                 "No network can take the observation's %s, so it is left out. observation_keys "
@@ -167,7 +172,13 @@ class RolloutWorkerSet(WorkerSet):
         by_reference: bool = False,
     ) -> None:
         member, weights = self._members[worker_index], None
-        actor = member.actor
+        actor, news = member.actor, None
+        if member.generation != actor.generation or member.news is not self.coordinator.news:
+            news = member.news = self.coordinator.news
+            if worker_index and news is not None:
+                if self._news[0] is not news:
+                    self._news = news, self._supervisor.share(news)
+                news = self._news[1]
         if member.generation != actor.generation or (refresh and member.version != self._version):
             member.generation, member.version = actor.generation, self._version
             weights = self._shared() if worker_index else self._published
@@ -181,7 +192,7 @@ class RolloutWorkerSet(WorkerSet):
 
         budget = self._supervisor.budget if worker_index else math.inf
         actor.send(
-            *("sample", weights, self._clock.timestep, budget, task),
+            *("sample", weights, self._clock.timestep, budget, task, news),
             then=arrived if by_reference else lambda answer: arrived(*answer),
             by_reference=by_reference * len(self._policies),
         )
@@ -197,6 +208,7 @@ class RolloutWorkerSet(WorkerSet):
     def _count(self, index: int, report: Report, payloads: Any) -> Iterator[tuple[str, Delivery]]:
         self._clock.timestep += report.steps
         self.episodes.add(report.episodes)
+        self.coordinator.count(report.notes)
         for watch in self._watchers:
             watch(report)
         # Workers run side by side, so their times count as the mean worker's.
@@ -227,9 +239,9 @@ class RolloutWorkerSet(WorkerSet):
         return [fragment for _, fragment in self.sample_by_policy()]
 
     def _need_one_policy(self, method: str) -> None:
-        if len(self._policies) > 1:
+        if len(trained := list(filter(self._spec.multiagent.trains, self._policies))) > 1:
             raise ConfigError(
-                f"This run has the policies {', '.join(self._policies)}, and workers.{method} "
+                f"This run has the policies {', '.join(trained)}, and workers.{method} "
                 f"serves only one. Its optimizer must call workers.{method}_by_policy."
             )
 

@@ -17,6 +17,7 @@ from pydantic import (
 
 from rlcore._base.nests import get_dotted
 from rlcore._settings.model import ModelSettings
+from rlcore._settings.multiagent import MultiAgentSettings
 from rlcore._settings.schedule import Schedule, value_at
 from rlcore._settings.section import Section, plain_copy
 
@@ -184,6 +185,12 @@ class Settings(Section):
         None, le=10_000, description="By default it follows the model's size and the free cores."
     )
     model: ModelSettings = Field(default_factory=ModelSettings.model_construct)
+    multiagent: MultiAgentSettings = Field(default_factory=MultiAgentSettings.model_construct)
+
+    @field_validator("multiagent", mode="before")
+    @classmethod
+    def _off_is_empty(cls, value: Any) -> Any:
+        return {} if value in (None, False, [], -1) else value
 
     @field_validator("initial_weights", mode="before")
     @classmethod

@@ -42,10 +42,12 @@ class Evaluator:
     ) -> None:
         self._spec, self._policies, self._supervisor = spec, policies, supervisor
         settings, algorithm = spec.settings, spec.policy.algorithm
-        self._can_play = algorithm.source_plays or (spec.env is not None and len(policies) == 1)
+        self._can_play = algorithm.source_plays or (
+            spec.env is not None and (len(policies) == 1 or not algorithm.source)
+        )
         if settings.evaluation_interval or settings.evaluation_num_workers:
             self._check()
-        spaces = {key: policy.spaces.pair for key, policy in policies.items()}
+        spaces = {key: policy.architecture.shown for key, policy in policies.items()}
         self._build = partial(Player, spec, spaces, settings.evaluation_duration, 0)
         specs = evaluation_specs(settings, self._build) if beside_training else []
         self._actors = supervisor.start(specs)

@@ -41,7 +41,7 @@ class Health:
         self._said: list[str] = []
         self._first: list[float] | None = [] if fresh else None
         self._latest: deque[float] = deque(maxlen=_MOST_EPISODES)
-        self._episodes, self._ending = 0, False
+        self._episodes, self._ending, self._has_steps = 0, False, False
         self._largest = 0.0
         self._signs: list[Signs] = []
         self._most_kl = 0.0
@@ -62,6 +62,7 @@ class Health:
         returns = returns_of((x for x in report.episodes if x.reported), self._id)
         if share := report.shares.get(self._id):
             self._signs.append(share.signs)
+            self._has_steps = True
         self._episodes += len(returns)
         self._latest.extend(returns)
         if self._first is not None:
@@ -92,7 +93,7 @@ class Health:
 
     def _say(self, checks: Sequence[Callable[[], str | None]]) -> list[str]:
         texts = []
-        for check in checks:
+        for check in checks if self._has_steps else ():
             if (name := check.__name__.lstrip("_")) not in self._said and (text := check()):
                 self._said.append(name)
                 text = text if self._id == DEFAULT_POLICY_ID else f"{self._id}: {text}"

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from rlcore._envs.factory import resolve_env
@@ -17,8 +18,8 @@ from rlcore._training.saved_settings import (
     restored_settings,
     saved_algorithm,
 )
+from rlcore._training.setup import resolve_multiagent
 from rlcore.interfaces.exploration import ExplorationContext
-from rlcore.interfaces.policy import pick_policy
 
 
 def load_run(
@@ -30,22 +31,25 @@ def load_run(
 ) -> RunSpec:
     """As much of a saved run as acting needs, and its environment if `with_env`."""
     found = saved_algorithm(checkpoint, algorithm)
-    only = (*ACTING_KEYS, "env", "env_config", "wrappers") if with_env else ACTING_KEYS
+    only = (
+        (*ACTING_KEYS, "env", "env_config", "wrappers", "multiagent") if with_env else ACTING_KEYS
+    )
     settings = restored_settings(checkpoint, found, config, trust=trust, only=only)
     if config and config.get("framework"):
         host.require("backend", config["framework"])
     env = resolve_env(settings) if with_env and settings.env is not None else None
-    return RunSpec(PolicySpec.resolve(found, settings), env)
+    spec = RunSpec(PolicySpec.resolve(found, settings), env)
+    return replace(spec, multiagent=resolve_multiagent(settings)) if with_env else spec
 
 
-def saved_policy(checkpoint: Checkpoint, spec: RunSpec, policy_id: str | None) -> ActingPolicy:
-    """Only a custom model makes this load a backend."""
-    key = pick_policy(checkpoint.policy_ids, policy_id)
-    architecture = Architecture(spec.policy, checkpoint.spaces(key), None, key)
+def saved_policy(checkpoint: Checkpoint, spec: RunSpec) -> ActingPolicy:
+    """The one that `checkpoint` is a view of. Only a custom model makes this load a backend."""
+    key = str(checkpoint.policy_id)
+    architecture = Architecture(spec.of(key), checkpoint.spaces(), None, key)
     context = ExplorationContext(architecture.spaces)
     policy = ActingPolicy(architecture, context, None, Clock(checkpoint.timestep))
     policy.env, policy.explores = spec.env, False
-    policy.set_weights(checkpoint.arrays("weights", key))
+    policy.set_weights(checkpoint.arrays("weights"))
     return policy
 
 
@@ -64,7 +68,5 @@ def load_policy(
     checkpoint import the modules that it names. `with_env` also resolves the environment, which
     the policy's `env` then makes. `policy_id` picks one of several.
     """
-    checkpoint = open_checkpoint(path)
-    return saved_policy(
-        checkpoint, load_run(checkpoint, config, trust, algorithm, with_env), policy_id
-    )
+    checkpoint = open_checkpoint(path).of(policy_id)
+    return saved_policy(checkpoint, load_run(checkpoint, config, trust, algorithm, with_env))

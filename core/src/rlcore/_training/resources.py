@@ -52,11 +52,12 @@ def resource_request(algorithm: Algorithm, settings: Settings) -> ResourceReques
     )
 
 
-def check_sizes(architecture: Architecture, envs_per_worker: int) -> None:
+def check_sizes(architecture: Architecture, settings: Settings, envs_per_worker: int) -> None:
     """Refuse a learner, a fragment or a batch that cannot fit in memory."""
-    settings, spaces = architecture.settings, architecture.spaces
+    spaces = architecture.spaces
     check_weights(sum(map(math.prod, architecture.shapes.values())), _BYTES_A_WEIGHT)
-    step = _BYTES_A_STEP + sum(leaf.stored_bytes for leaf in spaces.observations.leaves)
+    step = _BYTES_A_STEP + 4 * spaces.central_size
+    step += sum(leaf.stored_bytes for leaf in spaces.observations.leaves)
     steps = settings.train_batch_size
     check_memory(2 * step * steps, f"A batch of {steps:,} steps", "train_batch_size")
     steps = envs_per_worker * settings.fragment_length(envs_per_worker)

@@ -14,7 +14,7 @@ from rlcore._base.errors import ConfigError, RunError, explained
 from rlcore._config.layers import chosen_keys
 from rlcore._config.names import find_algorithm
 from rlcore._format.checkpoint import open_checkpoint
-from rlcore._format.logs import Logs
+from rlcore._format.logs import Logs, flatten
 from rlcore._format.trust import needs_trust
 from rlcore._format.values import encode
 from rlcore._training.run_folder import RunFolder, is_save_due, new_run_path, run_root
@@ -129,6 +129,8 @@ class Run:
         result = self.last or {}
         judged = result if result.get("episodes_in_window") else result.get("evaluation", {})
         score = judged.get("episode_reward_mean")
+        if key := result.get("headline"):  # An episode's length shows progress, but ranks nothing.
+            score = None if key == "episode_len_mean" else flatten(result).get(key)
         return float(score) if score is not None and math.isfinite(score) else None
 
     def _save(self, score: float | None) -> None:

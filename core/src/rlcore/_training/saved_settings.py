@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 
 from rlcore._base.errors import CheckpointError, ConfigError
-from rlcore._base.nests import ABSENT, get_dotted, set_dotted, walk
+from rlcore._base.nests import ABSENT, get_dotted, map_leaves, set_dotted, walk
 from rlcore._config.layers import merged
 from rlcore._config.names import find_algorithm
 from rlcore._config.spellings import normalised
 from rlcore._config.validation import validated
 from rlcore._format import trust as trusting
-from rlcore._format.checkpoint import Checkpoint, damage_reported, open_checkpoint
+from rlcore._format.checkpoint import Checkpoint, damage_reported
 from rlcore._format.values import TAG, Unavailable, decode
 from rlcore._plugins import host
 from rlcore._plugins.references import reference_to
@@ -65,6 +65,9 @@ def saved_config(
         name = get_dotted(config, key)
         if name and (only is None or key.split(".")[0] in only):
             set_dotted(config, key, trusting.checked_names(name, trust))
+    if "multiagent" in config and (only is None or "multiagent" in only):
+        check = partial(trusting.checked_names, trust=trust)
+        config["multiagent"] = map_leaves(check, config["multiagent"])
     return config
 
 
@@ -158,10 +161,9 @@ def inherited(
 
 
 def inherited_settings(
-    algorithm: Algorithm, settings: Settings, chosen: Collection[str]
-) -> tuple[Settings, Checkpoint]:
-    assert settings.initial_weights is not None
-    checkpoint = open_checkpoint(settings.initial_weights)
+    algorithm: Algorithm, settings: Settings, checkpoint: Checkpoint, chosen: Collection[str]
+) -> Settings:
+    """The settings of a new policy that starts from a checkpoint's weights."""
     units = algorithm.units(settings)
     heads = [x for x in checkpoint.arrays("weights") if "/head/" in x]
     values = [f"/head/{name}/" for name in (units.value_heads if units else ())]
@@ -169,4 +171,4 @@ def inherited_settings(
     takes_values = values and (not heads or any(x in name for x in values for name in heads))
     free = ["model.vf_share_layers"] + ["reward_filter"] * (not takes_values)
     who = f"initial_weights ({checkpoint.folder})"
-    return inherited(algorithm, settings, checkpoint, who, free=free, chosen=chosen), checkpoint
+    return inherited(algorithm, settings, checkpoint, who, free=free, chosen=chosen)

@@ -12,15 +12,20 @@ from rlcore._format.checkpoint import Checkpoint, damage_reported, part_name
 from rlcore._format.values import Unavailable, decode, encode
 from rlcore._policy.learning import LearningPolicy
 from rlcore._policy.reward_filter import REWARDS_PREFIX
+from rlcore._rollout.spec import RunSpec
 from rlcore.interfaces.optimizer import Optimizer
-from rlcore.interfaces.policy import pick_policy
 
 Contents = tuple[dict[str, Any], dict[str, Mapping[str, Array]]]
 """The data and the parts that `write_checkpoint` takes."""
 
 
 def contents_of(
-    policies: Mapping[str, LearningPolicy], optimizer: Optimizer, run: Any, *, stopped: bool
+    spec: RunSpec,
+    policies: Mapping[str, LearningPolicy],
+    optimizer: Optimizer,
+    run: Any,
+    *,
+    stopped: bool,
 ) -> Contents:
     """`run` is plain data: how far the run has come."""
     parts: dict[str, Any] = {"settings": {}, "spaces": {}}
@@ -29,11 +34,19 @@ def contents_of(
         state, parts[part_name("learner", place)] = policy.get_state()
         parts[part_name("weights", place)] = policy.snapshot()
         spaces = {"observation": policy.observation_space, "action": policy.action_space}
+        spaces |= {"central": size} if (size := policy.spaces.central_size) else {}
         saved[key] = encode(state | {"spaces": spaces}, parts["spaces"])
+        if not spec.multiagent.trains(key):
+            saved[key]["frozen"] = True
+        if key in spec.own:
+            config = encode(policy.config, parts["settings"])
+            saved[key] |= {"algorithm": policy.algorithm.name, "config": config}
+    # A policy takes on other filters with weights that were trained under them.
+    config = next((x.config for key, x in policies.items() if key not in spec.own), None)
     data = {
-        "algorithm": policy.algorithm.name,
+        "algorithm": spec.policy.algorithm.name,
         "saved_at": time.time(),
-        "config": encode(policy.config, parts["settings"]),
+        "config": encode(config or spec.settings.to_dict(), parts["settings"]),
         "policies": saved,
         "trainer": encode(run, {}),
     }
@@ -58,31 +71,28 @@ def check_ids(checkpoint: Checkpoint, ids: Collection[str]) -> None:
 
 def load_learners(policies: Mapping[str, LearningPolicy], checkpoint: Checkpoint) -> None:
     # All is read first, so that a damaged file changes nothing.
-    arrays = {key: [checkpoint.arrays(x, key) for x in ("weights", "learner")] for key in policies}
+    arrays = {
+        key: [checkpoint.of(key).arrays(x) for x in ("weights", "learner")] for key in policies
+    }
     for key, policy in policies.items():
         policy.set_weights(arrays[key][0])
         with damage_reported(checkpoint.folder):
             state = decode(checkpoint.data["policies"][key] | {"spaces": None}, {}, Unavailable)
             # A setting that was changed wins over the state that grew out of it.
             for name in list(state["algorithm_state"]):
-                if policy.config.get(name) != checkpoint.data["config"].get(name):
+                if policy.config.get(name) != checkpoint.of(key).data["config"].get(name):
                     del state["algorithm_state"][name]
             policy.set_state(state, arrays[key][1])
 
 
 def load_initial_weights(policy: LearningPolicy, checkpoint: Checkpoint) -> None:
-    """Everything that chooses actions must be there. Critics that are not start afresh.
-
-    A policy takes the saved one with its id, or the only one.
-    """
+    """Everything that chooses actions must be there. Critics that are not start afresh."""
     who = f"The policy in initial_weights ({checkpoint.folder})"
-    ids = checkpoint.policy_ids
-    donor = pick_policy(ids, policy.architecture.policy_id if len(ids) > 1 else None)
     try:
-        check_spaces(policy.spaces, *checkpoint.spaces(donor), who)
+        check_spaces(policy.spaces, *checkpoint.spaces()[:2], who)
     except ConfigError as error:
         raise ConfigError(str(error).replace("the policy was made for", "this run has")) from None
-    architecture, saved = policy.architecture, checkpoint.arrays("weights", donor)
+    architecture, saved = policy.architecture, checkpoint.arrays("weights")
     acting = architecture.acting
     heads: Mapping[str, Any] = architecture.networks[acting].spec.heads
     needed = (f"{acting}/main/", *(f"{acting}/head/{k}/" for k, h in heads.items() if not h.critic))

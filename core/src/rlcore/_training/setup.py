@@ -9,24 +9,36 @@ from typing import Any
 
 from rlcore._actors.local import LocalActor
 from rlcore._actors.supervisor import Supervisor
-from rlcore._base.errors import Problems
+from rlcore._base.errors import ConfigError, Problems
 from rlcore._config.layers import merged, resolve_settings
 from rlcore._config.validation import examined
-from rlcore._envs.factory import EnvFactory, resolve_env
+from rlcore._envs.factory import resolve_env
 from rlcore._plugins.references import load_reference
 from rlcore._policy.spec import PolicySpec, choose_backend
-from rlcore._rollout.sampler import Sampler
+from rlcore._rollout.sources import env_source
 from rlcore._rollout.spec import RunSpec
 from rlcore._settings.base import Settings
+from rlcore._settings.multiagent import GAME_KEYS, MultiAgentSettings, is_reference
 from rlcore._training.stop import Stop
 from rlcore.interfaces.actors import ActorSpec
 from rlcore.interfaces.algorithm import Algorithm
-from rlcore.interfaces.policy import DEFAULT_POLICY_ID
-from rlcore.interfaces.source import SourceContext
+from rlcore.interfaces.source import Source
 
 
 def settings_of(algorithm: Algorithm, *layers: Mapping[str, Any] | None) -> Settings:
     return resolve_settings(algorithm.settings, algorithm.base_layer(), *layers)
+
+
+def resolve_multiagent(settings: Settings) -> MultiAgentSettings:
+    def loaded(value: Any) -> Any:
+        if is_reference(value) and not callable(value := load_reference(value)):
+            raise ConfigError(f"multiagent names {value!r:.80}, which is no function.")
+        return value
+
+    teams = settings.multiagent
+    policies = {key: loaded(entry) for key, entry in teams.policies.items()}
+    mapping = loaded(teams.policy_mapping_fn)
+    return teams.model_copy(update={"policies": policies, "policy_mapping_fn": mapping})
 
 
 def resolve_run(algorithm: Algorithm, settings: Settings) -> RunSpec:
@@ -41,12 +53,17 @@ def resolve_run(algorithm: Algorithm, settings: Settings) -> RunSpec:
     callbacks = settings.callbacks
     with problems.noted():
         callbacks = load_reference(callbacks) if isinstance(callbacks, str) else callbacks
+    teams = settings.multiagent
+    with problems.noted():
+        teams = resolve_multiagent(settings)
+    if algorithm.source and (given := [key for key in GAME_KEYS if getattr(teams, key)]):
+        problems.add(f"multiagent.{given[0]} needs a game, and {algorithm.name} plays none.")
     with problems.noted():
         backend = choose_backend(settings.framework)
     problems.refuse()
     seed = secrets.randbelow(2**31) if settings.seed is None else settings.seed
     settings = settings.model_copy(update={"framework": backend.name, "seed": seed})
-    return RunSpec(replace(policy, settings=settings, backend=backend), env, callbacks)
+    return RunSpec(replace(policy, settings=settings, backend=backend), env, callbacks, None, teams)
 
 
 def checked_settings(
@@ -67,8 +84,8 @@ def checked_settings(
     return settings
 
 
-def _one_env(env: EnvFactory, generation: int = 0) -> Sampler:
-    return Sampler(SourceContext(Settings.model_construct(), env, 0, 0, 0))
+def _one_env(spec: RunSpec, generation: int = 0) -> Source:
+    return env_source(spec.context(0, 0, 0, infos=False, episodes=1))
 
 
 def set_up(spec: RunSpec, saved: tuple[Any, Any] | None, supervisor: Supervisor) -> RunSpec:
@@ -76,9 +93,9 @@ def set_up(spec: RunSpec, saved: tuple[Any, Any] | None, supervisor: Supervisor)
     if (setup := spec.policy.algorithm.setup) is None:
         return spec
     if spec.env:
-        probe = ActorSpec("environment", 0, partial(_one_env, spec.env), remote=False)
+        probe = ActorSpec("environment", 0, partial(_one_env, spec), remote=False)
         # With remote workers, the driver makes none of a user's environments.
         is_apart = spec.settings.num_workers and not spec.env.is_stock
         with closing(supervisor.start_child(probe) if is_apart else LocalActor(probe)) as actor:
-            saved = actor.call("spaces_by_policy")[DEFAULT_POLICY_ID][:2]
+            saved = next(iter(actor.call("spaces_by_policy").values()))[:2]
     return replace(spec, setup=setup(spec.settings, saved))

@@ -14,10 +14,12 @@ from rlcore.interfaces.algorithm import Algorithm
 _ALWAYS = (
     "training_iteration timesteps_total timesteps_this_iter episodes_total episodes_in_window "
     "episode_reward_mean episode_reward_min episode_reward_max episode_len_mean time_total_s "
-    "time_this_iter_s num_worker_restarts"
+    "time_this_iter_s num_worker_restarts agent_timesteps_total"
 ).split()
-_GROUPS = ("info", "timers", "evaluation", "policy_reward_mean")
-_WINDOWED = ("episode_reward_mean", "episode_len_mean", "episode_reward_min", "policy_reward_mean")
+_GROUPS = ("info", "timers", "evaluation")
+_WINDOWED = (
+    "episode_reward_mean episode_len_mean episode_reward_min policy_reward_mean self_play".split()
+)
 
 
 class Stop:
@@ -34,6 +36,14 @@ class Stop:
         self._window = settings.metrics_num_episodes_for_smoothing
         known = [*_ALWAYS, *host.resolve("optimizer", algorithm.optimizer).result_keys]
         self.plays = algorithm.plays(settings)
+        env, groups = settings.env, [*_GROUPS, *["self_play"] * bool(settings.multiagent.self_play)]
+        if (
+            algorithm.source
+            or not isinstance(env, str)
+            or ":" in env
+            or host.find("environment", env)
+        ):
+            groups.append("policy_reward_mean")  # Only a Gymnasium id is known to have one agent.
         problems = Problems()
         for name, value in (given or {}).items():
             with problems.noted():
@@ -54,7 +64,7 @@ class Stop:
                         "Stop on training_iteration, or set evaluation_interval and stop on "
                         "evaluation/episode_reward_mean."
                     )
-                may_exist = key in known or (nested and group in _GROUPS)
+                may_exist = key in known or (nested and group in groups)
                 if not may_exist and not settings.callbacks:
                     self._refuse(key, known)
                 self.limits[key] = float(value)
@@ -85,7 +95,10 @@ class Stop:
     def _may_come(self, key: str, result: Mapping[str, Any]) -> bool:
         if key.startswith("evaluation/"):
             return not result["evaluation"]
-        if key.startswith("custom_metrics/"):
+        group, _, name = key.partition("/")
+        if group == "policy_reward_mean" and name in result["info"]["learner"]:
+            return "policy_reward_mean" in result
+        if group == "custom_metrics" or (group == "policy_reward_mean" and group in result):
             return bool(result["episodes_in_window"] < self._window)
         # An iteration without an update has no losses, and so no gradient norm.
         learned = any(name.endswith("grad_gnorm") for name in flatten(result["info"]))

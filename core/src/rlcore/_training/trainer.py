@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from rlcore._actors.supervisor import Supervisor
+from rlcore._base.errors import ConfigError
 from rlcore._base.machine import numpy_threads
 from rlcore._base.timers import Timers
 from rlcore._config.layers import chosen_keys
@@ -26,12 +27,12 @@ from rlcore._policy.architecture import Architecture
 from rlcore._policy.learning import COUNTERS, LearningPolicy, mean_metrics
 from rlcore._policy.spec import salt
 from rlcore._policy.update_rules import warn_of_unused
-from rlcore._rollout.spec import RunSpec
 from rlcore._rollout.worker_set import RolloutWorkerSet
 from rlcore._settings.base import Settings
 from rlcore._settings.schedule import Clock
 from rlcore._training.evaluation import Evaluator
 from rlcore._training.health import Health
+from rlcore._training.policy_specs import check_named, donor_of, with_policies
 from rlcore._training.resources import (
     ResourceRequest,
     check_gpus,
@@ -58,6 +59,7 @@ from rlcore._training.setup import resolve_run, set_up, settings_of
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.interfaces.optimizer import Optimizer, OptimizerContext
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID, pick_policy
+from rlcore.interfaces.source import PolicySpaces
 
 _LEARNER_STREAM = 0
 _classes: "weakref.WeakValueDictionary[int, type[Trainer]]" = weakref.WeakValueDictionary()
@@ -92,9 +94,11 @@ class Trainer:
         if checkpoint is None:
             note_named(settings.to_dict())
             if settings.initial_weights is not None:
-                settings, donor = inherited_settings(self.algorithm, settings, chosen)
+                donor = open_checkpoint(settings.initial_weights)
+                settings = inherited_settings(self.algorithm, settings, donor, chosen)
         spec, earlier = resolve_run(self.algorithm, settings), checkpoint or donor
-        saved = earlier.spaces() if earlier else None
+        spec, donors = with_policies(spec, checkpoint, donor)
+        saved = earlier.spaces()[:2] if earlier else None
         if spec.env:
             spec = replace(spec, env=replace(spec.env, order=saved))
         self.settings = settings = spec.settings
@@ -113,9 +117,10 @@ class Trainer:
             supervisor = Supervisor(settings, spec.users_code(), self._timers, planned)
             self._supervisor = supervisor
             stack.callback(supervisor.stop)
-            spec = set_up(spec, saved, supervisor)
+            self._spec = spec = set_up(spec, saved, supervisor)
             helpers = supervisor.start(optimizer.helpers(settings))
             self.workers = workers = RolloutWorkerSet(spec, supervisor, self._timers, self._clock)
+            check_named(spec, workers.spaces)
             if checkpoint:
                 check_ids(checkpoint, workers.spaces)
             # When `restore` opens the trainer again, callers may hold its policies.
@@ -123,15 +128,24 @@ class Trainer:
             self.policies: dict[str, LearningPolicy] = {}
             """The run's policies, by id."""
             for key, found in workers.spaces.items():
-                pair = checkpoint.spaces(key) if checkpoint else found[:2]
-                spaces = Spaces(pair[0], pair[1], settings)
+                shown = spec.saved[key] if checkpoint else found
+                spaces = Spaces(shown[0], shown[1], spec.of(key).settings)
                 check_spaces(spaces, *found[:2], "The environment")
-                optimizer.check(settings, spaces, helpers)
-                self._add_policy(spec, key, spaces, held.get(key), donor)
-            plays, policies = self.algorithm.plays(settings), self.policies
-            self._health = {k: Health(x, plays=plays, fresh=not donor) for k, x in policies.items()}
-            workers.attach(policies, [health.add for health in self._health.values()])
-            self._evaluator = Evaluator(spec, policies, supervisor, beside_training=True)
+                if shown.central_size != found.central_size:
+                    raise ConfigError("multiagent.central_critic must stay as it was saved.")
+                if spec.multiagent.trains(key):
+                    optimizer.check(settings, spaces, helpers)
+                start = donors.get(key) or (donor and donor_of(donor, key))
+                self._add_policy(key, shown, spaces, held.get(key), start)
+            trains, plays = spec.multiagent.trains, self.algorithm.plays(settings)
+            self._trained = policies = {k: x for k, x in self.policies.items() if trains(k)}
+            self._health = {
+                key: Health(policy, plays=plays, fresh=not (donor or key in donors))
+                for key, policy in policies.items()
+            }
+            workers.attach(self.policies, [health.add for health in self._health.values()])
+            workers.coordinator.start(policies)
+            self._evaluator = Evaluator(spec, self.policies, supervisor, beside_training=True)
             parts = workers, supervisor, helpers, self._timers, spec.setup, policies
             first = next(iter(policies.values()))
             self.optimizer: Optimizer = optimizer(OptimizerContext(settings, first, *parts))
@@ -140,12 +154,12 @@ class Trainer:
             self._close = weakref.finalize(self, stack.pop_all().close)
 
     def _add_policy(
-        self, spec: RunSpec, key: str, spaces: Spaces, held: Any, donor: Checkpoint | None
+        self, key: str, shown: PolicySpaces, spaces: Spaces, held: Any, donor: Checkpoint | None
     ) -> None:
-        settings = spec.settings
-        threads = learner_threads(settings, spec.policy.needs_framework(spaces))
-        architecture = Architecture(spec.policy, spaces.pair, threads, key)
-        check_sizes(architecture, self.workers.spaces[key].width)
+        spec, settings = self._spec, self.settings
+        threads = learner_threads(settings, spec.of(key).needs_framework(spaces))
+        architecture = Architecture(spec.of(key), shown, threads, key)
+        check_sizes(architecture, settings, self.workers.spaces[key].width)
         # Two thread pools that spin for the same cores slow each other down.
         self._numpy_threads = threads if architecture.backend.name == "numpy" else 1
         self.policies[key] = policy = held or object.__new__(LearningPolicy)
@@ -178,7 +192,7 @@ class Trainer:
         self._interrupted = True
 
     def get_policy(self, policy_id: str = DEFAULT_POLICY_ID) -> LearningPolicy:
-        return self.policies[pick_policy(self.policies, policy_id)]
+        return self.policies[pick_policy(self.policies, policy_id, self._trained)]
 
     def compute_single_action(
         self, *args: Any, policy_id: str = DEFAULT_POLICY_ID, **kwargs: Any
@@ -195,7 +209,7 @@ class Trainer:
 
     def _iterate(self) -> dict[str, Any]:
         self._supervisor.check_running()
-        settings, clock, policies = self.settings, self._clock, self.policies
+        settings, clock, policies = self.settings, self._clock, self._trained
         began, first = time.perf_counter(), clock.timestep
         self._timers.take()
         for policy in policies.values():
@@ -212,7 +226,7 @@ class Trainer:
                         measured[key].append(metrics := mean_metrics(updates))
                         least[key] = min(least[key], *(x.get("grad_gnorm", 0.0) for x in updates))
                         if after := self.algorithm.after_optimizer_step:
-                            state = after(policy.algorithm_state, metrics, settings)
+                            state = after(policy.algorithm_state, metrics, policy.settings)
                             policy.algorithm_state = policy.algorithm_state | dict(state)
                 if (
                     may_end
@@ -226,6 +240,7 @@ class Trainer:
         envs = max(len(self.workers.remote_workers()), 1) * self.workers.envs_per_worker
         found = [health.warnings(result, least[key], envs) for key, health in self._health.items()]
         result["warnings"] = [text for texts in found for text in texts]
+        self.workers.coordinator.report(result)
         interval, interrupted = settings.evaluation_interval, self._interrupted
         self._interrupted = False
         if interval and self.iteration % interval == 0 and not interrupted:
@@ -241,18 +256,19 @@ class Trainer:
         return self._earlier_restarts + self._supervisor.restarts
 
     def _counts(self) -> dict[str, int]:
-        return {name: sum(getattr(x, name) for x in self.policies.values()) for name in COUNTERS}
+        return {name: sum(getattr(x, name) for x in self._trained.values()) for name in COUNTERS}
 
     def _result(self, steps: int, seconds: float, measured: Any) -> dict[str, Any]:
         self._seconds += seconds
         learners = {
             key: {"cur_lr": policy.cur_lr, **policy.coefficients(), **mean_metrics(measured[key])}
-            for key, policy in self.policies.items()
+            for key, policy in self._trained.items()
         }
         result = {
             "training_iteration": self.iteration,
             "timesteps_total": self._clock.timestep,
             "timesteps_this_iter": steps,
+            "agent_timesteps_total": self._clock.timestep,
             **self.workers.episodes.summary(self.policies),
             "time_this_iter_s": seconds,
             "time_total_s": self._seconds,
@@ -293,7 +309,10 @@ class Trainer:
             "episodes": self.workers.episodes.get_state(),
             "health": {key: health.get_state() for key, health in self._health.items()},
         }
-        return contents_of(self.policies, self.optimizer, run, stopped=not self._close.alive)
+        run["source"], arrays = self.workers.coordinator.get_state()
+        stopped = not self._close.alive
+        data, parts = contents_of(self._spec, self.policies, self.optimizer, run, stopped=stopped)
+        return data, parts | {"source": arrays}
 
     def restore(self, path: str | os.PathLike[str]) -> None:
         """Take a checkpoint's weights and progress, and the settings that shape its policy.
@@ -305,25 +324,26 @@ class Trainer:
         who, is_in_order = str(checkpoint.folder), True
         check_ids(checkpoint, self.policies)
         for key, policy in self.policies.items():
-            saved, mine = checkpoint.spaces(key), policy.spaces.pair
+            saved, mine = checkpoint.of(key).spaces()[:2], policy.spaces.pair
             observations, actions = map(in_order_of, saved, mine) if policy.env else saved
             check_spaces(policy.spaces, observations, actions, who)
             is_in_order &= paths(*saved) == paths(*mine)
         settings = inherited(self.algorithm, self.settings, checkpoint, who, chosen=self._chosen)
-        if settings is self.settings and is_in_order:
+        if settings is self.settings and is_in_order and not self._spec.own:
             self._load(checkpoint)
             return
         # First all that can fail, so that a wrong checkpoint leaves the trainer as it is.
-        spec = resolve_run(self.algorithm, settings).policy
-        for key in self.policies:
-            Architecture(spec, checkpoint.spaces(key)).checked(checkpoint.arrays("weights", key))
+        spec, _ = with_policies(resolve_run(self.algorithm, settings), checkpoint, None)
+        for key, shown in spec.saved.items():
+            Architecture(spec.of(key), shown).checked(checkpoint.of(key).arrays("weights"))
         for part in checkpoint.data["files"]:
             checkpoint.arrays(part)
         self._close()
         self._open(settings, checkpoint, self._chosen)
 
     def _load(self, checkpoint: Checkpoint) -> None:
-        held = checkpoint.arrays("optimizer")  # First, so that a damaged file changes nothing.
+        # First, so that a damaged file changes nothing.
+        held, shared = checkpoint.arrays("optimizer"), checkpoint.arrays("source")
         load_learners(self.policies, checkpoint)
         with damage_reported(checkpoint.folder):
             run = decode(checkpoint.data["trainer"], {}, Unavailable)
@@ -333,6 +353,7 @@ class Trainer:
             self.workers.episodes.set_state(run["episodes"])
             for key, health in self._health.items():
                 health.set_state(run.get("health", {}).get(key))
+            self.workers.coordinator.set_state(run.get("source"), shared)
         self.workers.follow_edits()
         self.optimizer.set_state(held)
 

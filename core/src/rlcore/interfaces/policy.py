@@ -9,14 +9,16 @@ import numpy as np
 from rlcore._base.errors import ConfigError
 from rlcore._base.types import Array, Columns, Weights
 from rlcore._data.spaces import Spaces
+from rlcore.interfaces.exploration import Exploration
 
 DEFAULT_POLICY_ID = "default_policy"
 
 
-def pick_policy(ids: Collection[str], asked: str | None) -> str:
-    """The id that a caller means. Where there is one policy, it needs none."""
-    if asked in (None, DEFAULT_POLICY_ID) and len(ids) == 1:
-        return next(iter(ids))
+def pick_policy(ids: Collection[str], asked: str | None, trained: Collection[str] = ()) -> str:
+    """The id that a caller means. Where there is one policy, or one is trained, it needs none."""
+    for only in (ids, trained):
+        if asked in (None, DEFAULT_POLICY_ID) and asked not in ids and len(only) == 1:
+            return next(iter(only))
     if asked is None or asked not in ids:
         known = ", ".join(map(repr, ids))
         if asked in (None, DEFAULT_POLICY_ID):
@@ -40,6 +42,9 @@ class Policy(ABC):
 
     settings: Any
     spaces: Spaces
+    exploration: Exploration
+    explores: bool = True
+    """What it does where a caller does not say."""
     timestep: int
     """The run's `timesteps_total`, which all its policies' schedules and exploration follow."""
 
@@ -86,6 +91,10 @@ class Policy(ABC):
 
         With `explore` None it explores in training, and in evaluation as that was asked to.
         """
+        raise NotImplementedError
+
+    def frozen(self, weights: Weights, timestep: int) -> "Policy":
+        """A policy that acts as this one did with other weights, and explores as it did then."""
         raise NotImplementedError
 
     @abstractmethod

@@ -8,8 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from gymnasium import Space
 
-from rlcore._base.errors import RunError
+from rlcore._base.errors import ConfigError, RunError
 from rlcore._base.types import Columns
+from rlcore.interfaces.coordinator import Coordinator
 from rlcore.interfaces.episodes import Episode
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID, Policy
 
@@ -32,6 +33,8 @@ class SourceContext:
     """Whether a callback will read the episodes' `info`."""
     evaluation_episodes: int = 0
     """Above 0, it is built to play about that many episodes, and never to train."""
+    multiagent: Any = None
+    """`settings.multiagent`, with functions in place of their names."""
 
 
 class PolicySpaces(NamedTuple):
@@ -39,8 +42,10 @@ class PolicySpaces(NamedTuple):
 
     observation_space: Space[Any]
     action_space: Space[Any]
-    width: int
-    """B, the width of that policy's fragments."""
+    width: int = 1
+    """How many rows it acts on at once, and about B, the width of its fragments."""
+    central_size: int = 0
+    """The width of the fragments' column `central`, which only the policy's critic reads."""
 
 
 class Sampled(NamedTuple):
@@ -53,6 +58,8 @@ class Sampled(NamedTuple):
     """What the run's clock advances by. By default, all the fragments' valid steps."""
     env_seconds: float | None = None
     """The time that was not spent on acting. By default, all of it."""
+    notes: Any = None
+    """For the run's `Coordinator`."""
 
 
 class Source(ABC):
@@ -68,7 +75,10 @@ class Source(ABC):
     """B, the width of its fragments."""
     reports_episodes: ClassVar[bool] = False
     """Set it on the class that is the algorithm's `source`. A run can then stop on its returns,
-    and evaluates on it in place of `env`."""
+    and evaluates on it in place of `env`. The core adds the extras that its fragments must keep."""
+    render_fps: float = 30
+    left_out: Sequence[str] = ()
+    """The parts of its observations that no network can take, for a warning."""
 
     def spaces_by_policy(self) -> Mapping[str, PolicySpaces]:
         """The run's policies, by id. Every worker's source must give the same."""
@@ -105,6 +115,17 @@ class Source(ABC):
                 raise RunError(f"No episode ended within evaluation_max_episode_steps ({limit}).")
             yield sampled.episodes[:count]
             count -= len(sampled.episodes)
+
+    def frames(self, policies: Mapping[str, Policy], seed: int) -> Iterator[Any]:
+        """For a video: play one episode, and yield an image of each moment."""
+        raise ConfigError(f"{type(self).__name__} has no `frames`, so it cannot be filmed.")
+
+    def coordinator(self) -> Coordinator | None:
+        """A new driver's side for this kind of source, if it needs one."""
+        return None
+
+    def receive(self, news: Any) -> None:  # noqa: B027
+        """Take the coordinator's latest `news`."""
 
     def close(self) -> None:  # noqa: B027
         """Release what it holds."""

@@ -97,7 +97,7 @@ class SyncSamplesOptimizer(Optimizer):
             for key in list(self._fragments):
                 policy = self.policies[key]
                 for staged in self._passes(policy, join(self._fragments.pop(key))):
-                    if self.settings.ends_passes(policy.learn_on_batch(staged).metrics):
+                    if policy.settings.ends_passes(policy.learn_on_batch(staged).metrics):
                         break
                 policy.update_target(policy.num_steps_trained)
         self.workers.sync_weights()
@@ -108,7 +108,9 @@ class SyncSamplesOptimizer(Optimizer):
         if settings.sgd_minibatch_size is None:
             yield from [policy.stage(batch)] * settings.num_sgd_iter
             return
-        minibatches = Minibatches(batch, settings.sgd_minibatch_size, settings.model.max_seq_len)
+        minibatches = Minibatches(
+            batch, settings.sgd_minibatch_size, policy.settings.model.max_seq_len
+        )
         ahead, staged = settings.num_multi_gpu_tower_stacks, []
         for _ in range(settings.num_sgd_iter):
             for minibatch in minibatches.shuffled(policy.rng):

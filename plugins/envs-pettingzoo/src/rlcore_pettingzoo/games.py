@@ -1,0 +1,226 @@
+"""PettingZoo's two interfaces as one: a step takes the movers' actions, and shows some seats."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+from pettingzoo import ParallelEnv
+
+from rlcore.api import MisfitError
+
+
+class Role(NamedTuple):
+    """Who plays an agent in one episode."""
+
+    label: str
+    """What its return is reported under."""
+    player: Any
+    fit: Callable[[Any, Any], Any] | None = None
+    """Makes the policy's observation from the game's observation and info."""
+    action_space: Any = None
+
+
+class Seat:
+    """One agent from joining to leaving, with what it was shown last."""
+
+    __slots__ = (
+        *("action", "agent", "central", "choice", "memory", "observation", "reward"),
+        *("role", "row", "table", "terminated", "truncated"),
+    )
+
+    def __init__(self, agent: Any, role: Role, table: int) -> None:
+        self.agent, self.role, self.table = agent, role, table
+        self.observation: Any = None
+        self.central: Any = None
+        self.reward, self.terminated, self.truncated = 0.0, False, False
+        self.action: Any = None
+        """Its latest, as the game takes it; `choice` is the same as fragments hold it."""
+        self.choice: Any = None
+        self.memory: Any = None
+        self.row = -1
+        """Where its latest observation lies in its policy's tape."""
+
+
+class Game(ABC):
+    """`table` is its place among a worker's games. It is over when there are no `movers`."""
+
+    def __init__(self, env: Any, table: int) -> None:
+        self.env, self.table = env, table
+        self.movers: list[Seat] = []
+
+    def start(self, seed: int | None, cast: Callable[[Any], Role]) -> list[Seat]:
+        """Begin an episode. `cast` is asked once for each agent, after the reset."""
+        self._cast, self.length = cast, 0
+        self.roles: dict[Any, Role] = {}
+        self.returns: dict[Any, float] = {}
+        self.seats: dict[Any, Seat] = {}
+        """Of the agents that are in the game now."""
+        self.infos: dict[Any, Any] = {}
+        """Each agent's as it left."""
+        shown = self._reset(seed)
+        if not self.movers:
+            raise MisfitError("after reset() there is no agent in env.agents that can move")
+        return shown
+
+    @abstractmethod
+    def _reset(self, seed: int | None) -> list[Seat]: ...
+
+    @abstractmethod
+    def step(self) -> list[Seat]:
+        """Make the movers' moves. Return the seats that are to move next, or have just left."""
+
+    @abstractmethod
+    def observe(self, agent: Any) -> Any:
+        """What any agent sees now, or None if it is not there."""
+
+    def _pay(self, agent: Any, reward: Any) -> float:
+        try:
+            amount = float(reward.item() if hasattr(reward, "item") else reward)
+        except (TypeError, ValueError):
+            amount = float("nan")
+        if not -3e38 < amount < 3e38:
+            raise MisfitError(f"the reward of {agent!r} is {reward!r:.80}, not a finite number")
+        if agent not in self.roles:
+            self.roles[agent], self.returns[agent] = self._cast(agent), 0.0
+        self.returns[agent] += amount
+        return amount
+
+    def _show(
+        self, agent: Any, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any
+    ) -> Seat:
+        amount = self._pay(agent, reward)
+        if (seat := self.seats.get(agent)) is None:
+            seat = self.seats[agent] = Seat(agent, self.roles[agent], self.table)
+        seat.reward, seat.terminated, seat.truncated = amount, terminated, truncated
+        if fit := seat.role.fit:
+            obs = None if obs is None else fit(obs, info)
+        elif (
+            info
+            and "action_mask" in info
+            and not (isinstance(obs, Mapping) and "action_mask" in obs)
+        ):
+            raise MisfitError(
+                f"the info of {agent!r} has an action_mask, but none had one after reset(). Give "
+                "it from the start"
+            )
+        if terminated or truncated:
+            # The game may reuse the arrays. Nothing is learned from what a terminated agent sees.
+            obs = deepcopy(seat.observation if obs is None and terminated else obs)
+            self.infos[agent] = info
+            del self.seats[agent]
+        seat.observation = obs
+        return seat
+
+
+class Simultaneous(Game):
+    def _reset(self, seed: int | None) -> list[Seat]:
+        result = self.env.reset(seed=seed)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise MisfitError(f"reset() must return (observations, infos), not {result!r:.80}")
+        self._observations, infos = result
+        self.movers = [self._joined(agent, 0.0, infos, "reset") for agent in self.env.agents]
+        return self.movers
+
+    def _joined(self, agent: Any, reward: Any, infos: Any, method: str) -> Seat:
+        if agent not in self._observations:
+            raise MisfitError(
+                f"{agent!r} is missing from the observations that {method}() returned"
+            )
+        return self._show(agent, self._observations[agent], reward, False, False, infos.get(agent))
+
+    def step(self) -> list[Seat]:
+        result = self.env.step({seat.agent: seat.action for seat in self.movers})
+        self.length += 1
+        try:
+            self._observations, rewards, terminated, truncated, infos = result
+            shown = [
+                self._show(
+                    a, self._observations[a], rewards[a], terminated[a], truncated[a], infos.get(a)
+                )
+                for a in list(self.seats)
+            ]
+        except (KeyError, TypeError, ValueError, AttributeError, IndexError):
+            self._explain(result)
+            raise
+        present = self.env.agents
+        if len(present) != len(self.seats) or any(agent not in self.seats for agent in present):
+            for agent in (agent for agent in self.seats if agent not in present):
+                raise MisfitError(f"{agent!r} left env.agents, but is not terminated or truncated")
+            shown += [
+                self._joined(agent, rewards.get(agent, 0.0), infos, "step")
+                for agent in present
+                if agent not in self.seats and not (terminated.get(agent) or truncated.get(agent))
+            ]
+        if len(rewards) > len(shown):  # Some are paid who do not move.
+            for agent in sorted(rewards.keys() - {seat.agent for seat in shown}, key=str):
+                if rewards[agent]:
+                    self._pay(agent, rewards[agent])
+        self.movers = list(self.seats.values())
+        return shown
+
+    def _explain(self, result: Any) -> None:
+        names = "observations", "rewards", "terminations", "truncations", "infos"
+        is_five = isinstance(result, tuple | list) and len(result) == len(names)
+        if not is_five or not all(isinstance(part, Mapping) for part in result):
+            raise MisfitError(f"step() must return five dicts by agent: {', '.join(names)}")
+        for seat in self.movers:
+            for name in (
+                name for name, x in zip(names[:4], result, strict=False) if seat.agent not in x
+            ):
+                raise MisfitError(f"{seat.agent!r} is missing from the {name} that step() returned")
+
+    def observe(self, agent: Any) -> Any:
+        return self._observations.get(agent)
+
+
+class TurnBased(Game):
+    on_last: Callable[[Seat], None] | None = None
+    """Called for an agent that has ended, while the game still holds it."""
+
+    def _reset(self, seed: int | None) -> list[Seat]:
+        self.env.reset(seed=seed)
+        return self._next()
+
+    def step(self) -> list[Seat]:
+        self.env.step(self.movers[0].action)
+        self.length += 1
+        return self._next()
+
+    def _next(self) -> list[Seat]:
+        env, shown = self.env, list[Seat]()
+        while env.agents:
+            agent = env.agent_selection
+            if shown and any(seat.agent == agent for seat in shown):
+                raise MisfitError(f"{agent!r} has ended, and is selected again after step(None)")
+            try:
+                last = env.last()
+            except KeyError:
+                self._explain(agent)
+                raise
+            shown.append(seat := self._show(agent, *last))
+            if not (seat.terminated or seat.truncated):
+                self.movers = [seat]
+                return shown
+            if self.on_last:
+                self.on_last(seat)
+            env.step(None)
+        for agent in self.seats:
+            raise MisfitError(
+                f"{agent!r} left env.agents unseen. An agent that has ended must stay there until "
+                "it has been selected, and stepped with None"
+            )
+        self.movers = []
+        return shown
+
+    def _explain(self, agent: Any) -> None:
+        for name in ("_cumulative_rewards", "terminations", "truncations", "infos"):
+            if agent not in getattr(self.env, name):
+                raise MisfitError(f"{agent!r} is selected, but is missing from env.{name}")
+
+    def observe(self, agent: Any) -> Any:
+        return self.env.observe(agent) if agent in self.env.agents else None
+
+
+def game_of(env: Any, table: int = 0) -> Game:
+    return (Simultaneous if isinstance(env, ParallelEnv) else TurnBased)(env, table)
