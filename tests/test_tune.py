@@ -328,7 +328,7 @@ import os, sys
 import gymnasium, numpy as np, torch
 import rlcore
 from rlcore import tune
-from rlcore._remote import runtime
+from rlcore._actors import runtime
 
 class Corridor(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(0, 1, (2,))

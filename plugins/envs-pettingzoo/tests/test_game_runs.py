@@ -86,7 +86,10 @@ def test_self_play_runs_on_workers_and_outlasts_a_lost_one(name, cluster):
 
 @pytest.mark.parametrize(
     "name",
-    "env parallel env_cust_agentid parallel_cust_agentid env_action_mask_info env_action_mask_obs".split(),
+    [
+        *(kind + ids for kind in ("env", "parallel") for ids in ("", "_cust_agentid")),
+        *(f"env_action_mask_{place}" for place in ("info", "obs")),
+    ],
 )
 def test_pettingzoos_games_with_generated_agents_train(name):
     maker = "parallel_env" if "parallel" in name else "env"

@@ -152,6 +152,8 @@ class Simultaneous(Game):
                 for agent in present
                 if agent not in self.seats and not (terminated.get(agent) or truncated.get(agent))
             ]
+            # Some games read the actions in the order of their dict.
+            self.seats = {agent: self.seats[agent] for agent in present if agent in self.seats}
         if len(rewards) > len(shown):  # Some are paid who do not move.
             for agent in sorted(rewards.keys() - {seat.agent for seat in shown}, key=str):
                 if rewards[agent]:

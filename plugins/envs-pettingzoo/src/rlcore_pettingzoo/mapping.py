@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any
@@ -30,6 +31,9 @@ class Lineup:
     def __init__(self, teams: Any, cast: Cast) -> None:
         self._teams, self._cast, given = teams, cast, teams.policy_mapping_fn
         self.is_drawn = callable(given)
+        self._parameters: list[Parameter] = []
+        with suppress(ValueError, TypeError):  # It may be no function, or a built-in one.
+            self._parameters += signature_of(given).parameters.values()
         self._table = _by_stem(cast) if given is None else {}
         if isinstance(given, Mapping):
             self._table = {name_of(agent): str(key) for agent, key in given.items()}
@@ -90,8 +94,6 @@ class Lineup:
 
     def _call(self, function: Any, agent: Any, episode: int) -> Any:
         """RLlib's functions also take the episode, to read its number, and a worker."""
-        if not hasattr(self, "_parameters"):
-            self._parameters = list(signature_of(function).parameters.values())
         about = SimpleNamespace(episode_id=episode, id_=str(episode))
         offered, positional, named = {"episode": about, "worker": None}, [], {}
         for parameter, value in zip(self._parameters[1:], offered.values(), strict=False):
