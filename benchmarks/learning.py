@@ -28,6 +28,15 @@ POINTS = 20
 BY_NAME = {row.name: row for row in ROWS}
 
 
+def duel(folder, opponent, *flags):
+    """The shares of 2,000 games that are won, drawn and lost, in all and from each seat."""
+    command = [sys.executable, "-m", "rlcore", "evaluate", folder, "--opponent", opponent, *flags]
+    command += "--episodes 2000 --seed 0 --trust --json".split()
+    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    found = json.loads(printed)["custom_metrics"].items()
+    return {key[:-5]: round(x, 4) for key, x in found if key.endswith("_mean")}
+
+
 def train(row, seed, folder):
     if row.algorithm == PEER:
         from contenders import peer
@@ -40,19 +49,30 @@ def train(row, seed, folder):
     config = {"env": row.env, "seed": seed} | row.settings
     if row.algorithm in ("DQN", "SAC", "TD3"):
         config["store_buffer_in_checkpoints"] = True  # So that a resumed run loses nothing.
+    self_plays, half_way = row.settings.get("multiagent", {}).get("self_play"), folder / "half-way"
+    if self_plays and not half_way.exists():
+        rlcore.run(
+            row.algorithm, config, {"timesteps_total": row.steps // 2}, out=folder, resume=True
+        )
+        shutil.copytree(max((folder / "checkpoints").iterdir()), half_way / "policy")
     rlcore.run(row.algorithm, config, {"timesteps_total": row.steps}, out=folder, resume=True)
     results = [json.loads(line) for line in (folder / "result.jsonl").read_text().splitlines()]
     curve = []
     for point in range(1, POINTS + 1):
         result = next(r for r in results if r["timesteps_total"] >= row.steps * point / POINTS)
-        mean = result["episode_reward_mean"]
+        mean = result["self_play"]["rating"] if self_plays else result["episode_reward_mean"]
         curve.append(None if mean is None else float(f"{mean:.4g}"))
-    return {
+    found = {
         "score": round(results[-1]["episode_reward_mean"], 3),
         "seconds": round(results[-1]["time_total_s"]),
         "warnings": [text for result in results for text in result["warnings"]],
         "curve": curve,
     }
+    if self_plays:
+        figures = duel(folder, "random")
+        figures["win_against_half_way"] = duel(folder, half_way, "--explore")["win"]
+        found |= {"score": figures["win"], "figures": figures}
+    return found
 
 
 class Scores:
@@ -100,10 +120,19 @@ def report(row, scores):
     minutes = statistics.median(run["seconds"] for run in runs) / 60
     line = f"{row.name:36} {row.steps:>9,}  {median(runs):>8.4g}  ({seeds})  {minutes:.1f} min"
     print(f"{line}  {verdict}")
+    holds = row.must is None or score >= row.must
+    for name in runs[0].get("figures", ()):
+        values, (least, most) = [run["figures"][name] for run in runs], row.ranges.get(name, (0, 1))
+        is_within = least <= statistics.median(values) <= most
+        verdict = f"{'within' if is_within else 'OUTSIDE'} {least:g} to {most:g}" * (
+            name in row.ranges
+        )
+        print(f"  {name:44} {statistics.median(values):>8.3f}  {tuple(values)}  {verdict}")
+        holds &= is_within
     warnings = [text for run in runs for text in run.get("warnings", ())]
     for text in warnings:
         print(f"  warned: {text}")
-    return not warnings and (row.must is None or score >= row.must)
+    return holds and not warnings
 
 
 def plot(scores):
@@ -112,9 +141,11 @@ def plot(scores):
     from matplotlib.ticker import EngFormatter
 
     pages = {"ppo": ["PPO"], "impala": ["IMPALA"], "dqn": ["DQN"], "sac": ["SAC", "TD3"]}
+    pages["games"] = ["PPO", "DQN"]
     for page, algorithms in pages.items():
         rows = [row for row in ROWS if row.algorithm in algorithms]
-        across = min(len(rows), 4)
+        rows = [row for row in rows if row.is_game == (page == "games")]
+        across = 3 if page == "games" else min(len(rows), 4)
         down = -(-len(rows) // across)
         figure = Figure((3 * across, 2.4 * down), layout="constrained")
         for index, row in enumerate(rows, 1):
@@ -122,12 +153,12 @@ def plot(scores):
             steps = [row.steps * point / POINTS for point in range(1, POINTS + 1)]
             for run in scores.of(row.name):
                 axes.plot(steps, run["curve"], color="C0", alpha=0.7, linewidth=1.2)
-            axes.set_title(f"{row.algorithm}, {row.env}", fontsize=9)
+            axes.set_title(f"{row.algorithm}, {row.task}", fontsize=9)
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
             axes.tick_params(labelsize=8)
             axes.grid(alpha=0.3)
         figure.supxlabel("Steps; one line for each seed", fontsize=9)
-        figure.supylabel("Mean return", fontsize=9)
+        figure.supylabel("Mean return" + ", or rating" * (page == "games"), fontsize=9)
         figure.savefig(HERE.parent / "docs" / "images" / f"{page}-scores.png", dpi=80)
 
 

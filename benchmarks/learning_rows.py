@@ -19,15 +19,30 @@ class Row:
     seeds: int = 3
     against: str | None = None
     """Another row. `must` and `aim` are then shares of its median."""
+    ranges: dict = field(default_factory=dict)
+    """Under self-play: by figure of greedy games against random play, the least and the most."""
+
+    @property
+    def is_game(self):
+        return ":" in self.env
+
+    @property
+    def task(self):
+        return self.env.partition(":")[0].rpartition(".")[2] if self.is_game else self.env
 
     @property
     def name(self):
-        return f"{self.algorithm}-{self.env.replace('/', '-')}"
+        return f"{self.algorithm}-{self.task.replace('/', '-')}"
 
 
 _TEN_EPISODES = {"metrics_num_episodes_for_smoothing": 10}
 _AS_PEER = PEERS_DQN | {"observation_filter": "NoFilter"}
 """The peer's network is given raw observations, and its settings were tuned for those."""
+_SELF_PLAY = {"multiagent": {"self_play": True}}
+_CENTRAL = {"multiagent": {"central_critic": True}}
+_TICTACTOE = "pettingzoo.classic.tictactoe_v3:env"
+_FEW_LOSSES = {"loss_as_player_1": (0, 0.01), "loss_as_player_2": (0, 0.03)}
+_MANY_WINS = {"win_as_player_1": (0.9, 1), "win_as_player_2": (0.75, 1)}
 
 ROWS = [
     Row("PPO", "Hopper-v5", 1_000_000, 2000, 2400),
@@ -47,4 +62,9 @@ ROWS = [
     Row("SAC", "HalfCheetah-v5", 100_000, 3500, 5500, _TEN_EPISODES),
     Row("SAC", "Pendulum-v1", 15_000, -180, -150, _TEN_EPISODES),
     Row("TD3", "HalfCheetah-v5", 100_000, 3000, 4500, _TEN_EPISODES),
+    Row("PPO", "mpe2.simple_speaker_listener_v4:parallel_env", 1_000_000, -22, -15),
+    Row("PPO", "mpe2.simple_spread_v4:parallel_env", 3_000_000, -45, -28, _CENTRAL),
+    Row("PPO", _TICTACTOE, 1_000_000, settings=_SELF_PLAY, ranges=_FEW_LOSSES),
+    Row("DQN", _TICTACTOE, 1_000_000, settings=_SELF_PLAY, ranges=_MANY_WINS),
+    Row("PPO", "pettingzoo.classic.connect_four_v3:env", 2_000_000, 0.95, 0.99, _SELF_PLAY),
 ]

@@ -363,7 +363,7 @@ def test_game_settings_are_refused_for_one_agent():
         build("CartPole-v1", multiagent={"self_play": True})
 
 
-def test_an_endless_game_is_cut_off_in_evaluation(caplog):
+def test_an_endless_game_is_cut_off_in_evaluation(capfd):
     with build(lambda: Together({"a_0": (0, 10**9)}), evaluation_max_episode_steps=7) as trainer:
         assert trainer.evaluate(2)["episode_len_mean"] == 7
-    assert "cut off" in caplog.text
+    assert "cut off" in capfd.readouterr().err

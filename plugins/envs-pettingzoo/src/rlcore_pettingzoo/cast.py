@@ -55,6 +55,8 @@ def _padded(sizes: tuple[int, int], choices: int, obs: Any, info: Any) -> Any:
         obs, info = obs["observation"], obs
     values, mask = np.zeros(sizes[0], np.float32), np.zeros(sizes[1], np.int8)
     values[: np.size(obs)], mask[:choices] = np.ravel(obs), (info or {}).get(MASK, 1)
+    if not mask.any():  # Such games draw their masks at random too, and judge the move themselves.
+        mask[:choices] = 1
     return {"observation": values, MASK: mask}
 
 
@@ -103,7 +105,8 @@ class Cast:
         def fit(size: int, obs: Any, info: Any) -> Any:
             is_needed = MASK in (info or ()) and not (isinstance(obs, Mapping) and MASK in obs)
             self._has_info_masks |= is_needed
-            return _masked(size, obs, info) if is_needed else obs
+            obs = _masked(size, obs, info) if is_needed else obs
+            return obs if isinstance(obs, Mapping) and np.any(obs.get(MASK)) else None
 
         def cast(agent: Any) -> Role:
             form = Form(env.observation_space(agent), env.action_space(agent))
