@@ -133,6 +133,16 @@ def matrix(session: nox.Session, backend: str) -> None:
         session.run("pip", "uninstall", "--quiet", "--yes", f"rlcore-{name}")
 
 
+@nox.session(tags=["matrix"])
+@nox.parametrize("backend", list(BACKENDS), ids=list(BACKENDS))
+def games(session: nox.Session, backend: str) -> None:
+    """The PettingZoo plugin with every algorithm, on one backend alone."""
+    plugins = [f"./plugins/algos-{name}" for name in ALGORITHMS] + ["./plugins/envs-pettingzoo"]
+    install(session, "./core", *plugins, *BACKENDS[backend], "mpe2", *PYTEST)
+    flags = "-q", f"--rlcore-backend={backend}", *session.posargs
+    session.run("pytest", *flags, "plugins/envs-pettingzoo")
+
+
 @nox.session(python=["3.11", "3.14"], tags=["matrix"])
 def pythons(session: nox.Session) -> None:
     """The core on the oldest and the newest Python."""
@@ -180,8 +190,8 @@ def check_wheel(session: nox.Session, package: str) -> None:
 
 @nox.session
 def lowest(session: nox.Session) -> None:
-    """The core and the algorithms at the lowest versions that they declare, on NumPy."""
-    packages = ["core", *(f"plugins/algos-{name}" for name in ALGORITHMS)]
+    """All but the backends, at the lowest versions that they declare."""
+    packages = [package for package in PACKAGES if not package.startswith("plugins/rl-")]
     projects = [
         tomllib.loads((ROOT / p / "pyproject.toml").read_text())["project"] for p in packages
     ]

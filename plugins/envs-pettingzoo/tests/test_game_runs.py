@@ -255,6 +255,17 @@ def test_a_checkpoints_functions_are_not_imported_without_trust(tmp_path):
     assert "this" not in sys.modules
 
 
+def test_without_the_plugin_a_game_is_recognised(tmp_path):
+    pytest.importorskip("rlcore_ppo")
+    hide = (
+        "from importlib import metadata as m; found = m.entry_points; "
+        "m.entry_points = lambda **x: [e for e in found(**x) if e.name != 'pettingzoo']"
+    )
+    words = f"train PPO --env {TICTACTOE} --framework numpy --out".split()
+    printed = command(*words, tmp_path / "run", status=2, before=hide)
+    assert "is a pettingzoo game" in printed and "pip install ./plugins/envs-pettingzoo" in printed
+
+
 def test_the_commands_serve_a_game(tmp_path):
     for package in ("rlcore_ppo", "pygame", "matplotlib", "onnx", "imageio_ffmpeg"):
         pytest.importorskip(package)

@@ -24,7 +24,8 @@ _POLICYS = (
 
 
 def _own_settings(spec: RunSpec, key: str, layer: Mapping[str, Any]) -> Settings:
-    schema, shared = type(spec.settings), spec.settings.to_dict() | {"multiagent": {}}
+    schema = type(spec.settings)
+    shared: dict[str, Any] = spec.settings.to_dict() | {"multiagent": {}}
     ours = [
         x for x in schema.__mro__ if x.__module__.startswith("rlcore.") and issubclass(x, Settings)
     ]

@@ -33,8 +33,8 @@ def contents_of(
     for place, (key, policy) in enumerate(policies.items()):
         state, parts[part_name("learner", place)] = policy.get_state()
         parts[part_name("weights", place)] = policy.snapshot()
-        spaces = {"observation": policy.observation_space, "action": policy.action_space}
-        spaces |= {"central": size} if (size := policy.spaces.central_size) else {}
+        central = {"central": size} if (size := policy.spaces.central_size) else {}
+        spaces = {"observation": policy.observation_space, "action": policy.action_space, **central}
         saved[key] = encode(state | {"spaces": spaces}, parts["spaces"])
         if not spec.multiagent.trains(key):
             saved[key]["frozen"] = True

@@ -24,8 +24,8 @@ class Arena:
         self.agent_steps, self.env_seconds = 0, 0.0
         self._players: Iterable[Player] = ()
         for game in games:
-            if isinstance(game, TurnBased):
-                game.on_last = central and partial(self._show_last, game)
+            if central and isinstance(game, TurnBased):
+                game.on_last = partial(self._show_last, game)
         self._deal([seat for game in games for seat in self._start(game, seed + game.table)])
 
     def _show_last(self, game: Game, seat: Seat) -> None:

@@ -20,7 +20,7 @@ class CentralView:
         self._seats = dict(zip(agents, np.eye(len(agents), dtype=np.float32), strict=True))
         self._nobody = np.zeros(len(agents), np.float32)
         self._spaces: dict[Any, Any] = {}
-        self._state_space = getattr(env, "state_space", None)
+        self._state_space: Any = getattr(env, "state_space", None)
         try:
             self._size = len(self._state(env))
         except NotImplementedError:

@@ -67,7 +67,7 @@ class GameSource(Source):
         return Arena(venue.games, self._seed % (2**31 - self.num_envs), cast, venue.central)
 
     def _past_self(self, policies: Mapping[str, Policy], rng: np.random.Generator) -> Rival:
-        past = self._pool[rng.integers(len(self._pool))]
+        past = self._pool[int(rng.integers(len(self._pool)))]
         if past.timestep not in self._rivals:
             players = {
                 key: self._venue.network(key, policies[key].frozen(weights, past.timestep))
