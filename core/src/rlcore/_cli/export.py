@@ -13,7 +13,8 @@ from rlcore._cli import options
 from rlcore._config.experiment import parse_assignments
 from rlcore._format.checkpoint import open_checkpoint
 from rlcore._plugins.host import extra_hint
-from rlcore._training.loading import load_policy
+from rlcore._policy.architecture import Architecture
+from rlcore._training.loading import load_run
 
 
 def export(
@@ -44,7 +45,9 @@ def export(
             f"The policy in {checkpoint.folder} has a custom model, and rlcore export takes only "
             "the built-in networks. Serve it with rlcore.load_policy."
         )
-    model = policy_model(load_policy(folder, config, trust=trust, policy_id=policy))
+    # Not through a policy, which would load the framework for convolutions.
+    architecture = Architecture(load_run(checkpoint, config, trust).policy, checkpoint.spaces())
+    model = policy_model(architecture, architecture.checked(checkpoint.arrays("weights")))
     with output_file(out, ".onnx") as partial, explained(RunError, f"Could not write {out}"):
         partial.write_bytes(model.SerializeToString())
     print(f"The policy of {checkpoint.folder} is in {out}", *signature(model), sep="\n  ")

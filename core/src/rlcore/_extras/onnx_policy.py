@@ -13,17 +13,16 @@ from gymnasium.spaces import Box
 
 import rlcore
 from rlcore._base.nests import Place
+from rlcore._base.types import Weights
 from rlcore._data.actions import ActionCodec
 from rlcore._data.images import LUMA, Image
 from rlcore._data.observations import Leaf
 from rlcore._data.space_nests import Nest, choices
 from rlcore._extras.onnx_ops import OnnxOps, Symbol
-from rlcore._policy.acting import ActingPolicy
 from rlcore._policy.architecture import Architecture
 
 
-def policy_model(policy: ActingPolicy) -> onnx.ModelProto:
-    architecture, weights = policy.architecture, policy.snapshot()
+def policy_model(architecture: Architecture, weights: Weights) -> onnx.ModelProto:
     ops, spaces, algorithm = OnnxOps(), architecture.spaces, architecture.algorithm
     given = zip(
         spaces.observations.leaves, _inputs(ops, "obs", spaces.observations.nest), strict=True
