@@ -316,6 +316,9 @@ def test_threads_that_train_take_turns():
         ("a.json", '{"lr": 1,\n}', "no comma before }|trailing comma"),
         ("a.yaml", "model:\n\xa0\xa0use_lstm: true", "line 2: it has a no-break space"),
         ("a.yaml", "lr:\xa00.1", "line 1: it has a no-break space"),
+        ("a.toml", "lr =\xa00.1", "line 1: it has a no-break space"),
+        ("a.json", '{"lr":\xa00.1}', "line 1: it has a no-break space"),
+        *((f"a.{kind}", "```\n{}\n```", "line 1: .* fence") for kind in ("yaml", "json", "toml")),
     ],
     ids=lambda value: value[:12],
 )

@@ -65,3 +65,8 @@ def test_episodes_and_values_hold_across_chunks(tmp_path):
 def test_a_step_that_differs_is_named_by_its_line(odd, message, tmp_path):
     with pytest.raises(rlcore.ConfigError, match=message):
         opened(tmp_path, [{"obs": [0.5, 1], "action": 1}] * 5 + [odd])
+
+
+def test_a_number_in_quotes_is_called_text(tmp_path):
+    with pytest.raises(rlcore.ConfigError, match="'action': is the text '1'"):
+        opened(tmp_path, [{"obs": ["0.5", "1"], "action": "1"}] * 5)

@@ -16,6 +16,15 @@ from rlcore._base.nests import walk
 _MOST_VALUES, _DEEPEST = 100_000, 100
 _MOST_BYTES = 2_000_000
 """Of YAML and TOML, which are slow to parse. A run's own settings.json may be far larger."""
+_PASTED = {
+    "\xa0": "it has a no-break space. Type a plain one",
+    "```": "it has a Markdown code fence. Remove it",
+}
+
+
+def _cause(line: str, problem: object) -> object:
+    """A parser's word on a line, unless the line holds what copying from a page leaves."""
+    return next((cause for mark, cause in _PASTED.items() if mark in line), problem)
 
 
 @cache
@@ -47,14 +56,15 @@ def parse_yaml(text: str, where: str) -> Any:
 
     if found := re.search(r"^(?:[ -]*|[ -]*[\w.]+:)\xa0", text, re.MULTILINE):
         line = text.count("\n", 0, found.start()) + 1
-        raise ConfigError(f"{where}, line {line}: it has a no-break space. Type a plain one.")
+        raise ConfigError(f"{where}, line {line}: {_cause(found[0], None)}.")
     try:
         value = yaml.load(text, _yaml_loader())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         began = error.context_mark
         context = f" ({error.context} from line {began.line + 1})" if began else ""
-        raise ConfigError(f"{where}, line {line}: {error.problem}{context}.") from None
+        problem = _cause("".join(text.split("\n")[line - 1 : line]), f"{error.problem}{context}")
+        raise ConfigError(f"{where}, line {line}: {problem}.") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise ConfigError(f"{where}, line {line}: {error.reason}.") from None
@@ -84,13 +94,12 @@ def _parse_json(text: str, where: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=unique) if text.strip() else None
     except json.JSONDecodeError as error:
-        before, rest, problem = text[: error.pos].rstrip(), text[error.pos :], error.msg
+        before, rest = text[: error.pos].rstrip(), text[error.pos :]
+        problem = _cause(rest[:3], error.msg)
         if rest.startswith(("//", "/*", "#")):
             problem = "JSON has no comments. Remove it, or use YAML"
         elif rest.startswith(("]", "}")) and before.endswith(","):
             problem = f"JSON allows no comma before {rest[0]}. Remove it"
-        elif rest.startswith("\xa0"):
-            problem = "it has a no-break space. Type a plain one"
         raise ConfigError(f"{where}, line {error.lineno}: {problem}.") from None
 
 
@@ -101,7 +110,7 @@ def _parse_toml(text: str, where: str) -> Any:
         lines = text.rstrip().split("\n")
         found = re.search(r"at line (\d+)", str(error))
         number = min(int(found[1]), len(lines)) if found else len(lines)
-        problem = str(error).partition(" (at ")[0]
+        problem = _cause(lines[number - 1], str(error).partition(" (at ")[0])
         if problem == "Cannot overwrite a value":
             problem = f"the key {lines[number - 1].partition('=')[0].strip()!r} is given twice"
         raise ConfigError(f"{where}, line {number}: {problem}.") from None

@@ -27,6 +27,8 @@ _MAX_INSTRUCTIONS = 10_000
 
 def unpack(text: str, where: str) -> Any:
     """The array, or the dict or tuple of arrays, that `text` holds."""
+    if re.fullmatch(r"[-+.\deE]{1,30}", text):
+        raise ConfigError(f"{where}: is the text {text!r}. Write numbers without quotes.")
     try:
         data = _decompress(base64.b64decode(text, validate=True), where)
         _check_instructions(data)
