@@ -69,7 +69,9 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Every package's tests, in one environment. Arguments after -- go to pytest."""
     use_full_environment(session)
-    session.run("pytest", *(session.posargs or ["-n", "2", "--dist", "loadfile", "--durations=15"]))
+    flags = session.posargs or ["-n", "2", "--dist", "loadfile", "--durations=15"]
+    # torch's idle threads would spin on the core that the other half of the tests needs.
+    session.run("pytest", *flags, env={"OMP_WAIT_POLICY": "PASSIVE"})
 
 
 @nox.session(python=False)

@@ -47,11 +47,15 @@ def run_example(folder, script, *flags, limit_s=550):
 
 
 def saved_weights(trial):
-
     return open_checkpoint(trial).arrays("weights")
 
 
+FRAMEWORKS = ["torch", pytest.param("tf", marks=pytest.mark.slow)]
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_fast_image(framework, tmp_path):
+    pytest.importorskip(f"rlcore_{framework}")
     pytest.importorskip("rlcore_impala")
     flags = "--framework", framework, "--stop-timesteps", 10_000
     trial, config, results, _ = run_example(tmp_path, "fast_image.py", *flags)
@@ -82,7 +86,9 @@ def check_mobilenet(trial, results, peak):
     assert sum(x.size for x in trained if x.ndim) == 2_223_872
 
 
+@pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_mobilenet_lstm(framework, tmp_path):
+    pytest.importorskip(f"rlcore_{framework}")
     pytest.importorskip("rlcore_ppo")
     flags = ["--framework", framework, "--stop-iters", 1]
     flags += ["--image-size", 32] * (framework == "torch")
