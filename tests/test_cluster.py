@@ -174,7 +174,9 @@ def test_an_autoscaler_is_waited_for(version, cluster, cli, tmp_path):
         "cluster_name": "fake",
         "max_workers": 1,
         "provider": {
-            "type": "fake_multinode",
+            # By its own name, it would need a file that Ray's wheel lacks.
+            "type": "external",
+            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
             "use_node_id_as_ip": True,
             "disable_node_updaters": True,
             "disable_launch_config_check": True,
@@ -201,6 +203,7 @@ def test_an_autoscaler_is_waited_for(version, cluster, cli, tmp_path):
     env["RAY_enable_autoscaler_v2"] = str(version - 1)
     if version == 2:
         env |= dict.fromkeys(["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], head_id)
+        env["RAY_NODE_TYPE_NAME"] = "ray.head.default"
     cluster.add_host(cluster.names[0])
     cluster.start_node(0, f"--head --port 6379 --num-cpus 0 --autoscaling-config {file}", env)
     line = "train IMPALA --env CartPole-v1 --framework numpy --stop training_iteration=1 --json"

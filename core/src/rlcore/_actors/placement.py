@@ -1,11 +1,14 @@
 """What actors ask of a cluster, and whether it can be met."""
 
+import json
 import logging
 import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ray
+from ray.experimental import internal_kv
 
 from rlcore._actors import runtime
 from rlcore._base.errors import ConfigError
@@ -13,7 +16,7 @@ from rlcore.interfaces.actors import ActorSpec
 
 ROUNDING = 1e-6
 """Resources come in fractions, whose sums are not exact."""
-_RESERVE_TIMEOUT_S = 10
+_RESERVE_TIMEOUT_S, _REPORT_TIMEOUT_S = 10, 8
 
 
 def _demand(spec: ActorSpec) -> dict[str, float]:
@@ -60,18 +63,20 @@ def options(spec: ActorSpec) -> dict[str, Any]:
 
 
 def can_grow() -> bool:
-    """Whether an autoscaler may add nodes."""
+    """Whether an autoscaler runs. Ray does not tell its limits."""
     if runtime.is_private_ray():
         return False
-    try:
-        groups = ray._private.state.state.get_cluster_config().node_group_configs
-    except AttributeError:
-        return False
-    return any(
-        group.max_count < 0 or group.max_count > group.min_count
-        for group in groups
-        if not group.name.startswith("node_")  # How Ray describes nodes that were started by hand.
-    )
+    # Version 2 needs every node to name its group.
+    if any(node["Labels"].get("ray.io/node-group") for node in live_nodes()):
+        return True
+    # Version 1 shows only in the report behind `ray status`, which a new head takes seconds to
+    # write. There, a node that was started by hand has the type node_<id>.
+    for _ in range(_REPORT_TIMEOUT_S):
+        status = json.loads(internal_kv._internal_kv_get("__autoscaling_status") or "{}")
+        if report := status.get("autoscaler_report"):
+            return not all(kind.startswith("node_") for kind in report["active_nodes"])
+        time.sleep(1)
+    return False
 
 
 class Room:
@@ -142,7 +147,7 @@ def reserve_learner_gpus(count: int, specs: Sequence[ActorSpec]) -> Callable[[],
     if _in_trial() or not count or not totals.get(here, {}).get("GPU"):
         return None
     totals[here]["GPU"] -= count
-    if totals[here]["GPU"] >= 0 and (can_grow() or not _shortfall(specs, totals)):
+    if totals[here]["GPU"] >= 0 and (not _shortfall(specs, totals) or can_grow()):
         group = ray.util.placement_group(
             [{"GPU": count}], bundle_label_selector=[{"ray.io/node-id": here}]
         )
