@@ -172,6 +172,21 @@ def test_the_pool_is_bounded_spans_the_run_and_survives_a_resume(tmp_path):
         assert abs(trainer.train()["self_play"]["rating"] - result["self_play"]["rating"]) < 30
 
 
+def test_self_play_raises_only_a_default_entropy_bonus_for_choices(tmp_path):
+    def bonus(trainer):
+        with trainer:
+            learners = trainer.train()["info"]["learner"].values()
+            trainer.save(tmp_path)
+        return {x["entropy_coeff"] for x in learners}
+
+    teams, reals = {"self_play": True}, {"continuous_actions": True}
+    assert bonus(build("PPO", SPEAKER, multiagent=teams, env_config=reals)) == {0.004}
+    assert bonus(build("PPO", multiagent=teams)) == bonus(rlcore.restore(tmp_path)) == {0.1}
+    other = {"multiagent": {"self_play": {"entropy_coeff": 0.5}}}
+    assert bonus(rlcore.restore(tmp_path, other)) == {0.5}
+    assert bonus(rlcore.restore(tmp_path, {"entropy_coeff": 0.02})) == {0.02}
+
+
 def test_another_algorithms_run_plays_frozen_and_is_not_needed_again(tmp_path):
     with build("DQN") as trainer:
         trainer.train()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlcore._base.types import Array
-from rlcore.interfaces.policy import Policy
+from rlcore.interfaces.policy import TrainablePolicy
 
 
 class Coordinator:
@@ -13,7 +13,7 @@ class Coordinator:
     news: Any = None
     """Sources `receive` it before their next turn, each time that it is another object."""
 
-    def start(self, policies: Mapping[str, Policy]) -> None:
+    def start(self, policies: Mapping[str, TrainablePolicy]) -> None:
         """Take the policies that learn."""
 
     def count(self, notes: Any) -> None:

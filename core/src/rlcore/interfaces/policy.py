@@ -151,6 +151,8 @@ class TrainablePolicy(Policy):
     num_updates: int
     num_steps_trained: int
     num_target_updates: int
+    algorithm_state: dict[str, float]
+    """Numbers that checkpoints keep and losses get as coefficients, over settings of that name."""
 
     @abstractmethod
     def stage(self, batch: Mapping[str, Array]) -> StagedBatch:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pydantic import Field, PositiveInt
 
-from rlcore.api import Array, Coordinator, Policy, Section, Weights
+from rlcore.api import Array, Coordinator, Section, TrainablePolicy, Weights
 
 _PACE = 2.0
 """Rating points that a surprising game is worth: few, since games come by the thousand."""
@@ -22,6 +22,9 @@ class SelfPlay(Section):
     pool_size: PositiveInt = Field(20, description="Past selves that are kept.")
     interval: PositiveInt = Field(20_000, description="Steps between two additions to the pool.")
     current_share: float = Field(0.5, ge=0, le=1, description="Episodes against the current self.")
+    entropy_coeff: float = Field(
+        0.1, ge=0, le=1e6, description="Replaces the algorithm's default, for choices."
+    )
 
 
 class PastSelf(NamedTuple):
@@ -56,9 +59,24 @@ class League(Coordinator):
         self._rating = 0.0
         self.news: tuple[PastSelf, ...] | None = None
 
-    def start(self, policies: Mapping[str, Policy]) -> None:
+    def start(self, policies: Mapping[str, TrainablePolicy]) -> None:
         self._policies = policies
         print(f"Policies: {self._mapping}", file=sys.stderr, flush=True)
+        self._keep_exploring()
+
+    def _keep_exploring(self) -> None:
+        """Under a task's small bonus both sides settle on one line, and never find its answer."""
+        for policy in self._policies.values():
+            settings = policy.settings
+            declared = type(settings).model_fields.get("entropy_coeff")
+            if (
+                self._options
+                and declared
+                and settings.entropy_coeff == declared.default
+                and not getattr(settings, "entropy_coeff_schedule", None)
+                and not policy.spaces.actions.num_reals  # A deviation would grow without bound.
+            ):
+                policy.algorithm_state["entropy_coeff"] = self._options.entropy_coeff
 
     def count(self, notes: Notes | None) -> None:
         if notes is None:
@@ -130,6 +148,7 @@ class League(Coordinator):
         def weights(prefix: str) -> Weights:
             return {k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)}
 
+        self._keep_exploring()
         steps, episodes, stakes, surplus = data["counts"]
         self._total = Notes(int(steps), int(episodes), has_stakes=stakes, has_surplus=surplus)
         self._unused, self._rating = list(data["unused"]), float(data["rating"])
