@@ -43,8 +43,11 @@ def use_full_environment(session: nox.Session) -> None:
     scripts = folder / ("Scripts" if os.name == "nt" else "bin")
     if not stamp.exists() or stamp.read_text() != wanted:
         session.run(sys.executable, "-m", "venv", "--clear", str(folder))
-        pip = [str(scripts / "python"), "-m", "pip", "install", "--quiet"]
-        session.run(*pip, "--constraint", "constraints.txt", "-r", "requirements-dev.txt")
+        python = str(scripts / "python")
+        flags = "pip", "install", "--quiet", "--constraint", "constraints.txt"
+        # pip's settings choose the build of torch. uv installs the rest several times as fast.
+        session.run(python, "-m", *flags, "--no-compile", "torch", "uv")
+        session.run(python, "-m", "uv", *flags, "--system-certs", "-r", "requirements-dev.txt")
         stamp.write_text(wanted)
     os.environ["PATH"] = f"{scripts}{os.pathsep}{os.environ['PATH']}"
 
@@ -90,7 +93,7 @@ def faults(session: nox.Session) -> None:
 
 @nox.session(python=False)
 def slow(session: nox.Session) -> None:
-    """Other long checks, such as memory at full size."""
+    """Other long checks, and most cases on TensorFlow."""
     use_full_environment(session)
     session.run("pytest", "-m", "slow", "-rP", "--timeout=3600", *session.posargs)
 

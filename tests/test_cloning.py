@@ -65,6 +65,7 @@ def round_trip(folder, env, framework, teaching, recording, cloning):
     return [json.loads(result)["episode_reward_mean"] for result in played]
 
 
+@pytest.mark.slow
 def test_the_round_trip_on_a_vector_task(tmp_path, record_property):
     pytest.importorskip("minari")
     teaching = "--stop", "timesteps_total=300000"  # Until its greedy play is as good.

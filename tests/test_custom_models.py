@@ -96,6 +96,7 @@ SMALL = {
     "num_sgd_iter": 1,
     "learning_starts": 32,
     "buffer_size": 1000,
+    "training_intensity": 2,
     "timesteps_per_iteration": 100,
     "min_iter_time_s": 0,
 }

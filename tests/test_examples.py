@@ -50,7 +50,7 @@ def saved_weights(trial):
     return open_checkpoint(trial).arrays("weights")
 
 
-FRAMEWORKS = ["torch", pytest.param("tf", marks=pytest.mark.slow)]
+FRAMEWORKS = ["torch", "tf"]
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
@@ -87,6 +87,7 @@ def check_mobilenet(trial, results, peak):
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.slow
 def test_mobilenet_lstm(framework, tmp_path):
     pytest.importorskip(f"rlcore_{framework}")
     pytest.importorskip("rlcore_ppo")

@@ -45,6 +45,7 @@ RELEASED = [
 ]
 UNCHANGED = "env", "env_config", "framework", "num_workers", "num_gpus", "min_iter_time_s"
 UNCHANGED += "timesteps_per_iteration", "buffer_size", "learning_starts", "train_batch_size"
+UNCHANGED += ("training_intensity",)
 
 
 def program_of(folder):

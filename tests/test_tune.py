@@ -142,6 +142,7 @@ class TestOnOneRay:
                 assert (trainer.iteration, trainer.config["lr"]) == (iterations, trial.config["lr"])
         assert signal.getsignal(signal.SIGINT) is handler
 
+    @pytest.mark.slow
     def test_a_population_member_takes_anothers_checkpoint_and_a_new_lr(self):
         scheduler = tune.schedulers.PopulationBasedTraining(
             time_attr="training_iteration",
@@ -182,6 +183,7 @@ class TestOnOneRay:
         kept = {folder.name for folder in Path(trial.path).glob("checkpoint_*")}
         assert kept == {f"checkpoint_{index:06d}" for index in (best, len(early))}
 
+    @pytest.mark.slow
     def test_values_are_drawn_once_a_trial_and_see_the_defaults(self):
         seeds = iter([5, 6])
         config = SMALL | {
@@ -211,6 +213,7 @@ class TestOnOneRay:
             tune.run("PPO", config=config, stop=ONCE, verbose=0)
         assert not list(Path().glob("runs/*"))
 
+    @pytest.mark.slow
     def test_a_later_trial_that_cannot_be_placed_fails_alone(self, monkeypatch):
         monkeypatch.setenv("TUNE_MAX_PENDING_TRIALS_PG", "1")
         config = SMALL | {"num_gpus": tune.grid_search([0, 64, 0])}
@@ -230,6 +233,7 @@ class TestOnOneRay:
         with rlcore.restore(folder, {"callbacks": None}) as trainer:
             assert trainer.iteration == 3
 
+    @pytest.mark.slow
     def test_a_trial_larger_than_a_private_ray_runs_with_relative_paths(self):
         with rlcore.build("PPO", SMALL | {"seed": 7}) as trainer:
             trainer.save("donor")
@@ -240,6 +244,7 @@ class TestOnOneRay:
         found = rlcore.load_policy(trial.path).get_weights()
         assert all((found[k] == x).all() for k, x in weights.items() if not k.startswith("filter/"))
 
+    @pytest.mark.slow
     def test_on_a_cluster_cpus_count_and_code_travels(self, tmp_path, monkeypatch):
         monkeypatch.setattr(runtime, "_private_node", None)
         with pytest.raises(rlcore.ConfigError, match="it needs 3 CPUs, and Ray has 2"):
@@ -262,6 +267,7 @@ class TestOnOneRay:
             with rlcore.restore(trial.path, {"num_workers": 0}, trust=True) as trainer:
                 assert trainer.evaluate(2)["episode_len_mean"] == 3
 
+    @pytest.mark.slow
     def test_a_tuner_takes_a_variant_and_restores_a_failed_trial(self):
         from rlcore_ppo import PPOTrainer
 
@@ -390,6 +396,7 @@ assert "ray.rllib" not in sys.modules
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_a_scripts_own_code_trains_on_the_workers_of_trials_and_home_stays_empty(tmp_path):
     pytest.importorskip("rlcore_torch")
     Path("script.py").write_text(SCRIPT)
@@ -424,6 +431,7 @@ def test_the_command_runs_a_grid_into_run_folders():
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_an_interrupted_sweep_saves_and_resumes():
     config = {"seed": {"grid_search": [1]}, "min_iter_time_s": 0.2}
     command = train_command(config, "--out", "out", "--resume", "--json", "--stop")

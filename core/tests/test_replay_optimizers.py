@@ -330,6 +330,7 @@ def test_a_killed_shard_comes_back_on_its_node_and_gets_no_stale_priority(cluste
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_saving_outlasts_a_frozen_shard_and_says_when_replay_is_gone(cluster, tmp_path, caplog):
     changes = REMOTE | {"num_workers": 1, "store_buffer_in_checkpoints": True}
     with build(ASYNC, **changes, sample_timeout_s=3) as trainer:

@@ -70,6 +70,7 @@ def test_a_missing_gpu_names_the_small_preset():
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_missing_memory_names_the_small_preset_before_most_workers_start(tmp_path):
     def make_env(config):
         (tmp_path / str(config.worker_index)).touch()

@@ -51,7 +51,7 @@ def test_it_learns_to_match_a_sign(name, backend):
     testing.check_learning(name, config, 0.85, 4000, greedy_episodes=20)
 
 
-@either
+@pytest.mark.parametrize("name", ["SAC", pytest.param("TD3", marks=pytest.mark.slow)])
 def test_it_learns_in_any_units(name):
     testing.check_units(name, MATCH | QUICK[name], 0.85, 4000, greedy_episodes=20)
 
@@ -64,6 +64,7 @@ def test_the_defaults_learn_pendulum_in_any_units(name):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_both_learn_from_remote_workers():
     for name, quick in QUICK.items():
         config = MATCH | quick | {"num_workers": 2}

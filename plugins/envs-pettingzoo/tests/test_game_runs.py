@@ -281,6 +281,7 @@ def test_without_the_plugin_a_game_is_recognised(tmp_path):
     assert "is a pettingzoo game" in printed and "pip install ./plugins/envs-pettingzoo" in printed
 
 
+@pytest.mark.slow
 def test_the_commands_serve_a_game(tmp_path):
     for package in ("rlcore_ppo", "pygame", "matplotlib", "onnx", "imageio_ffmpeg"):
         pytest.importorskip(package)
@@ -321,6 +322,7 @@ def test_one_of_several_policies_meets_an_opponent_and_is_exported(tmp_path):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_a_sweep_varies_a_policys_settings(cluster, tmp_path):
     pytest.importorskip("rlcore_ppo")
     pytest.importorskip("ray.tune")

@@ -62,6 +62,7 @@ with pytest.raises(rlcore.Error, match="run on jax.*KERAS_BACKEND=tensorflow"):
     assert done.stderr.startswith("trained\n")
 
 
+@pytest.mark.slow
 def test_a_tensorflow_that_the_program_started_is_used_as_it_is_on_three_devices():
     """Logical CPUs are separate devices to TensorFlow, so tensors cross as they do between GPUs."""
     run("""
