@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 PRELUDE = """
 import os, sys
 import pytest
