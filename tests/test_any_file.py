@@ -77,8 +77,9 @@ def check_edit(folder, run, path, new):
         if path[0] not in ("config", "spaces"):
             whole = rlcore.load_policy(folder / "run")
             assert found == whole.compute_single_action(obs, full_fetch=True)
-    # Any number of workers or seconds is a valid wish.
+    # Any number of workers, seconds, steps or passes is a valid wish.
     fixed = {"num_workers": 0, "evaluation_num_workers": 0, "min_iter_time_s": 0}
+    fixed |= {"timesteps_per_iteration": 0, "num_sgd_iter": 1}
     with suppress(rlcore.Error):
         rlcore.run("PPO", fixed, {"training_iteration": 2}, out=work, resume=True)
 

@@ -93,10 +93,14 @@ def leaves(space, batch, prefix):
 
 
 KEYED = spaces.Dict([(key, spaces.Box(-1, 1, (1,))) for key in KEYS[7:-1]])
+WITH_EMPTY = spaces.Tuple([spaces.Box(-1, 1, shape) for shape in [(0,), (2,), (3, 0)]])
 
 
 @given(cases())
 @example(("PPO", KEYED, KEYED))
+@example(("PPO", spaces.Box(-1, 1, (0,)), spaces.Discrete(3)))
+@example(("TD3", spaces.Discrete(2), spaces.Box(-1, 1, (0,))))
+@example(("PPO", WITH_EMPTY, WITH_EMPTY))
 @example(("DQN", spaces.Discrete(5000), spaces.Discrete(3)))
 @example(("PPO", spaces.Tuple([spaces.MultiDiscrete([3, 5000])]), spaces.Discrete(3)))
 def test_it_trains_saves_loads_and_exports_or_is_refused(backend, case):
@@ -105,7 +109,7 @@ def test_it_trains_saves_loads_and_exports_or_is_refused(backend, case):
         trainer = rlcore.build(name, config_for(*case, backend))
     except rlcore.ConfigError as error:
         assert any(word in str(error) for word in ("observation", "action"))
-        assert observations is not KEYED
+        assert observations is not KEYED and observations is not WITH_EMPTY
         event("refused")
         return
     observations.seed(1)

@@ -135,12 +135,17 @@ def check_actions(checkpoint, folder, tolerance=1e-4):
             assert_same(found, named("action", actions) | after, tolerance)
             carried = {key.replace("_out", "_in"): found[key] for key in after}
     for name, x in named("action", actions).items():
-        assert len(np.unique(x, axis=0)) > 1, f"{name} never varies, so it shows nothing"
+        assert not x.size or len(np.unique(x, axis=0)) > 1, f"{name} never varies"
 
 
 @pytest.mark.parametrize("model", [{}, LSTM], ids=["mlp", "lstm"])
 def test_dense_policies_act_alike_from_every_backend(tmp_path, backend, model):
     check_actions(saved(tmp_path, framework=backend, model=model), tmp_path)
+
+
+def test_an_empty_part_of_the_action_is_exported_and_taken_as_a_previous_one(tmp_path):
+    actions = spaces.Tuple([spaces.Box(-1, 1, (3, 0)), spaces.Box(-1, 1, (2,))])
+    check_actions(saved(tmp_path, actions=actions, model=PREVIOUS), tmp_path)
 
 
 @pytest.mark.parametrize("model", [{}, PREVIOUS], ids=["alone", "lstm"])

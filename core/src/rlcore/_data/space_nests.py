@@ -29,7 +29,7 @@ class Nest:
         for path, part in walk(space, NESTS):
             self._check(path, part)
         self.leaves = leaves_of(space, NESTS)
-        if not self.leaves:
+        if all(0 in leaf.shape for _, leaf in self.leaves):
             raise ConfigError(f"The {what} space {space} is empty.")
         self.is_leaf = not isinstance(space, NESTS)
         self._forms = [

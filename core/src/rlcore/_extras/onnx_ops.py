@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -170,6 +170,9 @@ class OnnxOps(Ops):
             row = math.prod(size for size in x.shape if size is not None)
             rest = row // math.prod(size for size in shape if size not in (None, -1))
             shape = [-1 if size is None else rest if size == -1 else size for size in shape]
+        if 0 in shape:  # Nothing tells the size of -1 in an empty tensor.
+            sizes = self.concat([self.node("Shape", x, end=1), np.array(shape[1:], np.int64)])
+            return replace(self.node("Reshape", x, sizes, allowzero=1), shape=(None, *shape[1:]))
         return self.node("Reshape", x, np.array(shape, np.int64))
 
     def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
