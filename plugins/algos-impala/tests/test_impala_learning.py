@@ -1,3 +1,4 @@
+import gymnasium
 import pytest
 from gymnasium import spaces
 
@@ -26,8 +27,11 @@ def test_it_learns_in_any_units():
     check_units(IMPALA, {"env": "CartPole-v1", "framework": "numpy"}, 150, 100_000)
 
 
+TAXI = max(name for name in gymnasium.registry if name.startswith("Taxi-"))
+
+
 @pytest.mark.parametrize(
-    "config", [{"env": "Taxi-v4"}, {"env": "CartPole-v1", "model": {"fcnet_hiddens": [128, 128]}}]
+    "config", [{"env": TAXI}, {"env": "CartPole-v1", "model": {"fcnet_hiddens": [128, 128]}}]
 )
 def test_a_large_network_trains(backend, config):
     with rlcore.build(IMPALA, config | {"framework": backend}) as trainer:

@@ -272,6 +272,7 @@ def test_a_checkpoints_functions_are_not_imported_without_trust(tmp_path):
 
 def test_without_the_plugin_a_game_is_recognised(tmp_path):
     pytest.importorskip("rlcore_ppo")
+    pytest.importorskip("pygame")
     hide = (
         "from importlib import metadata as m; found = m.entry_points; "
         "m.entry_points = lambda **x: [e for e in found(**x) if e.name != 'pettingzoo']"
