@@ -92,3 +92,16 @@ def test_an_unmerged_dict_is_replaced_whole():
 
     layers = {"env_config": {"a": 1}}, {"env_config": {"b": 2}}
     assert resolve_settings(Whole, *layers).env_config == {"b": 2}
+
+
+@pytest.mark.parametrize(
+    ("policies", "message"),
+    [
+        ([{"hunter": {"lr": 0.1}}], "a list of ids, or a dict"),
+        ({"hunter": [None, None, None, 3]}, "hunter has 3 where"),
+        ({"hunter": {"checkpoint": 5}}, "hunter has the checkpoint 5"),
+    ],
+)
+def test_policies_in_a_wrong_form_are_refused_by_name(policies, message):
+    with pytest.raises(rlcore.ConfigError, match=f"multiagent.policies.*{message}"):
+        resolve({"multiagent": {"policies": policies}})

@@ -1,7 +1,7 @@
 """The `multiagent` settings. The core reads the policies, and a game's source the rest."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
@@ -28,6 +28,8 @@ def _entry(policy_id: str, given: Any) -> Any:
             return "random"
         if kind is not None:
             raise ValueError(f"{policy_id} has the class {kind!r}; give None, or a function")
+        if config and not isinstance(config, Mapping):
+            raise ValueError(f"{policy_id} has {config!r} where its dict of settings belongs")
         spaces = {"observation_space": observations, "action_space": actions}
         return {**(config or {}), **{key: x for key, x in spaces.items() if x is not None}}
     if isinstance(given, str) and given.lower() == "random":
@@ -40,6 +42,8 @@ def _entry(policy_id: str, given: Any) -> Any:
         raise ValueError(f"{policy_id} takes settings, a checkpoint, random or a function")
     entry = dict(given or {})
     if path := entry.pop("initial_weights", None) or entry.get("checkpoint"):
+        if not isinstance(path, str | os.PathLike):
+            raise ValueError(f"{policy_id} has the checkpoint {path!r}; give a folder's path")
         entry["checkpoint"] = os.fspath(path)
     return entry
 
@@ -78,7 +82,9 @@ class MultiAgentSettings(Section):
     def _by_id(cls, given: Any) -> Any:
         if isinstance(given, str | list | tuple | set | frozenset):
             ids = [given] if isinstance(given, str) else given
-            given = dict.fromkeys(ids if isinstance(ids, list | tuple) else sorted(ids))
+            if not all(isinstance(key, Hashable) for key in ids):
+                raise ValueError("give a list of ids, or a dict from id to settings")
+            given = dict.fromkeys(ids if isinstance(ids, list | tuple) else sorted(ids, key=str))
         if not isinstance(given, Mapping):
             return {} if given in (None, False, 0, -1) else given
         return {str(key): _entry(key, entry) for key, entry in given.items()}
@@ -87,7 +93,7 @@ class MultiAgentSettings(Section):
     @classmethod
     def _one_or_many(cls, given: Any) -> Any:
         if isinstance(given, set | frozenset):
-            return sorted(given) or None
+            return sorted(given, key=str) or None
         return None if not given or given == -1 else [given] if isinstance(given, str) else given
 
     @field_validator("policy_mapping_fn", mode="before")
