@@ -74,7 +74,8 @@ def check_edit(folder, run, path, new):
     obs = np.ones(3, np.float32)
     with suppress(rlcore.Error):
         found = rlcore.load_policy(work).compute_single_action(obs, full_fetch=True)
-        if not {"config", "spaces"} & set(path):
+        is_a_space = path[0] == "policies" and path[2:3] == ("spaces",)
+        if path[0] != "config" and not is_a_space:
             whole = rlcore.load_policy(folder / "run")
             assert found == whole.compute_single_action(obs, full_fetch=True)
     # Any number of workers, seconds, steps or passes is a valid wish.
