@@ -1,9 +1,9 @@
-"""Run rlcore, Stable-Baselines3 and the machine's limits in turn, and print their ratios.
+"""Run rlcore, its peers and the machine's limits in turn, and print their ratios.
 
-    python benchmarks/speed.py [WORKLOAD ...] [--seeds N]
+    python benchmarks/speed.py [WORKLOAD ...] [--seeds N] [--frameworks NAME ...]
 
-Every run has a process of its own. A ratio is the median over seeds of runs made back to back, with
-its lowest and highest; beside each rate stands the return that the run reached.
+A ratio is the median over seeds of runs made back to back, with its lowest and highest; beside each
+rate stands the return that the run reached. rejax and sbx are installed on first use.
 """
 
 import argparse
@@ -15,7 +15,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+
+from contenders.pinned import contender
 
 CALL = (
     "import importlib, json, sys; module, name, options = sys.argv[1:]; "
@@ -101,6 +105,32 @@ def ppo(seeds):
         report("  on TensorFlow, against torch", tf, native)
 
 
+PPO = {"envs": 64, "length": 64, "minibatch": 1024, "steps": 200_000}
+RACES = {
+    "rejax-ppo": ("rejax", "ppo", PPO, {}),
+    "sbx-ppo": ("sbx", "ppo", PPO, {"native": False}),
+    "sbx-dqn": ("sbx", "dqn", {"steps": 10_000}, {}),
+    "sbx-sac": ("sbx", "sac", {"steps": 2000}, {}),
+}
+"""The peer, the workload, its options, and further ones for rlcore."""
+
+
+def race(name, seeds, frameworks):
+    peer, workload, options, more = RACES[name]
+    with ExitStack() as stack:
+        calls = [partial(stack.enter_context(contender(peer)), workload, **options)]
+        for each in frameworks:
+            framework, _, precision = each.partition("/")
+            ours = options | more | {"framework": framework, "precision": precision or "float32"}
+            calls.append(partial(stack.enter_context(contender(each)), workload, **ours))
+        theirs, *found = in_turn(seeds, *(lambda s, call=call: call(seed=s) for call in calls))
+    low, high = (pick(run["return"] for run in theirs) for pick in (min, max))
+    print(f"{workload.upper()} against {peer}, whose returns lie from {low:.0f} to {high:.0f}")
+    for framework, runs in zip(frameworks, found, strict=True):
+        is_below = statistics.median(run["return"] for run in runs) < low
+        report(f"  on {framework}{', with a return BELOW those' * is_below}", runs, theirs)
+
+
 def compare(title, seeds, name, against, **options):
     runs = in_turn(
         seeds, *(lambda s, m=m: run(m, name, seed=s, **options) for m in ("ours", against))
@@ -153,11 +183,19 @@ def pipeline(seeds):
 WORKLOADS = {each.__name__: each for each in (solve, ppo, dqn, pong, limit, overlap, pipeline)}
 
 if __name__ == "__main__":
+    names = [*RACES, *WORKLOADS]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    parser.add_argument("--seeds", type=int, help="by default 5 for solve, and 3 for the others")
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(names))
+    parser.add_argument("--seeds", type=int, help="by default 15 for solve, and 7 for the others")
+    parser.add_argument(
+        "--frameworks",
+        nargs="+",
+        default=["jax", "torch", "tf", "numpy"],
+        help="those that race rejax and sbx; as in torch/bfloat16, with a precision",
+    )
     args = parser.parse_args()
-    if unknown := set(args.workloads) - set(WORKLOADS):
+    if unknown := set(args.workloads) - set(names):
         parser.error(f"no workload {', '.join(unknown)}")
-    for name in args.workloads or WORKLOADS:
-        WORKLOADS[name](range(args.seeds or (5 if name == "solve" else 3)))
+    for name in args.workloads or names:
+        seeds = range(args.seeds or (15 if name == "solve" else 7))
+        race(name, seeds, args.frameworks) if name in RACES else WORKLOADS[name](seeds)

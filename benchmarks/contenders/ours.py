@@ -44,7 +44,7 @@ def measure(algorithm, config, steps, warm_updates=1):
     return {"rate": rate, "return": result["episode_reward_mean"], "timers": timers}
 
 
-def ppo(seed, envs, length, minibatch, steps, native=True, framework="torch"):
+def ppo(seed, envs, length, minibatch, steps, native=True, framework="torch", **more):
     config = {
         "env": "CartPole-v1",
         "seed": seed,
@@ -58,12 +58,25 @@ def ppo(seed, envs, length, minibatch, steps, native=True, framework="torch"):
         "lr": 1e-3,
     }
     # TensorFlow compiles once more, with XLA, after 256 updates.
-    return measure("PPO", config | ONE_THREAD, steps, warm_updates=260)
+    return measure("PPO", config | ONE_THREAD | more, steps, warm_updates=260)
 
 
-def dqn(seed, steps):
-    config = {"env": "CartPole-v1", "seed": seed, "framework": "torch"}
-    return measure("DQN", config | PEERS_DQN | ONE_THREAD, steps)
+def dqn(seed, steps, framework="torch", **more):
+    config = {"env": "CartPole-v1", "seed": seed, "framework": framework}
+    return measure("DQN", config | PEERS_DQN | ONE_THREAD | more, steps, warm_updates=260)
+
+
+def sac(seed, steps, framework="torch", **more):
+    config = {
+        "env": "HalfCheetah-v5",
+        "seed": seed,
+        "framework": framework,
+        "train_batch_size": 256,
+        "training_intensity": 256,
+        "timesteps_per_iteration": 100,
+    }
+    warm_updates = 260 if framework == "tf" else 100
+    return measure("SAC", config | ONE_THREAD | more, steps, warm_updates)
 
 
 def pong(seed, steps, workers):

@@ -8,6 +8,18 @@ from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
+DQN_OPTIONS = {
+    "learning_rate": 2.3e-3,
+    "batch_size": 64,
+    "buffer_size": 100_000,
+    "learning_starts": 1000,
+    "target_update_interval": 10,
+    "train_freq": 256,
+    "gradient_steps": 128,
+    "exploration_final_eps": 0.04,
+    "policy_kwargs": {"net_arch": [256, 256]},
+}
+
 
 def mean_return(model):
     return float(np.mean([episode["r"] for episode in model.ep_info_buffer] or [np.nan]))
@@ -62,21 +74,9 @@ def ppo(seed, envs, length, minibatch, steps):
 
 def dqn(seed, steps):
     torch.set_num_threads(1)
+    env, explores = make_vec_env("CartPole-v1", 1, seed), 8000 / steps
     model = DQN(
-        "MlpPolicy",
-        make_vec_env("CartPole-v1", 1, seed),
-        learning_rate=2.3e-3,
-        batch_size=64,
-        buffer_size=100_000,
-        learning_starts=1000,
-        target_update_interval=10,
-        train_freq=256,
-        gradient_steps=128,
-        exploration_fraction=8000 / steps,
-        exploration_final_eps=0.04,
-        policy_kwargs={"net_arch": [256, 256]},
-        seed=seed,
-        device="cpu",
+        "MlpPolicy", env, exploration_fraction=explores, seed=seed, device="cpu", **DQN_OPTIONS
     )
     return measure(model, 1280, steps)
 

@@ -1,7 +1,11 @@
 from rlcore._actors.runtime import is_private_ray as is_private_ray
 from rlcore._base.errors import suggest as suggest
 from rlcore._base.files import text_encoding as text_encoding
-from rlcore._base.machine import available_bytes as available_bytes, check_memory as check_memory
+from rlcore._base.machine import (
+    available_bytes as available_bytes,
+    check_memory as check_memory,
+    cpu_features as cpu_features,
+)
 from rlcore._base.nests import (
     flatten_tensors as flatten_tensors,
     leaves_of as leaves_of,

@@ -1,6 +1,7 @@
-"""This machine's memory and cores."""
+"""This machine's memory, cores and processor."""
 
 import os
+import re
 from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
@@ -74,6 +75,21 @@ def usable_cores() -> int:
             cores = min(cores, -(-quota // period)) if quota > 0 else cores
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return min(cores, int(limit)) if limit.isdigit() and int(limit) else cores
+
+
+@cache
+def cpu_features() -> frozenset[str]:
+    """The processor's maker and flags as Linux names them, such as "avx2". Elsewhere, none.
+
+    "bfloat16" is added where any of them is for such products.
+    """
+    found: set[str] = set()
+    with suppress(OSError):
+        text = Path("/proc/cpuinfo").read_text()
+        found.update(
+            *map(str.split, re.findall(r"(?m)^(?:vendor_id|flags|Features)\s*:(.*)", text))
+        )
+    return frozenset(found | {"bfloat16"} if found & {"avx512_bf16", "amx_bf16", "bf16"} else found)
 
 
 @cache

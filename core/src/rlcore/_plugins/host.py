@@ -164,6 +164,7 @@ _FOLDERS = {
     ("source", "pettingzoo"): "envs-pettingzoo",
     ("command", "record"): "algos-bc[minari]",
     ("backend", "torch"): "rl-torch",
+    ("backend", "jax"): "rl-jax",
     **{("backend", name): "rl-tf[tensorflow]" for name in ("tf", "tf2", "tfe")},
 }
 

@@ -142,7 +142,8 @@ class ActingPolicy(Policy):
         backend = architecture.backend
         with self._lock, backend.on(self._device):
             if key not in self._calls:
-                self._calls[key] = architecture.compiled(partial(fn, backend.ops), small=False)
+                bound = partial(fn, architecture.ops(self._device))
+                self._calls[key] = architecture.compiled(bound, small=False)
             return map_tensors(backend.array, self._calls[key](tensors, *self._upload(inputs)))
 
     def _upload(self, arrays: Any) -> Any:

@@ -1,5 +1,6 @@
 """All of an algorithm's networks for one environment: their weights' names, and running them."""
 
+import logging
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -75,7 +76,7 @@ class Architecture:
         self.shapes = {name: first.shape for name, first in self._first.items()}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "backend"}
+        return {k: x for k, x in vars(self).items() if k not in ("backend", "_ops")}
 
     @cached_property
     def backend(self) -> Backend:
@@ -90,6 +91,17 @@ class Architecture:
         if self.threads:
             backend.set_threads(self.threads)
         return backend
+
+    def ops(self, device: Any) -> Ops:
+        """The backend's, in the precision of the settings if the first device to ask has it."""
+        if "_ops" not in vars(self):
+            if self.settings.precision == "bfloat16" and not self.backend.use_bfloat16(device):
+                logging.getLogger("rlcore").warning(
+                    "The %s backend has no bfloat16 on %s, so precision is float32.",
+                    *(self.backend.name, device),
+                )
+            self._ops = self.backend.ops
+        return self._ops
 
     def compiled(self, fn: Callable[..., Any], *, small: bool) -> Callable[..., Any]:
         return self.backend.compile(fn, small=small) if self.settings.compile else fn

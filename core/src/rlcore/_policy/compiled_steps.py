@@ -25,15 +25,16 @@ class CompiledSteps:
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledSteps, (self._architecture, self._functions)
 
-    def run(self, key: Hashable, step: Callable[..., Any], *inputs: Any) -> Any:
+    def run(self, key: Hashable, step: Callable[..., Any], *inputs: Any, build: Any = None) -> Any:
+        """`build` makes the compiled step, where that is not the backend's `compile` of it."""
         if not self._is_plain and not (self._watch and self._watch.is_unchanged()):
             self._start_again()
         if self._is_plain or self._watch is None:
             return step(*inputs)
         if key in self._steps:
             return self._steps[key](*inputs)
-        architecture = self._architecture
-        self._steps[key] = architecture.compiled(step, small=not architecture.needs_framework)
+        architecture, small = self._architecture, not self._architecture.needs_framework
+        self._steps[key] = build() if build else architecture.compiled(step, small=small)
         # Where compiling changes the last bits, a resumed run's first update must not be plain.
         if not (architecture.backend.compiles_exactly or self._watch.reaches_tensors):
             with suppress(Exception):  # A loss that keeps state may fail to trace.

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,8 @@ from rlcore._policy.compiled_steps import CompiledSteps
 from rlcore._policy.filters import Measured
 from rlcore._policy.observation_filter import PREFIX, Moments
 from rlcore._policy.reward_filter import Rewards
-from rlcore._policy.staging import stage_batch
+from rlcore._policy.rounds import Prepared, in_rounds, plain_loop, stacked
+from rlcore._policy.staging import prepared, staged
 from rlcore._policy.update import Update
 from rlcore._settings.base import Settings
 from rlcore._settings.schedule import Clock
@@ -27,6 +28,9 @@ from rlcore.interfaces.exploration import ExplorationContext
 from rlcore.interfaces.policy import Learned, StagedBatch, TrainablePolicy
 
 COUNTERS = ("num_steps_trained", "num_updates", "num_target_updates")
+_SWEEP_EVERY, _NEGLIGIBLE = 128, 1e-30
+"""A dead unit's moments decay into subnormal numbers, on which Intel's processors are many times
+slower. From this size, they cannot get there in so many updates."""
 
 
 def find_devices(backend: Backend, count: int, fake: bool, settings: Settings) -> list[Any]:
@@ -58,11 +62,14 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
 
     def _bind(self, architecture: Architecture) -> None:
         """Start afresh in this architecture."""
-        self._backend = architecture.backend
+        self._backend, settings = architecture.backend, architecture.settings
         self._update = update = Update(architecture, self.devices)
         super()._bind(architecture)
         losses = [objective.loss for objective in update.objectives]
         self._steps = CompiledSteps(architecture, [*losses, self.algorithm.distribution])
+        is_simple = not settings.learner_gpus and update.due(0) == update.due(1)
+        self._loops = is_simple and settings.compile and not architecture.needs_framework
+        self._loops = self._loops and self._backend.compile_loop(update.turn) is not None
         self._rule_counts: dict[str, int] = {}
         self._target_marks = dict.fromkeys(update.targets, 0)
         self._state: dict[str, Tensor] = {}
@@ -183,40 +190,58 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         scheduled = {name: self.settings.value_at(name, self.timestep) for name in names}
         return scheduled | self.algorithm_state
 
-    def _numbers(self) -> Tensor:
+    def _numbers(self, updates: int) -> Array:
+        """A row for each of the next updates."""
         coefficients = self.coefficients()
-        numbers = [coefficients[name] for name in self._update.coefficient_names]
+        rows = [[coefficients[x] for x in self._update.coefficient_names] for _ in range(updates)]
         for objective in self._update.objectives:
             rule = self._update.rules[objective.name]
-            count = self._rule_counts.get(f"{objective.name}/{rule.name}", 0) + 1
-            numbers += rule.factors(self.settings.value_at(objective.lr, self.timestep), count)
-        return self._put(np.array(numbers, np.float32))
+            lr = self.settings.value_at(objective.lr, self.timestep)
+            made = self._rule_counts.get(f"{objective.name}/{rule.name}", 0)
+            for count, row in enumerate(rows, made + 1):
+                row += rule.factors(lr, count)
+        return np.array(rows, np.float32)
 
     def stage(self, batch: Mapping[str, Array]) -> StagedBatch:
-        return stage_batch(self.architecture, self.devices, batch, self.rng)
+        return staged(self.architecture, self.devices, *self._prepared(batch))
+
+    def _prepared(self, batch: Mapping[str, Array]) -> Prepared:
+        return prepared(self.architecture, batch, self.rng)
 
     def _run(self, method: str, steps: int, *inputs: Any) -> tuple[dict[str, Tensor], Learned]:
         self.fold(observations=False)
         key = method, self._update.due(self.num_updates)
         step = partial(getattr(self._update, method), key[1])
         with self._backend.on(self.devices[0]):
-            inputs = self._state, *inputs, self._numbers()
-            made, stacked, per_sample = self._steps.run(key, step, *inputs)
-        values = self._backend.array(stacked).tolist()
-        metrics = dict(zip(self._update.metric_names[key], values, strict=True))
-        if not math.isfinite(sum(values)):
-            self._refuse([f"{name} is {x}" for name, x in metrics.items() if not math.isfinite(x)])
-        arrays = {name: self._backend.array(x) for name, x in per_sample.items()}
-        return made, Learned(metrics, arrays, steps)
+            inputs = self._state, *inputs, self._put(self._numbers(1)[0])
+            made, values, per_sample = self._steps.run(key, step, *inputs)
+        values, *arrays = self._backend.arrays([values, *per_sample.values()])
+        samples = dict(zip(per_sample, arrays, strict=True))
+        return made, Learned(self._finite(key, values), samples, steps)
 
-    def _refuse(self, terms: list[str]) -> None:
+    def _finite(self, key: Any, values: Array) -> dict[str, float]:
+        """The next update's metrics by name. It is refused if any is NaN or infinite."""
+        metrics = dict(zip(self._update.metric_names[key], values.tolist(), strict=True))
+        if math.isfinite(sum(metrics.values())):
+            return metrics
+        terms = [f"{name} is {x}" for name, x in metrics.items() if not math.isfinite(x)]
         raise NonFiniteError(
             f"Update {self.num_updates + 1} was not applied: {', '.join(terms)}. Look for huge "
             "rewards or observations that no filter scales, or lower lr."
         )
 
-    def _advance(self, changed: Mapping[str, Tensor], learned: Learned) -> None:
+    def _advance(self, changed: Mapping[str, Tensor], *updates: Learned) -> None:
         self._commit(changed)
+        for learned in updates:
+            self._count(learned)
+        if self.num_updates % _SWEEP_EVERY < len(updates):
+            ops = self._backend.ops
+            with self._backend.on(self.devices[0]):
+                for key in (key for key, _, _ in self._kept() if key.startswith("rule/")):
+                    slot = self._state[key]
+                    self._state[key] = ops.where(ops.abs(slot) < _NEGLIGIBLE, 0.0, slot)
+
+    def _count(self, learned: Learned) -> None:
         due = self._update.due(self.num_updates)
         for objective in self._update.objectives:
             key = f"{objective.name}/{self._update.rules[objective.name].name}"
@@ -228,16 +253,47 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         del self._measured[:-10_000]  # A caller who trains by hand never takes them.
 
     def learn_on_batch(self, batch: Mapping[str, Array] | StagedBatch) -> Learned:
-        staged = batch if isinstance(batch, StagedBatch) else self.stage(batch)
-        changed, learned = self._run("learn", staged.steps, staged.shards, staged.sample)
+        ready = batch if isinstance(batch, StagedBatch) else self.stage(batch)
+        changed, learned = self._run("learn", ready.steps, ready.shards, ready.sample)
         # With no valid step the gradient is zero, but momentum would still move the weights.
-        if staged.steps:
+        if ready.steps:
             self._advance(changed, learned)
         return learned
 
+    def learn_on_batches(self, batches: Iterable[Mapping[str, Array]]) -> list[Learned]:
+        if not self._loops:
+            return super().learn_on_batches(batches)
+        return [x for group in in_rounds(map(self._prepared, batches)) for x in self._round(group)]
+
+    def _round(self, group: Sequence[Prepared]) -> list[Learned]:
+        if not group[0][1]:
+            return [self.learn_on_batch(staged(self.architecture, self.devices, *group[0]))]
+        self.fold(observations=False)
+        update, backend, device = self._update, self._backend, self.devices[0]
+        inputs = stacked([columns for columns, _ in group]), self._numbers(len(group))
+        plain = partial(plain_loop, update, backend, device)
+        with backend.on(device):
+            changed, (values, samples) = self._steps.run(
+                "round",
+                plain,
+                self._state,
+                inputs,
+                build=partial(backend.compile_loop, update.turn),
+            )
+        # The updates before the first that is not finite stand, so the round is made again to there.
+        if sound := int(np.isfinite(values).all(axis=1).argmin()):
+            self._round(group[:sound])
+        key = "learn", update.due(0)
+        learned = [
+            Learned(self._finite(key, values[i]), {k: x[i] for k, x in samples.items()}, steps)
+            for i, (_, steps) in enumerate(group)
+        ]
+        self._advance(changed, *learned)
+        return learned
+
     def compute_gradients(self, batch: Mapping[str, Array]) -> tuple[Weights, Learned]:
-        staged = self.stage(batch)
-        made, learned = self._run("gradients", staged.steps, staged.shards, staged.sample)
+        ready = self.stage(batch)
+        made, learned = self._run("gradients", ready.steps, ready.shards, ready.sample)
         gradients = {k: self._backend.array(x) for k, x in made.items() if k.startswith("buffer/")}
         for objective in self._update.objectives:
             for group in objective.trains:

@@ -18,7 +18,7 @@ from rlcore.interfaces.backend import Backend
 from rlcore.interfaces.exploration import Exploration, ExplorationContext
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID
 
-_PREFERRED_BACKENDS = ("torch", "tf", "numpy")
+_PREFERRED_BACKENDS = ("torch", "tf", "jax", "numpy")
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,12 @@ class PolicySpec:
         backend: Backend = offer.load()()
         return backend
 
-    def build_model(self, *arguments: Any) -> Any:
+    def build_model(self, *arguments: Any, **offered: Any) -> Any:
+        """The model gets those of the backend's `offered` options that it names."""
         assert self.model is not None
-        options = self.settings.model.custom_model_config
+        names = _signature(self.model).parameters
+        options = {key: x for key, x in offered.items() if key in names}
+        options |= self.settings.model.custom_model_config
         _check_call(self.model, "model.custom_model_config", arguments, options)
         return self.model(*arguments, **options)
 
@@ -68,11 +71,14 @@ def _exploration_options(settings: Settings) -> dict[str, Any]:
     return {key: value for key, value in settings.exploration_config.items() if key != "type"}
 
 
+def _signature(target: Any) -> inspect.Signature:
+    return signature_of(target.__init__ if inspect.isclass(target) else target)
+
+
 def _check_call(target: Any, setting: str, arguments: Any, options: dict[str, Any]) -> None:
     """Refuse options that `target` does not take, by the name of their setting."""
-    is_class = bool(inspect.isclass(target))
-    signature = signature_of(target.__init__ if is_class else target)
-    if problem := binding_problem(signature, options, is_class + len(arguments)):
+    positional = bool(inspect.isclass(target)) + len(arguments)
+    if problem := binding_problem(_signature(target), options, positional):
         name = getattr(target, "__name__", target)
         raise ConfigError(f"Cannot build {name} with {setting} {options}: {problem}")
 

@@ -15,12 +15,10 @@ _REFRESH_ROWS = 64
 """Observations that batch normalisation sees after each update."""
 
 
-def stage_batch(
-    architecture: Architecture,
-    devices: Sequence[Any],
-    batch: Mapping[str, Array],
-    rng: np.random.Generator,
-) -> StagedBatch:
+def prepared(
+    architecture: Architecture, batch: Mapping[str, Array], rng: np.random.Generator
+) -> tuple[Columns, int]:
+    """The columns that the losses read, and the count of valid steps."""
     algorithm, settings = architecture.algorithm, architecture.settings
     columns = unpack(batch)
     if algorithm.prepare_batch:
@@ -32,14 +30,22 @@ def stage_batch(
     for name, shape in algorithm.noise(settings, architecture.spaces).items():
         if name not in columns:
             columns[name] = rng.standard_normal((*valid.shape, *shape), np.float32)
+    return columns, steps
 
+
+def staged(
+    architecture: Architecture, devices: Sequence[Any], columns: Columns, steps: int
+) -> StagedBatch:
     # Whole sequences go to each device, and a device with none sits out.
-    width = valid.shape[1]
+    width = columns["valid"].shape[1]
     count = min(len(devices), width)
     shards = [columns]
     if count > 1:
         parts = [slice(width * i // count, width * (i + 1) // count) for i in range(count)]
-        shards = [{key: x[:, part] for key, x in columns.items()} for part in parts]
+        # Contiguous, or an upload would first gather them into memory that is not pinned.
+        shards = [
+            {key: np.ascontiguousarray(x[:, part]) for key, x in columns.items()} for part in parts
+        ]
     stage = architecture.backend.stage
     sample = _sample(architecture, columns) if architecture.refreshed and steps else {}
     return StagedBatch(

@@ -52,7 +52,7 @@ class Layout:
 class Update:
     def __init__(self, architecture: Architecture, devices: Sequence[Any]) -> None:
         self._architecture, self._devices = architecture, devices
-        self._backend, self._ops = architecture.backend, architecture.backend.ops
+        self._backend, self._ops = architecture.backend, architecture.ops(devices[0])
         algorithm, settings = architecture.algorithm, architecture.settings
         self._grad_clip = settings.grad_clip
         self.layouts = {
@@ -109,6 +109,11 @@ class Update:
         changed |= self._follow(due, {**state, **changed})
         changed |= self._refresh({**state, **changed}, sample)
         return changed, self._stack(("learn", due), metrics), per_sample
+
+    def turn(self, state: Tensors, inputs: tuple[Tensors, Tensor]) -> tuple[Tensors, Any]:
+        """`learn` on one device, in the form that `Backend.compile_loop` takes."""
+        changed, *outputs = self.learn(self.due(0), state, [inputs[0]], {}, inputs[1])
+        return changed, outputs
 
     def gradients(
         self, due: Due, state: Tensors, shards: Any, sample: Tensors, numbers: Tensor
@@ -187,11 +192,15 @@ class Update:
         def moved(tensors: Tensors, device: Any) -> dict[str, Tensor]:
             return {key: backend.move(x, device) for key, x in tensors.items()}
 
-        # Every replica starts its work before any result is fetched, so that GPUs overlap.
+        # A copy waits for the work that its source has queued. So that GPUs overlap, all inputs go
+        # out before any replica starts, and all replicas start before any result comes back.
+        others = [
+            (device, moved(shared, device), shard, moved(coefficients, device))
+            for device, shard in zip(self._devices[1:], shards[1:], strict=False)
+        ]
         replicas = [self._replica(objective, shared, shards[0], coefficients)]
-        for device, shard in zip(self._devices[1:], shards[1:], strict=False):
+        for device, *inputs in others:
             with backend.on(device):
-                inputs = moved(shared, device), shard, moved(coefficients, device)
                 replicas.append(self._replica(objective, *inputs))
         gradients, measured, samples = replicas[0]
         for replica in replicas[1:]:

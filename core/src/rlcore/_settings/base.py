@@ -73,7 +73,7 @@ class Settings(Section):
     )
     seed: NonNegativeInt | None = Field(None, description="By default a random one is drawn.")
     framework: str | None = Field(
-        None, description="torch, tf, numpy or another backend. By default, the first installed."
+        None, description="torch, tf, jax, numpy or another. By default, the first installed."
     )
     timesteps_per_iteration: NonNegativeInt = Field(
         4000, description="Least steps in an iteration."
@@ -170,6 +170,9 @@ class Settings(Section):
     decay: float = Field(0.99, ge=0, lt=1, description="RMSprop's decay.")
     momentum: float = Field(0.0, ge=0, lt=1, description="RMSprop's momentum.")
     epsilon: float = Field(1e-5, ge=1e-30, description="Added to RMSprop's denominator.")
+    precision: Literal["float32", "bfloat16"] = Field(
+        "float32", description="Of the built-in networks' products. All else stays float32."
+    )
     compile: bool = Field(
         True,
         description="Let the backend record or compile each step; false makes it a plain call.",

@@ -78,6 +78,23 @@ class Backend(ABC):
         """
         return fn
 
+    def compile_loop(self, fn: Callable[..., Any]) -> Callable[..., Any] | None:
+        """Make a round of small updates on the CPU one call. With None, each is a call of its own.
+
+        `fn(state, inputs)` returns the entries of the dict `state` that it changes, and a nest of
+        outputs. The loop is given the first `state`, and the inputs as NumPy arrays, stacked along
+        a new first axis. It returns the last entries, and the outputs stacked as the inputs were.
+        """
+        return None
+
+    def use_bfloat16(self, device: Any) -> bool:
+        """Make this backend's `ops` take their products in bfloat16, if `device` has it."""
+        return False
+
+    def arrays(self, tensors: Sequence[Tensor]) -> list[Array]:
+        """Fetch all that an update measured, which a GPU should do in one copy."""
+        return [self.array(tensor) for tensor in tensors]
+
     def stage(self, columns: Mapping[str, Array], device: Any) -> dict[str, Tensor]:
         """Put a batch on a device. The upload may overlap the work that follows."""
         return {name: self.tensor(column, device) for name, column in columns.items()}
@@ -93,13 +110,14 @@ class Backend(ABC):
     def set_threads(self, count: int) -> None:  # noqa: B027
         """Limit the framework's compute threads. It is called before any tensor is made."""
 
-    def wrap_model(self, build: Callable[[], Any], seed: int, obs: Any) -> CustomModel:
+    def wrap_model(self, build: Callable[..., Any], seed: int, obs: Any) -> CustomModel:
         """Build a user's model from `seed`. Refuse one of another framework.
 
         `obs` is a batch of observations on the CPU, for layers that are built by their first call.
+        `build` passes its keywords on to a model that names them.
         """
         raise ConfigError(
             f"The {self.name} backend cannot run a custom model. Set framework to the one that "
-            "the model is written in: torch (pip install ./plugins/rl-torch) or tf "
-            "(pip install './plugins/rl-tf[tensorflow]')."
+            "the model is written in: torch (pip install ./plugins/rl-torch), tf (pip install "
+            "'./plugins/rl-tf[tensorflow]') or jax (pip install './plugins/rl-jax[flax]')."
         )

@@ -1,7 +1,7 @@
 """A policy turns observations into actions. Its trainable form also learns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -161,6 +161,13 @@ class TrainablePolicy(Policy):
     @abstractmethod
     def learn_on_batch(self, batch: Mapping[str, Array] | StagedBatch) -> Learned:
         """Take one step on each objective in turn."""
+
+    def learn_on_batches(self, batches: Iterable[Mapping[str, Array]]) -> list[Learned]:
+        """`learn_on_batch` on each in turn, which a backend may run as one loop.
+
+        Batches are taken ahead of their turn, so none may depend on an earlier one's update.
+        """
+        return [self.learn_on_batch(batch) for batch in batches]
 
     @abstractmethod
     def compute_gradients(self, batch: Mapping[str, Array]) -> tuple[Weights, Learned]:

@@ -3,13 +3,14 @@
 import copy
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rlcore._base.types import Array, Columns
 from rlcore._training.trainer import Trainer, build
-from rlcore.interfaces.policy import StagedBatch
+from rlcore.interfaces.policy import StagedBatch, TrainablePolicy
 
 
 def _local(algorithm: Any, config: Mapping[str, Any], **changes: Any) -> Trainer:
@@ -85,6 +86,7 @@ def first_batches(algorithm: Any, config: Mapping[str, Any], count: int = 1) -> 
             return staged
 
         policy.stage = keep
+        policy.learn_on_batches = partial(TrainablePolicy.learn_on_batches, policy)
         for _ in range(1000):
             trainer.train()
         raise AssertionError(f"1,000 iterations gave only {len(batches)} batches.")

@@ -69,3 +69,7 @@ class PPOSettings(SyncSamplesSettings):
 
     def ends_passes(self, metrics: Mapping[str, float]) -> bool:
         return self.target_kl is not None and metrics.get("kl", 0.0) > 1.5 * self.target_kl
+
+    @property
+    def may_end_passes(self) -> bool:
+        return self.target_kl is not None or type(self).ends_passes is not PPOSettings.ends_passes

@@ -12,13 +12,14 @@ import torch
 
 from rlcore.api import Array, Backend, CustomModel, Tensor
 from rlcore_torch.models import TorchModel
-from rlcore_torch.ops import TorchOps
+from rlcore_torch.ops import Bfloat16Ops, TorchOps
+from rlcore_torch.products import has_bfloat16
 
 _CPU = torch.device("cpu")
 
 
 @cache
-def _rerun() -> Callable[[Any], Callable[..., Any]] | None:
+def _rerun() -> Any:
     """Recording rests on names that are private to torch, so it is tried out first."""
     try:
         from rlcore_torch.rerun.function import Rerun, try_out
@@ -31,6 +32,14 @@ def _rerun() -> Callable[[Any], Callable[..., Any]] | None:
         )
         return None
     return Rerun
+
+
+def fetched_together(tensors: Sequence[Tensor]) -> list[Array]:
+    """One copy to the host, of all their bytes."""
+    parts = [x.detach().contiguous().reshape(-1).view(torch.uint8) for x in tensors]
+    pieces = torch.cat(parts).cpu().split_with_sizes([len(x) for x in parts])
+    pairs = zip(pieces, tensors, strict=True)
+    return [piece.clone().view(x.dtype).reshape(x.shape).numpy() for piece, x in pairs]
 
 
 class TorchBackend(Backend):
@@ -59,6 +68,11 @@ class TorchBackend(Backend):
     def array(self, tensor: Tensor) -> Array:
         array: Array = tensor.numpy(force=True)
         return array
+
+    def arrays(self, tensors: Sequence[Tensor]) -> list[Array]:
+        if tensors[0].is_cpu:
+            return super().arrays(tensors)
+        return fetched_together(tensors)
 
     def stage(self, columns: Mapping[str, Array], device: Any) -> dict[str, Tensor]:
         """On a GPU the copy runs from pinned memory on a stream of its own, beside the training."""
@@ -96,7 +110,16 @@ class TorchBackend(Backend):
 
     def compile(self, fn: Callable[..., Any], *, small: bool) -> Callable[..., Any]:
         rerun = _rerun() if small else None
-        return rerun(fn) if rerun else fn
+        compiled: Callable[..., Any] = rerun(fn) if rerun else fn
+        return compiled
+
+    def compile_loop(self, fn: Callable[..., Any]) -> Callable[..., Any] | None:
+        return rerun(fn).loop if (rerun := _rerun()) else None
+
+    def use_bfloat16(self, device: Any) -> bool:
+        if found := has_bfloat16(device):
+            self.ops = Bfloat16Ops()
+        return found
 
     def set_threads(self, count: int) -> None:
         torch.set_num_threads(count)

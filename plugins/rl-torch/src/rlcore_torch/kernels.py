@@ -29,9 +29,18 @@ class SigmoidTanh(torch.autograd.Function):
 
 
 def _discounted_sum(x: Tensor, discount: Tensor) -> Tensor:
-    # T tiny steps cost less in NumPy than as T kernels, even with a copy from a GPU.
-    sums = numpy_ops.discounted_sum(x.numpy(force=True), discount.numpy(force=True))
-    return torch.from_numpy(sums).to(x.device)
+    # T tiny steps cost less in NumPy than as T kernels.
+    return torch.from_numpy(numpy_ops.discounted_sum(x.numpy(), discount.numpy()))
+
+
+def doubling_sum(x: Tensor, discount: Tensor) -> Tensor:
+    """`discounted_sum` on its own device. Each round doubles the steps that a row has summed."""
+    span = 1
+    while span < len(x):
+        x = torch.cat([torch.addcmul(x[:-span], discount[:-span], x[span:]), x[-span:]])
+        discount = torch.cat([discount[:-span] * discount[span:], discount[-span:]])
+        span *= 2
+    return x
 
 
 _LONG_AGO = torch.tensor(1e9, device="cpu")
@@ -70,7 +79,7 @@ def has_fused_adam() -> bool:
 
 _LIBRARY: Any = torch.library.Library("rlcore", "FRAGMENT")
 _LIBRARY.define("discounted_sum(Tensor x, Tensor discount) -> Tensor")
-_LIBRARY.impl("discounted_sum", _discounted_sum, "CompositeExplicitAutograd")
+_LIBRARY.impl("discounted_sum", _discounted_sum, "CPU")
 _LIBRARY.define(
     "adam_(Tensor(a!) weights, Tensor gradient, Tensor(b!) m, Tensor(c!) v, Tensor rate, "
     "Tensor epsilon) -> (Tensor(a!), Tensor(b!), Tensor(c!))"

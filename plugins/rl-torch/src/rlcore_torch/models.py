@@ -19,7 +19,7 @@ class TorchModel(CustomModel):
         if not isinstance(module, torch.nn.Module):
             raise ConfigError(
                 f"The custom model {type(module).__name__} is not a torch.nn.Module, and framework "
-                "is torch. For a keras.Model, set framework to tf."
+                "is torch. For a keras.Model, set framework to tf; for Flax, set framework to jax."
             )
         self._module = module.cpu().eval()
         if any(map(torch.nn.parameter.is_lazy, module.parameters())):

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from rlcore.api import Array, Ops, Tensor
-from rlcore_torch import kernels
+from rlcore_torch import kernels, products
 
 _LARGE = 2**12
 """Elements from which a faster CPU kernel pays for the extra calls that it takes."""
@@ -79,7 +79,8 @@ class TorchOps(Ops):
         return x.detach()
 
     def discounted_sum(self, x: Tensor, discount: Tensor) -> Tensor:
-        return kernels.discounted_sum(x.detach(), discount.detach())
+        x, discount = x.detach(), discount.detach()
+        return (kernels.discounted_sum if x.is_cpu else kernels.doubling_sum)(x, discount)
 
     def conv2d(
         self, x: Tensor, w: Tensor, b: Tensor, stride: int, padding: tuple[int, int, int, int]
@@ -92,6 +93,8 @@ class TorchOps(Ops):
     def dense(self, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
         if x.is_cpu and 1 < w.shape[1] < _NARROW and x.numel() >= _LARGE:
             return torch.addmm(b[:, None], w.T.contiguous(), x.T).T.contiguous()
+        if x.is_cpu and products.is_wide(x, w) and products.prefers_numpy():
+            return products.NumpyProduct.apply(x, w) + b  # type: ignore[no-untyped-call]
         return torch.addmm(b, x, w)
 
     def sum_of_products(self, a: Tensor, b: Tensor) -> Tensor:
@@ -120,3 +123,17 @@ class TorchOps(Ops):
         step = v.sqrt().add_(epsilon)
         torch.div(m, step, out=step)
         return torch.addcmul(weights, step, rate, value=-1, out=step), m, v
+
+
+class Bfloat16Ops(TorchOps):
+    """Thin layers stay in float32. Among them are most heads, whose rounding would matter most."""
+
+    def dense(self, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+        if not products.is_wide(x, w):
+            return super().dense(x, w, b)
+        return torch.mm(x.bfloat16(), w.bfloat16()).float() + b
+
+    def conv2d(
+        self, x: Tensor, w: Tensor, b: Tensor, stride: int, padding: tuple[int, int, int, int]
+    ) -> Tensor:
+        return super().conv2d(x.bfloat16(), w.bfloat16(), b.bfloat16(), stride, padding).float()

@@ -51,9 +51,7 @@ class SyncReplayOptimizer(ReplayOptimizer):
             self._sample()
         with self.timers.stage("learn"):
             for key, replay in replays:
-                for _ in range(min(int(replay.owed // size), _UPDATES_PER_STEP)):
-                    self._learn(key, replay.records[0].actor)
-                    replay.owed -= size
+                self._learn(key, min(int(replay.owed // size), _UPDATES_PER_STEP))
             if any(replay.owed >= size for _, replay in replays):
                 return False
             for key, replay in replays:
@@ -74,8 +72,13 @@ class SyncReplayOptimizer(ReplayOptimizer):
                 replay.owed = settings.train_batch_size
         self._measure_once()
 
-    def _learn(self, key: str, shard: Actor) -> None:
-        batch, ids = shard.call("draw", key)
-        learned = self.policies[key].learn_on_batch(batch)
+    def _learn(self, key: str, count: int) -> None:
+        policy, replay = self.policies[key], self._replays[key]
+        shard = replay.records[0].actor
         if self.settings.prioritized_replay:
-            shard.call("update", key, [(ids, self._td_errors(learned))])
+            for _ in range(count):  # Each draw follows the errors of the one before.
+                batch, ids = shard.call("draw", key)
+                shard.call("update", key, [(ids, self._td_errors(policy.learn_on_batch(batch)))])
+        else:
+            policy.learn_on_batches(shard.call("draw", key)[0] for _ in range(count))
+        replay.owed -= count * self.settings.train_batch_size

@@ -1,6 +1,8 @@
 """Sample a batch with the current weights, learn from it, and publish the new ones."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from numbers import Real
 from typing import Any, Self
 
@@ -64,9 +66,23 @@ class SyncSamplesSettings(Settings):
         """Whether the update that measured these metrics is the last on its batch."""
         return False
 
+    @property
+    def may_end_passes(self) -> bool:
+        """Whether `ends_passes` is to be asked after each update. If not, a round is one call."""
+        return type(self).ends_passes is not SyncSamplesSettings.ends_passes
+
     def to_dict(self) -> dict[str, Any]:
         """`auto` stays, so that a run restored with other workers keeps its batch size."""
         return super().to_dict() | ({"rollout_fragment_length": "auto"} if self._auto else {})
+
+
+def _ahead(uploads: Iterator[StagedBatch], count: int) -> Iterator[StagedBatch]:
+    """The same batches, with `count` more on their way to the devices as each is trained on."""
+    waiting = deque(islice(uploads, count))
+    for upload in uploads:
+        waiting.append(upload)
+        yield waiting.popleft()
+    yield from waiting
 
 
 class SyncSamplesOptimizer(Optimizer):
@@ -96,28 +112,25 @@ class SyncSamplesOptimizer(Optimizer):
         with self.timers.stage("learn"):
             for key in list(self._fragments):
                 policy = self.policies[key]
-                for staged in self._passes(policy, join(self._fragments.pop(key))):
-                    if policy.settings.ends_passes(policy.learn_on_batch(staged).metrics):
-                        break
+                self._learn(policy, join(self._fragments.pop(key)))
                 policy.update_target(policy.num_steps_trained)
         self.workers.sync_weights()
         return True
 
-    def _passes(self, policy: TrainablePolicy, batch: Columns) -> Iterator[StagedBatch]:
-        settings = self.settings
-        if settings.sgd_minibatch_size is None:
-            yield from [policy.stage(batch)] * settings.num_sgd_iter
-            return
-        minibatches = Minibatches(
-            batch, settings.sgd_minibatch_size, policy.settings.model.max_seq_len
-        )
-        ahead, staged = settings.num_multi_gpu_tower_stacks, []
-        for _ in range(settings.num_sgd_iter):
-            for minibatch in minibatches.shuffled(policy.rng):
-                staged.append(policy.stage(minibatch))
-                if len(staged) > ahead:
-                    yield staged.pop(0)
-        yield from staged
+    def _learn(self, policy: TrainablePolicy, batch: Columns) -> None:
+        settings, size = self.settings, self.settings.sgd_minibatch_size
+        if size is None:
+            passes = iter([policy.stage(batch)] * settings.num_sgd_iter)
+        else:
+            deck = Minibatches(batch, size, policy.settings.model.max_seq_len)
+            dealt = (x for _ in range(settings.num_sgd_iter) for x in deck.shuffled(policy.rng))
+            if not (policy.settings.may_end_passes or settings.learner_gpus):
+                policy.learn_on_batches(dealt)
+                return
+            passes = _ahead(map(policy.stage, dealt), settings.num_multi_gpu_tower_stacks)
+        for staged in passes:
+            if policy.settings.ends_passes(policy.learn_on_batch(staged).metrics):
+                break
 
     def set_state(self, state: Mapping[str, Array]) -> None:
         """What an interrupted iteration had sampled is off-policy for the restored weights."""

@@ -47,6 +47,8 @@ def run_and_keep(kernel: Kernel) -> Call:
 
 def _shortcuts(kernel: Kernel) -> Iterator[Call]:
     op, args, kwargs, (result, *others) = kernel
+    if kernel.name == "numpy_matmul":
+        yield partial(np.matmul, *(x.numpy() for x in (*args, result)))
     if op.namespace != "aten" or others:
         return
     ufunc = _EXACT.get(kernel.name.removesuffix("_"))

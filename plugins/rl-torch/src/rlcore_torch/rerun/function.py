@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -97,6 +98,31 @@ class Rerun:
                     "from now on. A number that changes belongs in the algorithm's `coefficients`.",
                 )
             return result
+
+    def loop(self, state: dict[str, Tensor], inputs: Any) -> tuple[Any, Any]:
+        """The loop of `Backend.compile_loop`. Between two checks, the state stays where it is."""
+        columns = map_tensors(torch.from_numpy, inputs)
+        rows, changed, parts, done = tensors_in(columns), dict[str, Tensor](), [], 0
+        while done < len(rows[0]):
+            arguments = state | changed, map_tensors(itemgetter(done), columns)
+            given: list[Tensor] = []
+            shape = self._shapes.get(_form(arguments, given), _Shape())
+            unchecked = -(shape.calls - RECORD_AT_CALL) % CHECK_EVERY_CALLS
+            count = min(unchecked, len(rows[0]) - done)
+            if shape.program is None or not count or _is_debugged():
+                count, (made, outputs) = 1, self(*arguments)
+                stacks = [x[None] for x in tensors_in(outputs)]
+            else:
+                names = list(arguments[0])
+                feeds = {names.index(key): j for j, key in enumerate(shape.program.result[0])}
+                with self._lock:
+                    shape.calls += count
+                    ahead = [x[done : done + count] for x in rows]
+                    (made, outputs), stacks = shape.program.repeat(given, ahead, feeds)
+            changed, done = changed | made, done + count
+            parts.append(stacks)
+        joined = (torch.cat(each).numpy() for each in zip(*parts, strict=True))
+        return changed, map_tensors(lambda _: next(joined), outputs)
 
     def _record(self, shape: _Shape, arguments: Any) -> Any:
         copies = _copy(arguments)

@@ -10,6 +10,9 @@ from jax import lax
 
 from rlcore.api import Array, Ops, Tensor
 
+_LEAST_SIDE = 32
+"""A thinner product is bound by memory, and gains nothing from bfloat16."""
+
 
 def _same(function: Callable[..., Any]) -> Any:
     """An op that JAX has as it is, but for the names of its parameters."""
@@ -78,3 +81,18 @@ class JaxOps(Ops):
 
         (h, c), outputs = lax.scan(step, (h, c), (x, keep))
         return outputs, h, c
+
+
+class Bfloat16Ops(JaxOps):
+    """Thin layers stay in float32. Among them are most heads, whose rounding would matter most."""
+
+    def dense(self, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+        if min(w.shape) < _LEAST_SIDE:
+            return super().dense(x, w, b)
+        return self.to_float(x.astype(jnp.bfloat16) @ w.astype(jnp.bfloat16)) + b
+
+    def conv2d(
+        self, x: Tensor, w: Tensor, b: Tensor, stride: int, padding: tuple[int, int, int, int]
+    ) -> Tensor:
+        # The float32 bias makes the sum float32.
+        return super().conv2d(x.astype(jnp.bfloat16), w.astype(jnp.bfloat16), b, stride, padding)

@@ -1,0 +1,54 @@
+"""A round of updates as one compiled loop."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from rlcore.api import Array, Tensor
+
+_LENGTH = 32
+"""Shorter rounds are padded to this and stop early, so that one program serves them all."""
+
+
+def _padded(x: Array) -> Array:
+    if len(x) >= _LENGTH:
+        return x
+    room = np.empty((_LENGTH, *x.shape[1:]), x.dtype)
+    room[: len(x)] = x
+    return room
+
+
+class Loop:
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._fn = fn
+        self._compiled = jax.jit(self._run)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Loop, (self._fn,)
+
+    def __call__(self, state: Mapping[str, Tensor], inputs: Any) -> tuple[Any, Any]:
+        count = len(jax.tree.leaves(inputs)[0])
+        changed, outputs = self._compiled(state, jax.tree.map(_padded, inputs), count)
+        return changed, jax.tree.map(lambda x: np.asarray(x)[:count], outputs)
+
+    def _run(self, state: dict[str, Tensor], inputs: Any, count: Tensor) -> tuple[Any, Any]:
+        def row(i: Any) -> Any:
+            return jax.tree.map(lambda x: x[i], inputs)
+
+        fn = jax.jit(lambda *given: self._fn(*given), inline=True)  # So it is traced once.
+        changed, outputs = jax.eval_shape(fn, state, row(0))
+        length = len(jax.tree.leaves(inputs)[0])
+
+        def turn(i: Tensor, carried: tuple[Any, Any]) -> tuple[Any, Any]:
+            made, found = fn(state | carried[0], row(i))
+            return made, jax.tree.map(lambda rows, x: rows.at[i].set(x), carried[1], found)
+
+        empty = jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), outputs)
+        last: tuple[Any, Any] = lax.fori_loop(
+            0, count, turn, ({k: state[k] for k in changed}, empty)
+        )
+        return last
