@@ -17,6 +17,7 @@ BACKENDS = {
     "numpy": [],
     "torch": ["./plugins/rl-torch"],
     "tf": ["./plugins/rl-tf", "tensorflow-cpu"],
+    "jax": ["./plugins/rl-jax[flax]"],
 }
 ALGORITHMS = sorted(path.name.removeprefix("algos-") for path in ROOT.glob("plugins/algos-*"))
 PACKAGES = ["core", *sorted(f"plugins/{path.name}" for path in ROOT.glob("plugins/*-*"))]
@@ -36,7 +37,7 @@ def install(session: nox.Session, *requirements: str) -> None:
 
 
 def use_full_environment(session: nox.Session) -> None:
-    """Every package, editable, with both frameworks: one environment that the sessions share."""
+    """Every package, editable, with all frameworks: one environment that the sessions share."""
     folder, stamp = ROOT / ".nox" / "full", ROOT / ".nox" / "full" / "installed"
     files = ["constraints.txt", "requirements-dev.txt", *(f"{p}/pyproject.toml" for p in PACKAGES)]
     wanted = "".join((ROOT / file).read_text() for file in files)
@@ -93,7 +94,7 @@ def faults(session: nox.Session) -> None:
 
 @nox.session(python=False)
 def slow(session: nox.Session) -> None:
-    """Other long checks, and most cases on TensorFlow."""
+    """Other long checks, and most cases on TensorFlow and JAX."""
     use_full_environment(session)
     session.run("pytest", "-m", "slow", "-rP", "--timeout=3600", *session.posargs)
 
@@ -178,7 +179,7 @@ def packaging(session: nox.Session, source: str) -> None:
             session.run("python", "-m", "build", "--outdir", "dist", package, silent=True)
             check_wheel(session, package)
         wheels = [str(wheel) for wheel in ROOT.glob("dist/*.whl")]
-        install(session, *(w for w in wheels if not re.search("rlcore_(torch|tf)-", w)))
+        install(session, *(w for w in wheels if not re.search("rlcore_(torch|tf|jax)-", w)))
     run_main_job(session)
 
 

@@ -16,7 +16,7 @@ from rlcore.testing import (
 )
 
 pytestmark = pytest.mark.skipif(
-    not {"torch", "tf"} <= set(installed_backends()), reason="needs rlcore-torch and rlcore-tf"
+    not {"torch", "tf", "jax"} <= set(installed_backends()), reason="needs all three frameworks"
 )
 
 SMALL = {"num_envs_per_worker": 8, "rollout_fragment_length": 12, "train_batch_size": 96}
@@ -38,7 +38,9 @@ LSTM = {
 def test_loss_gradients_and_ten_updates_agree(model, rule):
     config = {"env": "CartPole-v1", "model": model, **SMALL, **RULES[rule]}
     # Each is held against NumPy, so any two lie within 1e-4.
-    check_backend_parity("IMPALA", config, ["numpy", "torch", "tf"], updates=10, tolerance=5e-5)
+    check_backend_parity(
+        "IMPALA", config, ["numpy", "torch", "tf", "jax"], updates=10, tolerance=5e-5
+    )
 
 
 def image(*shape):
@@ -62,7 +64,7 @@ def test_convolutions_agree(space, model, rule):
         # Its first steps are ten times lr. At 1e-3 they throw ReLUs across zero, and torch then
         # parts as far from itself, with its weights nudged by 1e-7, as from TensorFlow.
         config["lr"] = 1e-4
-    check_backend_parity("IMPALA", config, ["torch", "tf"], tolerance=1e-4)
+    check_backend_parity("IMPALA", config, ["torch", "tf", "jax"], tolerance=1e-4)
 
 
 @pytest.mark.parametrize(("first", "second"), [("torch", "tf"), ("tf", "torch")])

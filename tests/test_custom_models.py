@@ -1,4 +1,4 @@
-"""Users' own models, on both frameworks and under every installed algorithm."""
+"""Users' own models, on every framework and under every installed algorithm."""
 
 import importlib
 import subprocess
@@ -83,8 +83,42 @@ class Memory(keras.Model):
         features, _ = self.cell(obs, state)
         return features, [features[:, : self.kept]]
 """
-SOURCES = {"torch": TORCH, "tf": KERAS}
-MEAN = {"torch": "norm.running_mean", "tf": "norm.moving_mean"}
+FLAX = """
+import jax.numpy as jnp
+from flax import nnx
+
+class Features(nnx.Module):
+    def __init__(self, obs_space, action_space, num_outputs, width=8, *, rngs):
+        self.hidden = nnx.Linear(obs_space.shape[0], width, rngs=rngs)
+        self.norm = nnx.BatchNorm(width, rngs=rngs)
+        self.drop = nnx.Dropout(0.5, rngs=rngs)
+        self.frozen = nnx.Variable(jnp.eye(width))
+        self.unused = nnx.Param(jnp.ones(2))
+
+    def __call__(self, obs):
+        return jnp.tanh(self.drop(self.norm(self.hidden(obs))) @ self.frozen[...])
+
+class Pair(nnx.Module):
+    def __init__(self, obs_space, action_space, num_outputs, extra=0, *, rngs):
+        self.both = nnx.Linear(obs_space.shape[0], num_outputs + extra + 1, rngs=rngs)
+
+    def __call__(self, obs):
+        both = self.both(obs)
+        return both[:, :-1], both[:, -1]
+
+class Memory(nnx.Module):
+    def __init__(self, obs_space, action_space, num_outputs, kept=4, *, rngs):
+        self.cell, self.kept = nnx.GRUCell(obs_space.shape[0], 4, rngs=rngs), kept
+
+    def initial_state(self):
+        return [jnp.zeros(4)]
+
+    def __call__(self, obs, state):
+        features, _ = self.cell(state[0], obs)
+        return features, [features[:, : self.kept]]
+"""
+SOURCES = {"torch": TORCH, "tf": KERAS, "jax": FLAX}
+MEAN = {"torch": "norm.running_mean", "tf": "norm.moving_mean", "jax": "norm.mean"}
 
 SMALL = {
     "num_workers": 0,
@@ -115,7 +149,7 @@ def framework(request):
 
 @pytest.fixture(scope="module", autouse=True)
 def folder(tmp_path_factory):
-    """Holds the importable modules `my_torch` and `my_tf`."""
+    """Holds the importable modules `my_torch`, `my_tf` and `my_jax`."""
     path = tmp_path_factory.mktemp("models")
     for framework, source in SOURCES.items():
         (path / f"my_{framework}.py").write_text(source)

@@ -71,3 +71,21 @@ testing.check_shard_equivalence(testing.REFERENCE, config, [2])
 def test_two_real_gpus_give_the_gradients_of_one(backend):
     config = {"env": testing.MatchEnv, "framework": backend}
     testing.check_shard_equivalence(testing.REFERENCE, config, [2], fake_gpus=False)
+
+
+def test_a_second_process_finds_the_compiled_programs(tmp_path):
+    program = """
+import jax, rlcore, rlcore_jax.backend
+from rlcore import testing
+rlcore_jax.backend.JaxBackend()
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+events = []
+jax.monitoring.register_event_listener(lambda name, **_: events.append(name.split("/")[-1]))
+with rlcore.build(testing.REFERENCE, {"framework": "jax", "seed": 0}, testing.MatchEnv) as trainer:
+    trainer.train()
+print(events.count("cache_misses"), events.count("cache_hits"))
+"""
+    env, command = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}, [sys.executable, "-c", program]
+    first, second = (subprocess.check_output(command, env=env, timeout=300).split() for _ in "12")
+    assert int(first[0]) > 0
+    assert second == [b"0", first[0]]

@@ -280,7 +280,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
                 inputs,
                 build=partial(backend.compile_loop, update.turn),
             )
-        # The updates before the first that is not finite stand, so the round is made again to there.
+        # The updates before the first that is not finite stand, so they are made again.
         if sound := int(np.isfinite(values).all(axis=1).argmin()):
             self._round(group[:sound])
         key = "learn", update.due(0)

@@ -35,7 +35,7 @@ class KerasModel(CustomModel):
         if not isinstance(model, keras.Layer):
             raise ConfigError(
                 f"The custom model {type(model).__name__} is not a keras.Model, and framework is "
-                "tf. For a torch.nn.Module, set framework to torch."
+                "tf. For a torch.nn.Module, set framework to torch; for Flax, set framework to jax."
             )
         self._model = model
         takes_mode = "training" in signature_of(model.call).parameters
