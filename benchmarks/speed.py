@@ -30,7 +30,8 @@ CALL = (
 def timed(arguments, one_thread=True):
     """A process's last line of JSON, with its seconds and its peak megabytes."""
     env = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"}
-    env["PYTHONPATH"] = str(Path(__file__).with_name("contenders"))
+    paths = str(Path(__file__).with_name("contenders")), env.get("PYTHONPATH")
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     env |= {"OMP_NUM_THREADS": "1"} if one_thread else {}
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
         began = time.perf_counter()

@@ -32,7 +32,7 @@ def test_acting_and_learning_agree_far_within_ppos_clip(able, env_config):
     )
     # The mean of ratio - 1 - log(ratio): ratios lie about 0.5% from 1 at most, and the clip at 20%.
     assert abs(learned.metrics["kl"]) < 1e-5
-    data, arrays = policy.get_state()
+    _, arrays = policy.get_state()
     assert {x.dtype for x in arrays.values()} == {np.dtype(np.float32)}
 
     exact, _ = trained(framework=able, env_config=env_config)

@@ -1,4 +1,4 @@
-"""What a GPU needs, shown on torch's `meta` device, whose tensors raise when the host reads them."""
+"""What a GPU needs, shown on the `meta` device, whose tensors raise when the host reads them."""
 
 import numpy as np
 import pytest

@@ -101,7 +101,7 @@ class Update:
         changed: dict[str, Tensor] = {}
         metrics: dict[str, Tensor] = {}
         per_sample: dict[str, Tensor] = {}
-        values = self._ops.unstack(numbers)
+        values, shards = self._ops.unstack(numbers), list(shards)
         for objective in (each for each in self.objectives if each.every in due):
             now = {**state, **changed}
             gradients = self._gradients(objective, now, shards, values, metrics, per_sample)
@@ -122,7 +122,7 @@ class Update:
         found = self._refresh(state, sample)
         metrics: dict[str, Tensor] = {}
         per_sample: dict[str, Tensor] = {}
-        values = self._ops.unstack(numbers)
+        values, shards = self._ops.unstack(numbers), list(shards)
         for objective in self.objectives:
             gradients = self._gradients(objective, state, shards, values, metrics, per_sample)
             found |= {f"{objective.name}/{group}": flat for group, flat in gradients.items()}
@@ -179,12 +179,15 @@ class Update:
         self,
         objective: Objective,
         state: Tensors,
-        shards: Sequence[Tensors],
+        shards: list[Tensors],
         values: Sequence[Tensor],
         metrics: dict[str, Tensor],
         per_sample: dict[str, Tensor],
     ) -> dict[str, Tensor]:
-        """Flat gradients, added over the replicas. Their other findings go into the two dicts."""
+        """Flat gradients, added over the replicas. Their other findings go into the two dicts.
+
+        Each shard gains its per-sample values as columns, for the objectives that follow.
+        """
         backend, ops = self._backend, self._ops
         coefficients = dict(zip(self.coefficient_names, values, strict=False))
         shared = {key: x for key, x in state.items() if not key.startswith("rule/")}
@@ -202,6 +205,7 @@ class Update:
         for device, *inputs in others:
             with backend.on(device):
                 replicas.append(self._replica(objective, *inputs))
+        shards[:] = [found[2] | dict(x) for found, x in zip(replicas, shards, strict=True)]
         gradients, measured, samples = replicas[0]
         for replica in replicas[1:]:
             more = [moved(part, self._devices[0]) for part in replica]

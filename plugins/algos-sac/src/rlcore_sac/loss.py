@@ -53,7 +53,8 @@ def critic_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> 
 def actor_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> Loss:
     alpha = ops.exp(networks.scalar("log_alpha"))
     actions, log_probs = _draw(networks, batch, _NOW, "noise")
-    return Loss(batch.mean(alpha * log_probs - _least(ops, networks, batch, actions, later=False)))
+    value = _least(ops, networks, batch, actions, later=False)
+    return Loss(batch.mean(alpha * log_probs - value), {}, {"log_probs": log_probs})
 
 
 @_UNITS
@@ -61,8 +62,7 @@ def alpha_loss(
     ops: Ops, networks: Networks, batch: Batch, c: Coefficients, *, target: float | None
 ) -> Loss:
     target = -networks.spaces.actions.size if target is None else target
-    log_alpha = networks.scalar("log_alpha")
-    _, log_probs = _draw(networks, batch, _NOW, "noise")
+    log_alpha, log_probs = networks.scalar("log_alpha"), batch["log_probs"]
     return Loss(
         -batch.mean(log_alpha * (log_probs + target)),
         {"alpha": batch.mean(ops.exp(log_alpha)), "entropy": -batch.mean(log_probs)},
