@@ -3,6 +3,9 @@ import json
 import shutil
 import signal
 import struct
+import subprocess
+import sys
+from importlib import metadata
 
 import pytest
 
@@ -144,3 +147,48 @@ def test_a_run_that_failed_before_its_first_update_does_not_block_its_folder(tmp
         train(tmp_path, 1, env=Broken)
     assert len(train(tmp_path, 1)) == 1
     assert len(kept(tmp_path)) == 2
+
+
+def test_a_resume_reads_little_of_a_long_history(tmp_path, monkeypatch):
+    train(tmp_path, 2)
+    for name, header in (("result.jsonl", 0), ("progress.csv", 1)):
+        lines = (tmp_path / name).read_text().splitlines(keepends=True)
+        (tmp_path / name).write_text("".join(lines[:header] + lines[-2:-1] * 5000 + lines[-2:]))
+    loads, parsed = json.loads, []
+    monkeypatch.setattr(json, "loads", lambda *given: parsed.append(1) or loads(*given))
+    train(tmp_path, 3, resume=True)
+    assert len(parsed) < 300
+    assert len(logged(tmp_path)) == 5003
+
+
+@pytest.mark.parametrize("spoil", [lambda x: x.replace(",", ";"), lambda x: x[:-9], lambda x: ""])
+def test_a_table_that_was_changed_is_made_again_on_a_resume(tmp_path, spoil):
+    train(tmp_path, 2)
+    (tmp_path / "progress.csv").write_text(spoil((tmp_path / "progress.csv").read_text()))
+    train(tmp_path, 3, resume=True)
+    assert len(logged(tmp_path)) == 3
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_each_start_is_recorded_without_the_environments_variables(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MY_TOKEN", "hush-hush")
+    (tmp_path / "maze.py").write_text("")
+    git = "git -c user.name=A -c user.email=a@example.invalid"
+    subprocess.run(f"git init -q && git add . && {git} commit -qm A && git tag v1", shell=True)
+    train(tmp_path / "run", 1)
+    (tmp_path / "maze.py").write_text("changed")
+    train(tmp_path / "run", 2, resume=True)
+    first, second = map(json.loads, (tmp_path / "run" / "starts.jsonl").read_text().splitlines())
+    commit = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
+    assert [first["git"], second["git"]] == [{"commit": commit, "dirty": x} for x in (False, True)]
+    assert (first["command"], first["packages"]["numpy"]) == (sys.argv, metadata.version("numpy"))
+    assert first["timesteps_total"] == 0 < second["timesteps_total"]
+    assert not any(b"hush-hush" in x.read_bytes() for x in tmp_path.glob("run/**/*.json*"))
+
+
+def test_progress_is_shown_in_a_pipe_only_when_asked(capsys):
+    rlcore.run(REFERENCE, CONFIG, {"training_iteration": 2})
+    assert capsys.readouterr().out == ""
+    rlcore.run(REFERENCE, CONFIG, {"training_iteration": 2}, progress=True)
+    assert "iteration 2  steps" in capsys.readouterr().out.splitlines()[-1]

@@ -68,7 +68,7 @@ def test_of_two_spellings_the_one_that_is_not_the_default_wins():
         ({"exploration_config": {"stddev": 1}}, "exploration_config.*stddev"),
         ({"exploration": "GaussianNoise"}, "needs Box actions"),
         ({"env_config": {"truncate": True}}, "env_config.*'truncates'"),
-        ({"callbacks": {"on_episode_step": print}}, "on_episode_step.*never called"),
+        ({"callbacks": {"on_sample_end": print}}, "on_sample_end.*never called"),
         ({"num_gpus": 1, "framework": "numpy"}, "1 GPU.*num_gpus"),
     ],
 )

@@ -75,6 +75,8 @@ from rlcore._data.spaces import Spaces as Spaces, check_spaces as check_spaces
 from rlcore._envs.batches import EnvBatch as EnvBatch, blamed as blamed
 from rlcore._envs.factory import EnvFactory as EnvFactory
 from rlcore._envs.ids import EnvFamily as EnvFamily
+from rlcore._format.logs import numbers_of as numbers_of
+from rlcore._plugins.host import require_extra as require_extra
 from rlcore._policy.loss_inputs import Batch as Batch, Networks as Networks
 from rlcore._policy.network import Outputs as Outputs
 from rlcore._rollout.stepping import Moment as Moment, play as play
@@ -97,6 +99,7 @@ from rlcore.interfaces.algorithm import (
 )
 from rlcore.interfaces.backend import Backend as Backend, CustomModel as CustomModel
 from rlcore.interfaces.coordinator import Coordinator as Coordinator
+from rlcore.interfaces.episodes import Spectator as Spectator
 from rlcore.interfaces.exploration import (
     Exploration as Exploration,
     ExplorationContext as ExplorationContext,
@@ -116,6 +119,7 @@ from rlcore.interfaces.source import (
     Source as Source,
     SourceContext as SourceContext,
 )
+from rlcore.interfaces.tracker import Tracker as Tracker, TrackerContext as TrackerContext
 from rlcore.interfaces.units import Units as Units
 from rlcore.interfaces.worker_set import Delivery as Delivery, WorkerSet as WorkerSet
 

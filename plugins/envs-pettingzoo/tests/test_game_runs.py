@@ -341,3 +341,27 @@ def test_a_listener_learns_to_heed_the_speaker(name):
     pytest.importorskip(f"rlcore_{PLUGINS[name]}")
     config = {"env": SPEAKER, "framework": "numpy", "multiagent": {"central_critic": True}}
     testing.check_learning(name, config, -30, 1_000_000)
+
+
+@pytest.mark.parametrize("env", [TICTACTOE, SPEAKER])
+def test_callbacks_follow_each_step_of_a_game(env):
+    class Follower(rlcore.Callbacks):
+        def on_episode_step(self, episode, info):
+            episode.user_data["steps"] = episode.length
+            episode.custom_metrics["so_far"] = episode.total_reward
+            assert info
+
+        def on_episode_end(self, episode):
+            assert episode.user_data["steps"] == episode.length
+
+    with build("PPO", env, callbacks=Follower) as trainer:
+        for result in (trainer.train(), trainer.evaluate(3)):
+            expected = pytest.approx(result["episode_reward_mean"])
+            assert result["custom_metrics"]["so_far_mean"] == expected
+
+
+def test_a_curriculum_reaches_a_game_under_its_wrappers():
+    with build("PPO", SPEAKER, env_schedule={"max_cycles": [[0, 3], [10_000, 9]]}) as trainer:
+        assert trainer.train()["episode_len_mean"] == 3
+        assert trainer.evaluate(2)["episode_len_mean"] == 9
+        assert set(trainer.workers.foreach_env(lambda game: game.max_cycles)) == {3}

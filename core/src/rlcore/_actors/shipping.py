@@ -18,7 +18,8 @@ def _modules_of(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value.partition(":")[0]
     elif isinstance(value, partial):
-        yield from _modules_of(value.func)
+        for part in (value.func, *filter(callable, value.args)):
+            yield from _modules_of(part)
     elif isinstance(value, dict):
         for item in value.values():
             yield from _modules_of(item)

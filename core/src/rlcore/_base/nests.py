@@ -85,6 +85,17 @@ def get_dotted(tree: Mapping[str, Any], key: str, default: Any = None) -> Any:
     return node
 
 
+def get_nested(tree: Any, key: str) -> Any:
+    """The value under keys that are joined with "/", or None. A key may have a "/" of its own."""
+    if not isinstance(tree, Mapping):
+        return None
+    cut = -1
+    while key not in tree and (cut := key.find("/", cut + 1)) >= 0:
+        if key[:cut] in tree:
+            return get_nested(tree[key[:cut]], key[cut + 1 :])
+    return tree.get(key)
+
+
 def set_dotted(tree: dict[str, Any], key: str, value: Any) -> None:
     *parents, last = key.split(".")
     for part in parents:

@@ -36,12 +36,24 @@ def rlcore_environments() -> dict[str, str]:
 
 
 @hookimpl
+def rlcore_trackers() -> dict[str, str]:
+    return {
+        "jsonl": "rlcore._format.logs:JsonLines",
+        "csv": "rlcore._format.logs:Table",
+        "tensorboard": "rlcore._format.logs:TensorBoard",
+        "mlflow": "rlcore._builtin.trackers.mlflow:Mlflow",
+        "wandb": "rlcore._builtin.trackers.wandb:Wandb",
+    }
+
+
+@hookimpl
 def rlcore_commands() -> dict[str, str]:
     return {
         "train": "rlcore._cli.train:train",
         "resume": "rlcore._cli.train:resume",
         "evaluate": "rlcore._cli.evaluate:evaluate",
         "plot": "rlcore._extras.plot:plot",
+        "compare": "rlcore._extras.compare:compare",
         "config": "rlcore._cli.listings:config",
         "plugins": "rlcore._cli.listings:plugins",
         "export": "rlcore._cli.export:export",

@@ -1,9 +1,11 @@
 """`rlcore evaluate`."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from rlcore._actors.supervisor import Supervisor
@@ -12,8 +14,11 @@ from rlcore._base.machine import numpy_threads
 from rlcore._base.nests import set_dotted
 from rlcore._base.timers import Timers
 from rlcore._cli import options
+from rlcore._cli.seeds import seed_folders
 from rlcore._config.experiment import parse_assignments
-from rlcore._format.checkpoint import open_checkpoint
+from rlcore._extras.seed_statistics import interquartile_mean, interval
+from rlcore._format.checkpoint import checkpoint_folders, open_checkpoint
+from rlcore._rollout.callbacks import SUCCESS
 from rlcore._training.evaluation import Evaluator
 from rlcore._training.loading import load_run, saved_policy
 from rlcore._training.setup import set_up
@@ -41,38 +46,74 @@ def evaluate(
       rlcore evaluate runs/first --episodes 20 --video first.mp4
     """
     config = parse_assignments("--set", set_ or (), nest=True) | ({"env": env} if env else {})
+    if opponent:
+        set_dotted(config, "multiagent.opponent", opponent)
+    seeds = seed_folders(folder.expanduser())
+    if seeds and video:
+        raise ConfigError(f"--video films one run. Name it, as in {next(iter(seeds.values()))}.")
+    job = config, trust, policy, episodes, seed, explore
     with options.json_lines(json) as emit, numpy_threads(1):
-        checkpoint = open_checkpoint(folder)
-        if opponent:
-            set_dotted(config, "multiagent.opponent", opponent)
-        if policy:
-            set_dotted(config, "multiagent.policies_to_train", checkpoint.of(policy).policy_id)
-        spec = load_run(checkpoint, config, trust, with_env=True)
-        if policy and len(checkpoint.policy_ids) > 1 and not spec.multiagent.opponent:
-            raise ConfigError("--policy picks who meets the --opponent. Without one, all play.")
-        views = {key: checkpoint.of(key) for key in checkpoint.policy_ids}
-        own = [key for key in views if "config" in checkpoint.data["policies"][key]]
-        spec = replace(spec, own={key: load_run(views[key], config, trust).policy for key in own})
-        policies = {key: saved_policy(view, spec) for key, view in views.items()}
-        if video:
-            from rlcore._extras.video import film
-
-            film(spec, policies, video.expanduser(), seed, explore)
-        supervisor = Supervisor(spec.settings, spec.users_code(), Timers(), ())
-        if spec.policy.algorithm.source_plays:
-            spec = set_up(spec, checkpoint.spaces()[:2], supervisor)
-        evaluator = Evaluator(spec, policies, supervisor, beside_training=False)
-        result = evaluator.evaluate(episodes, seed, explore)
-        if emit:
-            emit(result)
+        if not seeds:
+            (emit or _print)(_evaluated(folder, *job, video))
+            if video and not emit:
+                print(f"The video is in {video}")
             return
-        mean, low, high = (result[f"episode_reward_{key}"] for key in ("mean", "min", "max"))
-        print(f"episode_reward_mean {mean:.2f} over {episodes} episodes ({low:.2f} to {high:.2f})")
-        print(f"episode_len_mean {result['episode_len_mean']:.1f}")
-        for key, value in result.get("policy_reward_mean", {}).items():
-            print(f"policy_reward_mean/{key} {value:.2f}")
-        for key, value in result["custom_metrics"].items():
-            if key.endswith("_mean"):
-                print(f"{key} {value:.4g}")
-        if video:
-            print(f"The video is in {video}")
+        means = []
+        for number, run in seeds.items():
+            if not checkpoint_folders(run):
+                print(f"{run} is left out: it has no checkpoint.", file=sys.stderr)
+                continue
+            result = _evaluated(run, *job, None)
+            means.append(result["episode_reward_mean"])
+            emit({"seed": number} | result) if emit else _print(result, f"seed {number}  |  ")
+        if not means:
+            raise ConfigError(f"No seed in {folder} has a checkpoint.")
+        if len(means) > 1 and not emit:
+            middle, (low, high) = interquartile_mean(np.array(means)), interval(np.array(means))
+            print(f"Interquartile mean {middle:.2f} (95% interval {low:.2f} to {high:.2f})")
+
+
+def _evaluated(
+    folder: Path,
+    config: dict[str, Any],
+    trust: bool,
+    policy: str | None,
+    episodes: int,
+    seed: int | None,
+    explore: bool,
+    video: Path | None,
+) -> dict[str, Any]:
+    checkpoint = open_checkpoint(folder)
+    if policy:
+        set_dotted(config, "multiagent.policies_to_train", checkpoint.of(policy).policy_id)
+    spec = load_run(checkpoint, config, trust, with_env=True)
+    if policy and len(checkpoint.policy_ids) > 1 and not spec.multiagent.opponent:
+        raise ConfigError("--policy picks who meets the --opponent. Without one, all play.")
+    views = {key: checkpoint.of(key) for key in checkpoint.policy_ids}
+    own = [key for key in views if "config" in checkpoint.data["policies"][key]]
+    spec = replace(spec, own={key: load_run(views[key], config, trust).policy for key in own})
+    policies = {key: saved_policy(view, spec) for key, view in views.items()}
+    if video:
+        from rlcore._extras.video import film
+
+        film(spec, policies, video.expanduser(), seed, explore)
+    supervisor = Supervisor(spec.settings, spec.users_code(), Timers(), ())
+    if spec.policy.algorithm.source_plays:
+        spec = set_up(spec, checkpoint.spaces()[:2], supervisor)
+    evaluator = Evaluator(spec, policies, supervisor, beside_training=False)
+    return evaluator.evaluate(episodes, seed, explore)
+
+
+def _print(result: dict[str, Any], prefix: str = "") -> None:
+    mean, low, high = (result[f"episode_reward_{key}"] for key in ("mean", "min", "max"))
+    lines = [
+        f"episode_reward_mean {mean:.2f} over {result['episodes']} episodes "
+        f"({low:.2f} to {high:.2f})",
+        f"episode_len_mean {result['episode_len_mean']:.1f}",
+    ]
+    shares = result.get("policy_reward_mean", {})
+    lines += [f"policy_reward_mean/{key} {value:.2f}" for key, value in shares.items()]
+    for key, value in result["custom_metrics"].items():
+        if key.endswith("_mean"):
+            lines.append(f"{'success_rate' if key == f'{SUCCESS}_mean' else key} {value:.4g}")
+    print(*(prefix + line for line in lines), sep="\n")

@@ -1,6 +1,5 @@
 """`rlcore export`."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +11,7 @@ from rlcore._base.nests import get_dotted
 from rlcore._cli import options
 from rlcore._config.experiment import parse_assignments
 from rlcore._format.checkpoint import open_checkpoint
-from rlcore._plugins.host import extra_hint
+from rlcore._plugins.host import require_extra
 from rlcore._policy.architecture import Architecture
 from rlcore._training.loading import load_run
 
@@ -32,8 +31,7 @@ def export(
     Example:
       rlcore export runs/first --out policy.onnx
     """
-    if find_spec("onnx") is None:
-        raise ConfigError(f"rlcore export needs onnx.{extra_hint('export')}")
+    require_extra("onnx", "export", "rlcore export")
     from rlcore._extras.onnx_policy import policy_model, signature
 
     checkpoint, out = open_checkpoint(folder).of(policy), out.expanduser()

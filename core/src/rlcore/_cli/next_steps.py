@@ -31,7 +31,7 @@ def say_next(commands: Iterable[str], heading: str = "Next:") -> None:
 
 def say_reached(run: Run, key: str) -> None:
     ending = f"Reached {key} {run.stop.limits[key]:,.10g}."
-    if run.last in run.earlier[-1:]:
+    if run.earlier and run.last is run.earlier[-1]:
         ending = f"The run had already reached its stop on {key}. Give a later --stop."
     steps = 2 * max(run.timestep, 1000)
     _say_ended(run, ending, f" --stop timesteps_total={steps}")
@@ -39,6 +39,13 @@ def say_reached(run: Run, key: str) -> None:
 
 def say_interrupted(run: Run) -> None:
     _say_ended(run, "Interrupted.", "")
+
+
+def say_seeds_ended(folder: Path, trust: bool, is_unfinished: bool) -> None:
+    print(f"The runs are saved in {folder}")
+    commands = [f"compare {_typed(folder)}", evaluate_command(folder, trust)]
+    commands += [plot_command(folder)] * bool(find_spec("matplotlib"))
+    say_next([f"resume {_opened(folder, trust)}"] * is_unfinished + commands)
 
 
 def say_failed(run: Run) -> None:

@@ -53,7 +53,7 @@ def json_lines(enabled: bool) -> Iterator[Callable[[Any], None] | None]:
     if not enabled:
         yield None
         return
-    from rlcore._format.logs import to_json
+    from rlcore._format.results import to_json
 
     sys.stdout.flush()
     with os.fdopen(os.dup(1), "w") as real:

@@ -12,7 +12,7 @@ from rlcore._base.files import replace_text
 from rlcore._base.nests import Place
 from rlcore._config.files import read_mapping
 from rlcore._config.layers import merged
-from rlcore._format.logs import to_json
+from rlcore._format.results import to_json
 from rlcore._training.run_folder import RunFolder, new_run_path
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.tune._job import Job

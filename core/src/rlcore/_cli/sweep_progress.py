@@ -16,10 +16,10 @@ from ray.tune.experiment import Trial
 from rlcore._base.errors import CheckpointError, ConfigError, RunError, Terminated
 from rlcore._base.process import handling, variable
 from rlcore._cli.next_steps import evaluate_command, plot_command, say_next
-from rlcore._cli.progress import SECONDS_BETWEEN_LINES, headline, number, summary
 from rlcore._format.checkpoint import open_checkpoint
-from rlcore._format.logs import to_json
+from rlcore._format.results import to_json
 from rlcore._format.trust import needs_trust
+from rlcore._views.progress import SECONDS_BETWEEN_LINES, headline, number, summary
 from rlcore.tune._driver import failure_of, failure_report
 from rlcore.tune._folders import own_result
 

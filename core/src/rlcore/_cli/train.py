@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,17 +12,20 @@ from rlcore._actors import runtime
 from rlcore._base.errors import ConfigError
 from rlcore._base.nests import get_dotted, walk
 from rlcore._cli import next_steps, options
-from rlcore._cli.progress import display
 from rlcore._config.experiment import Experiment, parse_assignments, read_experiment, read_preset
-from rlcore._format.checkpoint import open_checkpoint
+from rlcore._format.checkpoint import SEEDS, open_checkpoint
 from rlcore._plugins import host
 from rlcore._training.run import Plan, Run
+from rlcore._views.progress import display
 
 Stop = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="Stop when a result is at or over this value."),
 ]
 Address = Annotated[str | None, typer.Option(help="Use the Ray cluster at this address.")]
+Seeds = Annotated[
+    int | None, typer.Option(min=1, max=1000, help="Run this many seeds side by side.")
+]
 
 
 def train(
@@ -45,6 +49,7 @@ def train(
     address: Address = None,
     trust: options.Trust = False,
     json: options.Json = False,
+    seeds: Seeds = None,
 ) -> None:
     """Train a policy.
 
@@ -76,17 +81,19 @@ def train(
         raise ConfigError("--resume needs --out, the folder to start or continue.")
     out = out and out.expanduser()
     with options.json_lines(json) as emit:
-        if address:
-            runtime.init(address=address)
         if any("grid_search" in place for place, _ in walk(layers)):
+            if seeds:
+                raise ConfigError("A sweep takes no --seeds. Give seed a grid_search of its own.")
             from rlcore._cli.sweep import run_sweep
 
+            if address:
+                runtime.init(address=address)
             run_sweep(algorithm, layers, limits, out, resume, emit)
             return
         plan = Plan(
             algorithm, layers, limits or None, out, make_folder=True, resume=resume, trust=trust
         )
-        _execute(plan, emit)
+        _execute(plan, seeds, address, emit)
 
 
 def resume(
@@ -96,6 +103,7 @@ def resume(
     address: Address = None,
     trust: options.Trust = False,
     json: options.Json = False,
+    seeds: Seeds = None,
 ) -> None:
     """Continue a run in its own folder.
 
@@ -105,17 +113,27 @@ def resume(
     Example:
       rlcore resume runs/first --set lr=1e-4 --stop timesteps_total=1e6
     """
-    open_checkpoint(folder)  # Refuses a wrong path before the run makes a folder there.
+    if not (folder.expanduser() / SEEDS).exists():
+        open_checkpoint(folder)  # Refuses a wrong path before the run makes a folder there.
+        if seeds:
+            raise ConfigError(f"{folder} is one run. --seeds adds to a folder of several seeds.")
     layer = parse_assignments("--set", set_ or (), nest=True)
     limits = parse_assignments("--stop", stop or (), nest=False)
     with options.json_lines(json) as emit:
-        if address:
-            runtime.init(address=address)
         plan = Plan(None, [layer], limits or None, folder.expanduser(), resume=True, trust=trust)
-        _execute(plan, emit)
+        _execute(plan, seeds, address, emit)
 
 
-def _execute(plan: Plan, emit: Callable[[Any], None] | None) -> None:
+def _execute(
+    plan: Plan, seeds: int | None, address: str | None, emit: Callable[[Any], None] | None
+) -> None:
+    if seeds or (plan.resume and plan.out and (plan.out / SEEDS).exists()):
+        from rlcore._cli.seeds import run_seeds
+
+        run_seeds(plan, seeds, address, emit)
+        return
+    if address:
+        runtime.init(address=address)
     # Importing a framework makes a million objects, none of them garbage.
     gc.disable()
     try:
@@ -123,7 +141,9 @@ def _execute(plan: Plan, emit: Callable[[Any], None] | None) -> None:
             gc.freeze()
             gc.enable()
             try:
-                with display(run, emit) as show:
+                if not run.stop.limits:
+                    print("No --stop was given: Ctrl-C saves the run and ends it.")
+                with nullcontext(emit) if emit else display(run.followed()) as show:
                     key = run.train(show)
             except (KeyboardInterrupt, SystemExit):
                 next_steps.say_interrupted(run)

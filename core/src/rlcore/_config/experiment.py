@@ -16,6 +16,7 @@ from rlcore.interfaces.algorithm import Algorithm
 
 _WRAPPER_KEYS = {"run", "stop", "config"}
 _FREE_GROUPS = {"env_config", "model", "optimizer", "exploration", "exploration_config"}
+_FREE_GROUPS |= {"env_schedule", "trackers"}
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,13 @@ from rlcore._config.spellings import idle_keys, normalised
 from rlcore._config.validation import AnySettings, validated
 from rlcore._settings.base import Settings
 
+_CLEARED = ("env_config", "custom_model_config", "env_schedule", "trackers")
+"""Groups that an empty one in a later layer clears."""
+
 
 def _merge(base: dict[str, Any], layer: Mapping[str, Any]) -> None:
     for key, value in layer.items():
-        clears = (
-            key in ("env_config", "custom_model_config") and isinstance(value, dict) and not value
-        )
+        clears = key in _CLEARED and isinstance(value, dict) and not value
         if isinstance(value, dict) and type(base.get(key)) is dict and not clears:
             _merge(base[key], value)
         else:
@@ -30,7 +31,7 @@ def merged(schema: type[Settings], layers: Iterable[Mapping[str, Any] | None]) -
         for key in layer:
             if key in schema.unmerged:
                 config[key] = None
-            if f"{key}_schedule" in config and f"{key}_schedule" not in layer:
+            if key != "env" and f"{key}_schedule" in config and f"{key}_schedule" not in layer:
                 config[f"{key}_schedule"] = None
         # One exploration's options mean nothing to another.
         kind = get_dotted(layer, "exploration_config.type")

@@ -118,7 +118,7 @@ _FOREIGN = [
     Foreign("clip_actions", "Box actions always stay within their bounds; remove it.", (True,)),
     Foreign("synchronize_filters", "observation statistics are always merged; remove it.", (True,)),
     Foreign("observation_space action_space", "the environment gives them; remove it.", (None,)),
-    Foreign("env_task_fn", "change tasks in callbacks' on_train_result instead.", (None,)),
+    Foreign("env_task_fn", "use env_schedule, or workers.foreach_env in a callback.", (None,)),
     Foreign(
         "remote_worker_envs sample_async",
         "raise num_workers instead, or return an AsyncVectorEnv from env.",

@@ -45,6 +45,16 @@ def idle_keys(schema: type[Settings], layer: Mapping[str, Any]) -> Iterator[str]
             yield key
 
 
+def _by_name(trackers: Any) -> Any:
+    """A name, a list of names, or options by name, as the last of these."""
+    found: dict[str, Any] = {}
+    for entry in trackers if isinstance(trackers, list | tuple) else [trackers]:
+        if not isinstance(entry, str | dict):
+            return trackers
+        found |= {entry: {}} if isinstance(entry, str) else entry
+    return {name: {} if x in (None, True) else x for name, x in found.items()}
+
+
 def normalised(schema: type[Settings], given: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of the layer. A spelling that contradicts another stays, for validation to refuse."""
     if not isinstance(given, Mapping):
@@ -55,6 +65,8 @@ def normalised(schema: type[Settings], given: Mapping[str, Any]) -> dict[str, An
     for key in ("exploration", "exploration_config"):
         if isinstance(layer.get(key), str | type):
             layer[key] = {"type": layer[key]}
+    if "trackers" in layer:
+        layer["trackers"] = _by_name(layer["trackers"])
     for other, key in all_spellings(schema).items():
         value = get_dotted(layer, other, ABSENT)
         if value is ABSENT:

@@ -71,7 +71,7 @@ class EnvBatch(ABC):
 
     @abstractmethod
     def last_info(self, index: int) -> dict[str, Any]:
-        """The `info` of the step that has just ended environment `index`'s episode."""
+        """The `info` of environment `index`'s latest step."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -177,7 +177,8 @@ class SeparateEnvs(EnvBatch):
         return step
 
     def last_info(self, index: int) -> dict[str, Any]:
-        return dict(self._infos[index] or {})
+        info = self._infos[index]
+        return dict(info) if isinstance(info, Mapping) else {}
 
     def close(self) -> None:
         envs, self.envs = self.envs, ()
@@ -247,14 +248,19 @@ class VectorEnvs(EnvBatch):
         return Transition(observations, np.zeros(self.num_envs), never, never, ended)
 
     def last_info(self, index: int) -> dict[str, Any]:
-        def pick(info: Mapping[str, Any]) -> dict[str, Any]:
+        def pick(info: Any) -> Any:
+            if not isinstance(info, Mapping):
+                is_each = isinstance(info, list | tuple) or getattr(info, "shape", ())
+                return info[index] if is_each and len(info) == self.num_envs else info
             return {
-                key: pick(value) if isinstance(value, Mapping) else value[index]
+                key: pick(value)
                 for key, value in info.items()
-                if not key.startswith("_") and (f"_{key}" not in info or info[f"_{key}"][index])
+                if not str(key).startswith("_") and pick(info.get(f"_{key}", True))
             }
 
-        return pick(self._info.get("final_info", self._info))
+        info = pick(self._info) if self._info else {}
+        info = (info.get("final_info") or info) if isinstance(info, Mapping) else {}
+        return dict(info)
 
     def close(self) -> None:
         self.env.close()

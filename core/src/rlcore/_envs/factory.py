@@ -1,10 +1,11 @@
 """Turn the `env` setting into something that makes environments on any node."""
 
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium
@@ -15,6 +16,7 @@ from rlcore._base.errors import ConfigError
 from rlcore._base.machine import check_memory, used_bytes
 from rlcore._base.signatures import binding_problem, signature_of
 from rlcore._envs.batches import EnvBatch, SeparateEnvs, VectorEnvs
+from rlcore._envs.curriculum import Curriculum, Points, members
 from rlcore._envs.ids import EnvFamily, check_old_env, find_env_spec
 from rlcore._envs.wrappers import Wrapper, resolve_wrappers, warn_of_statistics, wrapped
 from rlcore._plugins import host
@@ -67,6 +69,9 @@ class EnvFactory:
     observation_keys: Sequence[Any] | None = None
     order: tuple[Any, Any] | None = None
     """The observation and action spaces of a saved policy, whose order of keys to keep."""
+    schedules: Mapping[str, Points] = field(default_factory=dict)
+    is_final: bool = False
+    """Whether its environments are made at the end of those schedules."""
 
     @property
     def is_stock(self) -> bool:
@@ -83,15 +88,22 @@ class EnvFactory:
         return isinstance(entry, str) and entry.startswith("ale_py")
 
     def for_playing(self) -> "EnvFactory":
-        """An Atari game's episodes are then whole games, even if training ends one at each life."""
-        if self._is_atari and self.config.get("episodic_life"):
-            return replace(self, config=self.config | {"episodic_life": False})
-        return self
+        """At the end of any curriculum, and for Atari in whole games."""
+        by_lives = self._is_atari and self.config.get("episodic_life")
+        config = self.config | {"episodic_life": False} if by_lives else self.config
+        return replace(self, config=config, is_final=True)
+
+    def _finished(self, bare: Any) -> Any:
+        env = wrapped(bare, self.wrappers)
+        if self.is_final:
+            with self._making([env]):
+                Curriculum(self.schedules, members(env)).move_to(math.inf)
+        return env
 
     def make(self, worker_index: int = 0, index: int = 0, count: int = 1, **more: Any) -> Any:
         """One Gymnasium `Env`, or the `VectorEnv` that a callable returns. `more` adds options."""
         config = plain_copy(self.config) | more
-        return wrapped(self._bare(config, worker_index, index, count), self.wrappers)
+        return self._finished(self._bare(config, worker_index, index, count))
 
     def _bare(self, config: dict[Any, Any], worker_index: int, index: int, count: int) -> Any:
         if isinstance(self.target, EnvSpec):
@@ -135,7 +147,7 @@ class EnvFactory:
         with self._making([]):
             _Scales(count)
             if vector := self._native_vector(count, threads):
-                return wrapped(vector, self.wrappers)
+                return self._finished(vector)
             return self.make(worker_index, 0, count)
 
     def open(
@@ -251,7 +263,8 @@ def resolve_env(settings: Settings) -> EnvFactory:
             raise ConfigError(f"env_config.max_episode_steps cannot be {limit!r}: give a count.")
         config = config | {"max_episode_steps": int(limit)}
     wrappers, keys = resolve_wrappers(settings.wrappers), settings.observation_keys
-    factory = EnvFactory(label, target, config, settings.native_vector_env, wrappers, keys)
+    parts = config, settings.native_vector_env, wrappers, keys
+    factory = EnvFactory(label, target, *parts, schedules=settings.env_schedule)
     if factory.native and factory._is_atari and not all(x.is_vector for x in wrappers):
         warnings.warn(
             f"Under these wrappers {label} gives raw frames. For the standard preprocessing, take "

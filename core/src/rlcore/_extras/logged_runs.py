@@ -1,7 +1,9 @@
-"""What `rlcore plot` reads: the settings and results in run folders."""
+"""What `rlcore plot` and `rlcore compare` read: run folders' settings, and one metric."""
 
 import json
 import math
+import sys
+from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +12,18 @@ from typing import Any
 import numpy as np
 
 from rlcore._base.errors import ConfigError, explained, suggest
+from rlcore._base.nests import get_nested
 from rlcore._base.types import Array
 from rlcore._config.files import read_mapping
 from rlcore._format.checkpoint import MANIFEST
-from rlcore._format.logs import RESULTS, flatten, read_results
+from rlcore._format.results import (
+    RESULTS,
+    dotted_settings,
+    flatten,
+    last_result,
+    read_results,
+    sampled_results,
+)
 from rlcore._training.run_folder import SETTINGS, run_root
 
 AXES = {"timesteps_total": "steps", "time_total_s": "seconds"}
@@ -26,25 +36,19 @@ METRICS = {
 
 
 @dataclass(frozen=True)
-class LoggedRun:
+class Curve:
     folder: Path
     settings: dict[str, str]
     """Dotted keys and their values as text, with `run` and without `seed`."""
-    results: list[dict[str, Any]]
-    """Flattened."""
-
-    def points(self, metric: str) -> Array:
-        """[3, N]: steps, seconds and the metric, where all three are known."""
-        rows = ([result.get(key) for key in (*AXES, metric)] for result in self.results)
-        known = [row for row in rows if all(map(_is_number, row))]
-        return np.array(known, np.float64).reshape(-1, 3).T
+    points: Array
+    """[3, N]: steps, seconds and the metric, where all three are known."""
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and math.isfinite(value)
 
 
-def _run_folders(given: Path) -> list[Path]:
+def _runs_in(given: Path) -> list[Path]:
     if given.is_file() and given.name in (RESULTS, "progress.csv"):
         given = given.parent
     if not given.is_dir():
@@ -60,45 +64,66 @@ def _run_folders(given: Path) -> list[Path]:
     return found
 
 
-def _read(folder: Path) -> LoggedRun:
-    settings = {"run": folder.resolve().name}
-    if (folder / SETTINGS).exists():
-        saved = read_mapping(folder / SETTINGS)
-        config = saved.get("config")
-        named = {"run": saved.get("run")} | flatten(config if isinstance(config, dict) else {})
-        settings = {
-            key.replace("/", "."): value if isinstance(value, str) else json.dumps(value)
-            for key, value in named.items()
-            if key != "seed"
-        }
-    with explained(ConfigError, f"Cannot read {folder / RESULTS}"):
-        return LoggedRun(folder, settings, [flatten(result) for result in read_results(folder)])
-
-
-def read_runs(folders: Iterable[Path]) -> list[LoggedRun]:
+def run_folders(folders: Iterable[Path]) -> list[Path]:
     """The runs in or below the folders, each once."""
-    found = [each for given in folders for each in _run_folders(given.expanduser())]
-    return [_read(folder) for folder in {each.resolve(): each for each in found}.values()]
+    found = [each for given in folders for each in _runs_in(given.expanduser())]
+    return list({each.resolve(): each for each in found}.values())
 
 
-def choose_metric(runs: Sequence[LoggedRun], asked: str | None) -> str:
-    """The metric that the most runs have. The end of a nested key is enough if only one has it."""
-    known = {key for run in runs for row in run.results for key, x in row.items() if _is_number(x)}
-    choices = [*(run.results[-1].get("headline", "") for run in runs if run.results), *METRICS]
-    choices = list(filter(None, choices))
-    if asked:
-        nested = asked.replace(".", "/")
-        choices = [key for key in (asked, nested) if key in known]
-        if not choices:
-            choices = sorted(key for key in known if key.endswith(f"/{nested}"))
-            if len(choices) > 1:
-                raise ConfigError(f"--metric {asked} could be {' or '.join(choices)}. Name one.")
-    counts = {key: sum(bool(run.points(key).size) for run in runs) for key in choices}
-    if not any(counts.values()):
-        names = known | {key.rpartition("/")[2] for key in known}
-        hint = suggest(nested, names) if asked else " No episode has ended yet."
-        raise ConfigError(
-            f"No result has a value for {asked or choices[0]}.{hint} --metric takes any number in "
-            f"{RESULTS}."
-        )
-    return max(counts, key=counts.__getitem__)
+def _settings(folder: Path) -> dict[str, str]:
+    if not (folder / SETTINGS).exists():
+        return {"run": folder.resolve().name}
+    saved = read_mapping(folder / SETTINGS)
+    config = saved.get("config")
+    named = dotted_settings(saved.get("run"), config if isinstance(config, dict) else {})
+    return {k: x if isinstance(x, str) else json.dumps(x) for k, x in named.items() if k != "seed"}
+
+
+def _points(folder: Path, metric: str) -> Array:
+    values = array("d")
+    for result in read_results(folder):
+        row = [*map(result.get, AXES), get_nested(result, metric)]
+        if all(map(_is_number, row)):
+            values.extend(row)  # type: ignore[arg-type]
+    return np.array(values).reshape(-1, 3).T
+
+
+def _key_for(asked: str, folders: Sequence[Path]) -> str:
+    """The end of a nested key is enough if only one has it."""
+    nested = asked.replace(".", "/")
+    for read in (sampled_results, read_results):  # Only a rare key needs all of them.
+        rows = (flatten(result) for folder in folders for result in read(folder))
+        known = {key for row in rows for key, x in row.items() if _is_number(x)}
+        if exact := [key for key in (asked, nested) if key in known]:
+            return exact[0]
+        choices = sorted(key for key in known if key.endswith(f"/{nested}"))
+        if len(choices) > 1:
+            raise ConfigError(f"--metric {asked} could be {' or '.join(choices)}. Name one.")
+        if choices:
+            return choices[0]
+    raise _lacking(asked, suggest(nested, known | {key.rpartition("/")[2] for key in known}))
+
+
+def _lacking(metric: str, hint: str) -> ConfigError:
+    return ConfigError(
+        f"No result has a value for {metric}.{hint} --metric takes any number in {RESULTS}."
+    )
+
+
+def read_curves(folders: Sequence[Path], asked: str | None) -> tuple[str, list[Curve]]:
+    """The metric that was asked for or that the most runs have, and the runs that have it."""
+    best: list[Curve] = []
+    with explained(ConfigError, f"Cannot read a {RESULTS}"):
+        headlines = [(last_result(folder)[0] or {}).get("headline") for folder in folders]
+        choices = [_key_for(asked, folders)] if asked else [*filter(None, headlines), *METRICS]
+        for key in dict.fromkeys(choices):
+            found = [Curve(folder, _settings(folder), _points(folder, key)) for folder in folders]
+            if len(found := [curve for curve in found if curve.points.size]) > len(best):
+                metric, best = key, found
+            if len(best) == len(folders):
+                break
+    if not best:
+        raise _lacking(choices[0], " No episode has ended yet.")
+    for folder in sorted(set(folders) - {curve.folder for curve in best}):
+        print(f"{folder} is left out: it has no {metric}.", file=sys.stderr)
+    return metric, best

@@ -1,6 +1,5 @@
 """`rlcore plot`: learning curves against steps and against time."""
 
-import sys
 import textwrap
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ import typer
 from rlcore._base.errors import ConfigError, explained
 from rlcore._base.files import output_file
 from rlcore._base.types import Array
-from rlcore._extras.logged_runs import AXES, METRICS, LoggedRun, choose_metric, read_runs
+from rlcore._extras.logged_runs import AXES, METRICS, Curve, read_curves, run_folders
 from rlcore._plugins.host import extra_hint
 
 Item = TypeVar("Item")
@@ -26,7 +25,7 @@ def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[lis
     return list(groups.values())
 
 
-def _label(seeds: Sequence[LoggedRun], groups: Sequence[Sequence[LoggedRun]]) -> str:
+def _label(seeds: Sequence[Curve], groups: Sequence[Sequence[Curve]]) -> str:
     """The algorithm, and the settings that tell these runs from its others."""
     mine = seeds[0].settings
     rivals = [group[0].settings for group in groups if group[0].settings["run"] == mine["run"]]
@@ -64,14 +63,8 @@ def learning_curves(folders: Iterable[Path], metric: str | None = None) -> Any:
         from matplotlib.ticker import EngFormatter
     except ImportError:
         raise ConfigError(f"Plots need matplotlib.{extra_hint('plot')}") from None
-    runs = read_runs(folders)
-    metric = choose_metric(runs, metric)
-    for run in runs:
-        if not run.points(metric).size:
-            print(f"{run.folder} is left out: it has no {metric}.", file=sys.stderr)
-    tasks = _grouped(
-        (run for run in runs if run.points(metric).size), lambda run: run.settings.get("env")
-    )
+    metric, runs = read_curves(run_folders(folders), metric)
+    tasks = _grouped(runs, lambda run: run.settings.get("env"))
     figure = Figure(figsize=(10, 3.4 * len(tasks)), layout="constrained")
     rows = figure.subplots(len(tasks), len(AXES), sharey="row", squeeze=False)
     for row, task in zip(rows, tasks, strict=True):
@@ -79,7 +72,7 @@ def learning_curves(folders: Iterable[Path], metric: str | None = None) -> Any:
         many = len(groups) > 10
         palette = colormaps["turbo"].resampled(len(groups)) if many else colormaps["tab10"]
         for index, seeds in enumerate(groups):
-            points, label = [run.points(metric) for run in seeds], _label(seeds, groups)
+            points, label = [run.points for run in seeds], _label(seeds, groups)
             for column, axes in enumerate(row):
                 _draw(axes, [(each[column], each[-1]) for each in points], palette(index), label)
         for axes, unit in zip(row, AXES.values(), strict=True):

@@ -57,7 +57,7 @@ def film(
             envs, policy = source.envs, policies[pick_policy(policies, None)]
             envs.arrange(policy.observation_space, policy.action_space)
             check_spaces(policy.spaces, envs.observation_space, envs.action_space, envs.label)
-            env = envs.env if isinstance(envs, VectorEnvs) else envs.envs[0]  # type: ignore[attr-defined]
+            env = envs.env if isinstance(envs, VectorEnvs) else source.environments()[0]
             rate = getattr(env, "metadata", {}).get("render_fps") or 30
             images: Iterator[Any] = (
                 _image(env, policy, x.observations) for x in play(envs, policy, seed)
@@ -70,7 +70,7 @@ def film(
 
 
 def _open(spec: RunSpec, seed: int) -> Source:
-    context = spec.context(0, 0, seed, infos=False, episodes=1)
+    context = spec.context(0, 0, seed, episodes=1)
     config = context.env.config | {"render_mode": "rgb_array"}
     try:
         return env_source(replace(context, env=replace(context.env, config=config)))

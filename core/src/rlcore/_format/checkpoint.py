@@ -30,6 +30,8 @@ from rlcore.interfaces.source import PolicySpaces
 
 FORMAT_VERSION = 2
 MANIFEST = "checkpoint.json"
+SEEDS = "seeds.json"
+"""It marks a folder that holds one run for each of several seeds."""
 _FORMAT = "rlcore checkpoint"
 _ARRAY_FILE = re.compile(r"[a-z]+\d*-[0-9a-f]{8}\.safetensors")
 
@@ -196,6 +198,11 @@ def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
         return Checkpoint.read(folder.parent)
     if not folder.exists():
         raise CheckpointError(f"{folder} does not exist. Give a run folder or a checkpoint in it.")
+    if (folder / SEEDS).exists():
+        one = min(folder.glob("seed-*"), default=folder / "seed-0")
+        raise CheckpointError(
+            f"{folder} holds several seeds. Name one, as in {one}. `rlcore compare` ranks them."
+        )
     checkpoints, unreadable = [], {}
     for each in checkpoint_folders(folder):
         try:

@@ -1,43 +1,49 @@
-"""A run's results on disk: result.jsonl, progress.csv and TensorBoard events."""
+"""The trackers that every run folder has: result.jsonl, progress.csv and TensorBoard events."""
 
 import csv
-import json
-import math
+import itertools
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from rlcore._base.files import replace_text
-from rlcore._base.nests import leaves_of
 from rlcore._format import tensorboard
-from rlcore._plugins.references import name_of
+from rlcore._format.results import (
+    RESULTS,
+    flatten,
+    keep_results,
+    last_result,
+    mapped,
+    read_results,
+    to_json,
+)
+from rlcore.interfaces.tracker import Tracker, TrackerContext
 
-RESULTS = "result.jsonl"
-
-
-def read_results(folder: Path) -> Iterator[dict[str, Any]]:
-    """The whole lines of a run's result.jsonl; a crash may have cut the last one off."""
-    if (folder / RESULTS).exists():
-        with (folder / RESULTS).open(encoding="utf-8-sig", errors="replace") as lines:
-            for line in lines:
-                try:
-                    result = json.loads(line)
-                except ValueError:
-                    continue
-                if isinstance(result, dict) and "training_iteration" in result:
-                    yield result
+ALWAYS = ("jsonl", "csv", "tensorboard")
+"""In this order, because the table is made from the lines."""
 
 
-def keep_results(folder: Path, iteration: int) -> list[dict[str, Any]]:
-    """Drop the results after `iteration` from any result.jsonl, and return those that are left."""
-    kept = [result for result in read_results(folder) if result["training_iteration"] <= iteration]
-    if (folder / RESULTS).exists():
-        replace_text(folder / RESULTS, "".join(f"{to_json(result)}\n" for result in kept))
-    return kept
+class _File(Tracker):
+    def __init__(self, context: TrackerContext, name: str) -> None:
+        assert context.folder is not None
+        self._file: Path = context.folder / name
+
+    def _append(self, data: bytes) -> None:
+        with self._file.open("ab") as stream:
+            stream.write(data)
+
+
+class JsonLines(_File):
+    def __init__(self, context: TrackerContext) -> None:
+        super().__init__(context, RESULTS)
+        keep_results(self._file.parent, context.iteration)
+
+    def log(self, results: Sequence[Mapping[str, Any]]) -> None:
+        self._append("".join(f"{to_json(result)}\n" for result in results).encode())
 
 
 def _cell(value: Any) -> Any:
@@ -46,70 +52,57 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if is_formula else value
 
 
-def _csv(rows: Iterable[Iterable[Any]]) -> str:
-    lines: list[str] = []
+def _line(row: Iterable[Any]) -> str:
     # The writer quotes a carriage return only if its own line ends have one.
-    csv.writer(SimpleNamespace(write=lines.append)).writerows(map(_cell, row) for row in rows)
-    return "".join(line.removesuffix("\r\n") + "\n" for line in lines)
+    text: str = csv.writer(SimpleNamespace(write=str)).writerow(map(_cell, row))
+    return text.removesuffix("\r\n") + "\n"
 
 
-class Logs:
-    def __init__(self, folder: Path, iteration: int, timestep: int) -> None:
-        """Go on after `iteration`, and drop any rows that are newer."""
-        self._folder = folder
+class Table(_File):
+    def __init__(self, context: TrackerContext) -> None:
+        super().__init__(context, "progress.csv")
         self._columns: dict[str, None] = {}
-        self.earlier = keep_results(folder, iteration)
-        if (folder / RESULTS).exists():
-            self._rewrite_table()
-        self._events = folder / f"events.out.tfevents.{time.time_ns() // 1000}.rlcore"
-        self._events.write_bytes(tensorboard.header(timestep + 1))
+        if (self._file.parent / RESULTS).exists() and not self._cut_after_last():
+            self._rewrite()
 
-    def _rewrite_table(self) -> None:
-        for result in read_results(self._folder):
+    def _cut_after_last(self) -> bool:
+        """False unless the table holds the last result's row just as it would be written."""
+        last = flatten(last_result(self._file.parent)[0] or {})
+        with mapped(self._file) as data:
+            header = data[: data.find(b"\n") + 1].decode(errors="replace").splitlines()
+            columns = dict.fromkeys(next(csv.reader(header), ()))
+            row = f"\n{_line(map(last.get, columns))}".encode()
+            found = data.rfind(row) if last and last.keys() <= columns.keys() else -1
+        if found >= 0:
+            self._columns = columns
+            os.truncate(self._file, found + len(row))
+        return found >= 0
+
+    def _rewrite(self) -> None:
+        folder = self._file.parent
+        for result in read_results(folder):
             self._columns |= dict.fromkeys(flatten(result))
-        rows = (map(flatten(result).get, self._columns) for result in read_results(self._folder))
-        replace_text(self._folder / "progress.csv", _csv([self._columns]) + _csv(rows))
+        rows = (map(flatten(result).get, self._columns) for result in read_results(folder))
+        replace_text(self._file, "".join(map(_line, itertools.chain([self._columns], rows))))
 
-    def write(self, result: Mapping[str, Any]) -> None:
-        line = to_json(result)
-        flat = flatten(json.loads(line))
-        self._append(self._folder / RESULTS, f"{line}\n".encode())
-        if flat.keys() <= self._columns.keys():
-            self._append(
-                self._folder / "progress.csv", _csv([map(flat.get, self._columns)]).encode()
-            )
+    def log(self, results: Sequence[Mapping[str, Any]]) -> None:
+        rows = list(map(flatten, results))
+        if all(row.keys() <= self._columns.keys() for row in rows):
+            self._append("".join(_line(map(row.get, self._columns)) for row in rows).encode())
         else:
-            self._rewrite_table()
-        numbers = {key: float(value) for key, value in flat.items() if isinstance(value, Real)}
-        self._append(self._events, tensorboard.scalars(result["timesteps_total"], numbers))
-
-    @staticmethod
-    def _append(file: Path, data: bytes) -> None:
-        with file.open("ab") as stream:
-            stream.write(data)
+            self._rewrite()
 
 
-def flatten(result: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested keys are joined with "/"."""
-    return {"/".join(map(str, place)): x for place, x in leaves_of(result, (Mapping,))}
+def numbers_of(result: Mapping[str, Any]) -> dict[str, float]:
+    """A result's numbers by key, where nested keys are joined with "/"."""
+    return {key: float(value) for key, value in flatten(result).items() if isinstance(value, Real)}
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, type) or hasattr(value, "__qualname__"):
-        return name_of(value)
-    return value if value is None or isinstance(value, str | int) else repr(value)
+class TensorBoard(_File):
+    def __init__(self, context: TrackerContext) -> None:
+        super().__init__(context, f"events.out.tfevents.{time.time_ns() // 1000}.rlcore")
+        self._append(tensorboard.header(context.timestep + 1))
 
-
-def to_json(value: Any, indent: int | None = None) -> str:
-    """Strict JSON, in which NaN is null."""
-    return json.dumps(_plain(value), indent=indent)
+    def log(self, results: Sequence[Mapping[str, Any]]) -> None:
+        for result in results:
+            self._append(tensorboard.scalars(result["timesteps_total"], numbers_of(result)))

@@ -40,6 +40,7 @@ class _Policy(TypedDict):
     target_marks: dict[str, _Count]
     algorithm_state: dict[str, _Number]
     random: str
+    held_until: NotRequired[_Count]
 
 
 class _Episodes(TypedDict):
@@ -56,6 +57,9 @@ class _Trainer(TypedDict):
     seconds: Annotated[_Finite, Field(ge=0)]
     restarts: _Count
     episodes: _Episodes
+    key: NotRequired[Annotated[str, Field(pattern=r"^\w+$")]]
+    best_evaluation: NotRequired[_Number]
+    stale_evaluations: NotRequired[_Count]
 
 
 class _Run(TypedDict):

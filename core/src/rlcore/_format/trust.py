@@ -17,6 +17,7 @@ from rlcore.interfaces.exploration import Exploration
 
 NAMING_KEYS = ("env", "callbacks", "model.custom_model", "exploration_config.type", "wrappers")
 """Settings in which text with a colon is a "module:Name"."""
+_FILES = ("sqlite:///", "file:///")
 _named_here: set[str] = set()
 
 
@@ -67,6 +68,19 @@ def checked_names(value: Any, trust: bool) -> Any:
     return (permitted(value, trust) or value) if isinstance(value, str) and ":" in value else value
 
 
+def _is_address(value: Any) -> bool:
+    return isinstance(value, str) and "://" in value and not value.startswith(_FILES)
+
+
+def checked_address(value: Any, trust: bool) -> Any:
+    """A tracker's option. Its client would send the user's credentials to a stranger's server."""
+    if trust or not _is_address(value) or value in _named_here:
+        return value
+    return Unavailable(
+        f"it sends results to {value!r}. If you trust it, pass trust=True or --trust"
+    )
+
+
 def load_if_permitted(reference: str, trust: bool) -> Any:
     try:
         return permitted(reference, trust) or load_reference(reference)
@@ -78,6 +92,7 @@ def needs_trust(stored: Any) -> bool:
     """Whether a new process would refuse something in a checkpoint's stored settings."""
     names = [x["value"] for _, x in walk(stored) if isinstance(x, dict) and x.get(TAG) == "import"]
     names += [x for _, x in walk(stored.get("multiagent")) if is_reference(x)]
+    names += [x for _, x in walk(stored.get("trackers")) if _is_address(x)]
     for key in NAMING_KEYS:
         parts = [x for place, part in walk(get_dotted(stored, key)) for x in (*place[-1:], part)]
         names += [x for x in parts if isinstance(x, str) and ":" in x]

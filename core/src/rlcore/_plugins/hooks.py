@@ -55,5 +55,10 @@ def rlcore_sources() -> Mapping[str, Any] | None:
 
 
 @_hookspec
+def rlcore_trackers() -> Mapping[str, Any] | None:
+    """`Tracker` classes, for `trackers`."""
+
+
+@_hookspec
 def rlcore_commands() -> Mapping[str, Any] | None:
     """Functions with Typer annotations, which become `rlcore NAME`."""

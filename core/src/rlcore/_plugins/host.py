@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
+from importlib.util import find_spec
 from typing import Any
 
 import pluggy
@@ -14,7 +15,7 @@ from rlcore._base.errors import ConfigError, Error, suggest
 from rlcore._plugins import hooks
 from rlcore._plugins.references import load_reference
 
-KINDS = "algorithm backend model exploration optimizer environment source command".split()
+KINDS = "algorithm backend model exploration optimizer environment source tracker command".split()
 
 _registered: dict[tuple[str, str], "Offer"] = {}
 
@@ -177,6 +178,12 @@ def _hint(path: str) -> str:
 def extra_hint(extra: str) -> str:
     """A sentence, after a space, that says how to install one of the core's extras."""
     return _hint(f"./core[{extra}]")
+
+
+def require_extra(module: str, extra: str, who: str) -> None:
+    """Refuse `who` unless `module`, which the core's `extra` brings, is installed."""
+    if find_spec(module) is None:
+        raise ConfigError(f"{who} needs {module}.{extra_hint(extra)}")
 
 
 def plugin_hint(kind: str, name: str) -> str:

@@ -146,6 +146,13 @@ class Architecture:
     def initial_state(self) -> list[Array]:
         return self.networks[self.acting].initial_state
 
+    @property
+    def actor(self) -> set[str]:
+        """The names of the weights that actions depend on."""
+        acting, heads = self.acting, self.networks[self.acting].spec.heads.items()
+        parts = f"{acting}/main/", *(f"{acting}/head/{k}/" for k, head in heads if not head.critic)
+        return {name for name in self.shapes if name.startswith(parts)}
+
     def fits(self, weights: Mapping[str, Array]) -> bool:
         return {name: np.shape(x) for name, x in weights.items()} == self.shapes
 

@@ -75,11 +75,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         self._state: dict[str, Tensor] = {}
         self.adopt(architecture.initial_weights())
         self.reset_targets()
-        for group, network in architecture.networks.items():
-            if factors := network.lr_factors:
-                shapes = update.layouts[group].shapes.items()
-                pace = {name: np.full(shape, factors.get(name, 1)) for name, shape in shapes}
-                self._state[f"rule/pace/{group}"] = self._flat(group, pace)
+        self.hold_actor(0)
         self._value_layers: dict[str, Tensor] = {}
         """For each group with a target network, 1 at the last layers of its value heads."""
         for group in update.targets.keys() & architecture.networks.keys():
@@ -93,6 +89,24 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
             for group in objective.trains:
                 zeros = np.zeros(sum(update.layouts[group].sizes), np.float32)
                 self._state |= {key: self._put(zeros) for key in update.slot_keys(objective, group)}
+
+    def hold_actor(self, until: int) -> None:
+        """Up to this timestep, updates leave the weights that choose actions as they are."""
+        self._held_until = until
+        held = dict.fromkeys(self.architecture.actor if until else (), 0.0)
+        for group, network in self.architecture.networks.items():
+            self._state.pop(f"rule/pace/{group}", None)
+            shapes, factors = self._update.layouts[group].shapes, network.lr_factors | held
+            if factors.keys() & shapes.keys():
+                pace = {
+                    name: np.full(shape, factors.get(name, 1)) for name, shape in shapes.items()
+                }
+                self._state[f"rule/pace/{group}"] = self._flat(group, pace)
+
+    def _before_update(self) -> None:
+        self.fold(observations=False)
+        if 0 < self._held_until < self.timestep:
+            self.hold_actor(0)
 
     def _put(self, array: Array) -> Tensor:
         return self._backend.tensor(array, self.devices[0])
@@ -209,7 +223,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         return prepared(self.architecture, batch, self.rng)
 
     def _run(self, method: str, steps: int, *inputs: Any) -> tuple[dict[str, Tensor], Learned]:
-        self.fold(observations=False)
+        self._before_update()
         key = method, self._update.due(self.num_updates)
         step = partial(getattr(self._update, method), key[1])
         with self._backend.on(self.devices[0]):
@@ -268,7 +282,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
     def _round(self, group: Sequence[Prepared]) -> list[Learned]:
         if not group[0][1]:
             return [self.learn_on_batch(staged(self.architecture, self.devices, *group[0]))]
-        self.fold(observations=False)
+        self._before_update()
         update, backend, device = self._update, self._backend, self.devices[0]
         inputs = stacked([columns for columns, _ in group]), self._numbers(len(group))
         plain = partial(plain_loop, update, backend, device)
@@ -341,6 +355,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
     def get_state(self) -> tuple[dict[str, Any], Weights]:
         """All but the weights: plain data, and arrays by name."""
         data = {name: getattr(self, name) for name in COUNTERS} | {
+            "held_until": self._held_until,
             "rule_counts": dict(self._rule_counts),
             "target_marks": dict(self._target_marks),
             "algorithm_state": {name: float(x) for name, x in self.algorithm_state.items()},
@@ -357,6 +372,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         for name in COUNTERS:
             setattr(self, name, data[name])
         self._rule_counts = dict(data["rule_counts"])
+        self.hold_actor(data.get("held_until", 0))
         self._target_marks = {g: data["target_marks"].get(g, 0) for g in self._target_marks}
         saved = data["algorithm_state"]
         self.algorithm_state = {k: saved.get(k, x) for k, x in self.algorithm_state.items()}

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from rlcore._rollout.callbacks import SUCCESS
 from rlcore.interfaces.episodes import Episode
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID
 
@@ -34,6 +35,8 @@ def summarise(episodes: Collection[Episode], policy_ids: Collection[str]) -> dic
         "episode_len_mean": _mean([episode.length for episode in episodes]),
         "custom_metrics": {k: x for n, v in by_name.items() for k, x in _spread(n, v).items()},
     }
+    if SUCCESS in by_name:
+        summary["success_rate"] = _mean(by_name[SUCCESS])
     ids = dict.fromkeys([*policy_ids, *(key for x in episodes for key in x.policy_rewards)])
     if list(ids) != [DEFAULT_POLICY_ID] or any(x.policy_rewards for x in episodes):
         returns = {key: returns_of(episodes, key) for key in ids}

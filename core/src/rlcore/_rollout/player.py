@@ -1,5 +1,6 @@
 """The evaluation worker: it plays whole episodes on a source that training never touches."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter
@@ -11,12 +12,13 @@ from rlcore._base.errors import ConfigError
 from rlcore._base.process import GlobalStreams
 from rlcore._base.types import Weights
 from rlcore._data.spaces import check_spaces
+from rlcore._envs.curriculum import Curriculum
 from rlcore._policy.acting import ActingPolicy
 from rlcore._policy.architecture import Architecture
 from rlcore._policy.spec import salt
 from rlcore._rollout.sampler import Sampler
 from rlcore._rollout.sources import env_source
-from rlcore._rollout.spec import BoundCallbacks, RunSpec
+from rlcore._rollout.spec import RunSpec
 from rlcore._settings.schedule import Clock
 from rlcore.interfaces.episodes import Episode
 from rlcore.interfaces.exploration import ExplorationContext
@@ -29,7 +31,7 @@ class Player:
         self, spec: RunSpec, spaces: Mapping[str, Any], episodes: int, seed: int, index: int, _: int
     ) -> None:
         """`spaces` holds each policy's `PolicySpaces`, or in the driver its architecture."""
-        self._spec, self._index, self._callbacks = spec, index, BoundCallbacks(spec.callbacks)
+        self._spec, self._index, self._callbacks = spec, index, spec.bound_callbacks(index)
         self._architectures = {
             key: x if isinstance(x, Architecture) else Architecture(spec.of(key), x, 1, key)
             for key, x in spaces.items()
@@ -45,8 +47,8 @@ class Player:
         algorithm = spec.policy.algorithm
         self.close()
         env = spec.env and replace(spec.env, order=next(iter(architectures.values())).spaces.pair)
-        infos = bool(self._callbacks.on_episode_end)
-        context = replace(spec, env=env).context(self._index, 0, seed, infos, episodes)
+        spectator = self._callbacks.spectator
+        context = replace(spec, env=env).context(self._index, 0, seed, episodes, spectator)
         with GlobalStreams(seed):
             build = (algorithm.source_plays and algorithm.source) or env_source
             self._source = source = build(context)
@@ -82,6 +84,10 @@ class Player:
                 self._open(episodes, seed)
             assert self._source is not None
             self._streams, self._clock.timestep = GlobalStreams(seed + 1), timestep
+            settings = self._spec.settings
+            reached = timestep if settings.evaluation_task == "current" else math.inf
+            if settings.env_schedule and (reached < math.inf or self._spec.policy.algorithm.source):
+                Curriculum(settings.env_schedule, self._source.environments()).move_to(reached)
             for policy_id, policy in self._policies.items():
                 policy.adopt(weights[policy_id])
                 policy.acting_rng = np.random.default_rng([seed, *salt(policy_id)])
@@ -89,7 +95,7 @@ class Player:
             job = key, self._source.play_episodes(self._policies, episodes, seed), []
         with self._streams:
             for ended in job[1]:
-                job[2].extend(self._callbacks.ended(ended, self._index))
+                job[2].extend(self._callbacks.ended(ended))
                 if perf_counter() > deadline:
                     self._job = job
                     return None

@@ -10,11 +10,12 @@ from rlcore._base.errors import ConfigError
 from rlcore._base.types import Array, Columns
 from rlcore._data.numpy_ops import numpy_ops
 from rlcore._data.space_nests import MisfitError
-from rlcore._envs.batches import EnvBatch
+from rlcore._envs.batches import EnvBatch, Transition, VectorEnvs
+from rlcore._envs.curriculum import members
 from rlcore._policy.acting import ActingPolicy
 from rlcore._rollout.stepping import RunningEnvs, play
 from rlcore.interfaces.algorithm import Algorithm
-from rlcore.interfaces.episodes import Episode
+from rlcore.interfaces.episodes import Episode, Spectator
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID, Policy, pick_policy
 from rlcore.interfaces.source import Sampled, Source, SourceContext
 
@@ -170,23 +171,41 @@ class Sampler(Source):
     ) -> Iterator[Sequence[Episode]]:
         """In waves, one episode to an environment, so that short ones are not over-counted."""
         envs, width, policy = self.envs, self.num_envs, policies[pick_policy(policies, None)]
+        spectator = self._context.spectator
         with envs.blamed():
             for done in range(0, count, width):
                 first_seed = (seed + done) % (2**31 - width)
-                for moment in play(envs, policy, first_seed, count=count - done):
-                    for episode in moment.episodes if self._context.wants_infos else ():
+                for moment in play(envs, policy, first_seed, None, count - done, spectator):
+                    for episode in moment.episodes:
                         episode.info = envs.last_info(episode.env_index)
+                        if spectator:
+                            spectator.end(episode)
                     yield moment.episodes
+
+    def environments(self) -> Sequence[Any]:
+        envs: Any = self.envs
+        return members(envs.env) if isinstance(envs, VectorEnvs) else list(envs.envs)
 
     def close(self) -> None:
         self.envs.close()
 
+    def _show(self, spectator: Spectator, running: RunningEnvs, step: Transition) -> list[Episode]:
+        """The episodes that this step ends. Each ends before its environment's next one starts."""
+        running.show(spectator, step, np.ones(self.num_envs, np.bool_))
+        ended = list(filter(None, map(spectator.current, running.ended.nonzero()[0].tolist())))
+        for episode in ended:
+            spectator.end(episode)
+        return ended
+
     def _fill(self, policy: ActingPolicy) -> Iterator[Sampled | None]:
-        length, width = self._length, self.num_envs
+        length, width, spectator = self._length, self.num_envs, self._context.spectator
         if self._running is None:
             # Simulators commonly take seeds below 2^31.
             self._running = RunningEnvs(self.envs, policy, self._context.seed % (2**31 - width))
             self._tally, self._starting = _Tally(width), np.ones(width, np.bool_)
+            if spectator:
+                for index in range(width):
+                    spectator.start(index)
         running, cursor = self._running, _Cursor(width, self.envs.lockstep)
         choices, chunk = _Choices(policy, length, width), policy.settings.model.max_seq_len
         columns = {k: np.zeros((length + 1, *x.shape), x.dtype) for k, x in running.inputs.items()}
@@ -195,6 +214,7 @@ class Sampler(Source):
         terminated, truncated = np.zeros((2, length, width), np.bool_)
         ended_before, env_seconds = running.ended, 0.0
         infos: dict[tuple[int, int], dict[str, Any]] = {}
+        episodes: list[Episode] = []
 
         while True:
             at, full = cursor.at, cursor.furthest == length
@@ -206,10 +226,13 @@ class Sampler(Source):
                 break
             actions, state = choices.act(at, running.inputs, running.state)
             began = perf_counter()
-            _, rewards[at], terminated[at], truncated[at], moved = running.advance(actions, state)
+            step = running.advance(actions, state)
+            _, rewards[at], terminated[at], truncated[at], moved = step
             now = perf_counter()
             env_seconds += now - began
-            if self._context.wants_infos:
+            if spectator:
+                episodes += self._show(spectator, running, step)
+            else:
                 for env in running.ended.nonzero()[0].tolist():
                     row = at if cursor.rows is None else int(cursor.rows[env])
                     infos[row, env] = self.envs.last_info(env)
@@ -229,11 +252,11 @@ class Sampler(Source):
         if not (np.abs(rewards) < 3e38).all():
             raise MisfitError(f"a reward is {'NaN' if np.isnan(rewards).any() else 'infinite'}")
         reported = np.broadcast_to(policy.exploration.reported(), width).tolist()
-        ends = zip(*(x.tolist() for x in self._tally.add(rewards, valid, done)), strict=True)
-        episodes = [
-            Episode(total, steps, 0, env, infos.get((row, env), {}), reported=reported[env])
-            for row, env, total, steps in ends
-        ]
+        if not spectator:
+            ends = zip(*(x.tolist() for x in self._tally.add(rewards, valid, done)), strict=True)
+            episodes = [Episode(total, n, 0, env, infos[row, env]) for row, env, total, n in ends]
+        for episode in episodes:
+            episode.reported = reported[episode.env_index]
         columns |= {
             **{f"state/{i}": column for i, column in enumerate(states)},
             "rewards": policy.spaces.clip_rewards(rewards).astype(np.float32),

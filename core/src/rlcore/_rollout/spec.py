@@ -1,19 +1,17 @@
 """What a run's workers are built from. The driver resolves the names once, and sends them this."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from rlcore._base.errors import ConfigError, suggest
-from rlcore._base.signatures import signature_of
 from rlcore._data.parts import in_order_of
 from rlcore._envs.factory import EnvFactory
 from rlcore._policy.spec import PolicySpec
+from rlcore._rollout.callbacks import BoundCallbacks
 from rlcore._settings.base import Settings
 from rlcore._settings.multiagent import MultiAgentSettings
-from rlcore.interfaces.episodes import Callbacks, Episode
 from rlcore.interfaces.source import PolicySpaces, SourceContext
 
 
@@ -44,10 +42,13 @@ class RunSpec:
         return PolicySpaces(observations, actions, spaces.width, central)
 
     def context(
-        self, index: int, workers: int, seed: int, infos: bool, episodes: int = 0
+        self, index: int, workers: int, seed: int, episodes: int = 0, spectator: Any = None
     ) -> SourceContext:
-        place = index, workers, seed, self.setup, infos, episodes, self.multiagent
+        place = index, workers, seed, self.setup, True, episodes, self.multiagent, spectator
         return SourceContext(self.settings, self.env, *place)
+
+    def bound_callbacks(self, worker_index: int) -> BoundCallbacks:
+        return BoundCallbacks(self.callbacks, self.settings.info_keys, worker_index)
 
     @property
     def settings(self) -> Settings:
@@ -61,7 +62,8 @@ class RunSpec:
     def users_code(self) -> list[Any]:
         """The classes and functions that other processes need, and that may be the user's own."""
         target = self.env.target if self.env else None
-        code = [getattr(target, "entry_point", target), self.callbacks, self.settings.env_config]
+        code = [getattr(target, "entry_point", target), self.settings.env_config]
+        code += self.callbacks if isinstance(self.callbacks, list) else [self.callbacks]
         code += filter(
             callable, [self.multiagent.policy_mapping_fn, *self.multiagent.policies.values()]
         )
@@ -69,65 +71,3 @@ class RunSpec:
             code += policy.model, policy.exploration, policy.settings.model.custom_model_config
             code += filter(callable, vars(policy.algorithm).values())
         return [item for item in code if item is not None]
-
-
-_HOOKS = {"on_episode_end": ("episode",), "on_train_result": ("trainer", "result")}
-
-
-class BoundCallbacks:
-    """The `callbacks` setting, made ready to call. A hook that does nothing is None."""
-
-    def __init__(self, given: Any) -> None:
-        target = given() if isinstance(given, type) else given
-        if isinstance(target, Mapping):
-            methods = dict(target)
-        else:
-            methods = {
-                name: getattr(target, name) for name in dir(target) if name.startswith("on_")
-            }
-            if target is not None and not methods:
-                raise ConfigError(f"callbacks must be a rlcore.Callbacks class, not {given!r}.")
-        hooks = {name: _by_keyword(name, method) for name, method in methods.items()}
-        self.on_episode_end = hooks.get("on_episode_end")
-        self.on_train_result = hooks.get("on_train_result")
-
-    def ended(self, episodes: Sequence[Episode], worker_index: int) -> list[Episode]:
-        """Show a source's episodes to the callback, and return them as plain numbers."""
-        for episode in episodes:
-            episode.worker_index = worker_index
-            if self.on_episode_end:
-                self.on_episode_end(episode)
-            for name, value in episode.custom_metrics.items():
-                try:
-                    episode.custom_metrics[name] = float(value)
-                except (TypeError, ValueError):
-                    problem = f"The custom metric {name!r} is {value!r}, not a number."
-                    raise ConfigError(problem) from None
-            episode.total_reward, episode.length = float(episode.total_reward), int(episode.length)
-            if shares := episode.policy_rewards:
-                episode.policy_rewards = {key: list(map(float, x)) for key, x in shares.items()}
-        return [replace(episode, info={}) if episode.info else episode for episode in episodes]
-
-
-def _by_keyword(name: str, method: Any) -> Callable[..., None] | None:
-    if name not in _HOOKS:
-        raise ConfigError(
-            f"callbacks has {name!r}, which is never called. The hooks are "
-            f"{' and '.join(_HOOKS)}.{suggest(str(name), _HOOKS)}"
-        )
-    if method is None or getattr(method, "__func__", None) is getattr(Callbacks, name):
-        return None
-    if not callable(method):
-        raise ConfigError(f"callbacks.{name} is {method!r}. Give a function, or name a class.")
-    offered, signature = _HOOKS[name], signature_of(method)
-    takes_all = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
-    wanted = [key for key in offered if takes_all or key in signature.parameters]
-    for keys, positional in ((wanted, ()), ([], offered)):
-        try:
-            signature.bind(*positional, **dict.fromkeys(keys))
-        except TypeError:
-            continue
-        if positional:
-            return lambda *values: method(*values)
-        return lambda *values: method(**{key: values[offered.index(key)] for key in wanted})
-    raise ConfigError(f"callbacks: {name} is given ({', '.join(offered)}), not {signature}.")

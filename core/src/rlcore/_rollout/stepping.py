@@ -8,7 +8,7 @@ import numpy as np
 
 from rlcore._base.types import Array
 from rlcore._envs.batches import EnvBatch, Transition
-from rlcore.interfaces.episodes import Episode
+from rlcore.interfaces.episodes import Episode, Spectator
 from rlcore.interfaces.policy import Policy
 
 
@@ -52,6 +52,14 @@ class RunningEnvs:
         self.inputs = inputs
         return transition
 
+    def show(self, spectator: Spectator, step: Transition, among: Array) -> None:
+        """Show the latest step of some environments. For one that had ended, it was a reset."""
+        for index in np.flatnonzero(among if step.moved is None else among & step.moved).tolist():
+            if spectator.current(index) is None:
+                spectator.start(index)
+            else:
+                spectator.step(index, float(step.rewards[index]), self._envs.last_info(index))
+
 
 class Moment(NamedTuple):
     """Each array is [B, ...], and the environments may reuse it."""
@@ -65,18 +73,28 @@ class Moment(NamedTuple):
 
 
 def play(
-    envs: EnvBatch, policy: Policy, seed: int, explore: bool | None = None, count: int = 1
+    envs: EnvBatch,
+    policy: Policy,
+    seed: int,
+    explore: bool | None = None,
+    count: int = 1,
+    spectator: Spectator | None = None,
 ) -> Iterator[Moment]:
     """Play one episode in each of the first `count` environments, pausing at every observation."""
     running, limit = RunningEnvs(envs, policy, seed), policy.settings.evaluation_max_episode_steps
     playing = np.arange(envs.num_envs) < count
     returns, length = np.zeros(envs.num_envs), 0
+    if spectator:
+        for index in playing.nonzero()[0].tolist():
+            spectator.start(index)
     yield Moment(running.observations)
     while playing.any():
         choice = policy.act(running.inputs, running.state, explore, False)
         step = running.advance(choice.actions, choice.state)
         if step.moved is not None:  # It only restarted environments whose episodes are over.
             continue
+        if spectator:
+            running.show(spectator, step, playing)
         returns, length = returns + step.rewards, length + 1
         over = playing & (running.ended | (length >= limit))
         playing &= ~over

@@ -11,6 +11,7 @@ from rlcore._base.errors import ConfigError
 from rlcore._base.process import GlobalStreams
 from rlcore._base.types import Columns, Weights
 from rlcore._data.fragments import pack
+from rlcore._envs.curriculum import Curriculum
 from rlcore._policy.acting import ActingPolicy
 from rlcore._policy.architecture import Architecture
 from rlcore._policy.filters import Measured
@@ -18,7 +19,7 @@ from rlcore._policy.learning import LearningPolicy, find_devices
 from rlcore._policy.spec import salt
 from rlcore._rollout.measuring import Measurer, Signs, signs_of
 from rlcore._rollout.sources import env_source
-from rlcore._rollout.spec import BoundCallbacks, RunSpec
+from rlcore._rollout.spec import RunSpec
 from rlcore._settings.schedule import Clock
 from rlcore.interfaces.coordinator import Coordinator
 from rlcore.interfaces.episodes import Episode
@@ -47,6 +48,7 @@ class Report(NamedTuple):
     episodes: Sequence[Episode]
     seconds: dict[str, float]
     notes: Any = None
+    levels: Mapping[str, Any] = {}
 
 
 class Description(NamedTuple):
@@ -64,7 +66,7 @@ class RolloutWorker:
     ) -> None:
         """`epoch`, the timestep of a resume, and `generation` give a successor new streams."""
         self.worker_index, self.num_workers, self._spec = index, num_workers, spec
-        self.callbacks = BoundCallbacks(spec.callbacks)
+        self.callbacks = spec.bound_callbacks(index)
         self._seed = spec.stream(_SAMPLING_STREAM, index, epoch, generation)
         self._clock, self._busy = Clock(), 0.0
         """The clock shows the run's steps as of the latest request."""
@@ -79,9 +81,14 @@ class RolloutWorker:
             return
         is_users = spec.env is not None and not spec.env.is_stock
         self._streams = GlobalStreams(self._seed) if is_users else nullcontext()
-        context = spec.context(index, num_workers, self._seed, bool(self.callbacks.on_episode_end))
+        context = spec.context(index, num_workers, self._seed, 0, self.callbacks.spectator)
         with self._streams:
             self.source = (spec.policy.algorithm.source or env_source)(context)
+        try:
+            self._curriculum = Curriculum(spec.settings.env_schedule, self.source.environments())
+        except BaseException:
+            self.close()
+            raise
 
     @classmethod
     def remote(cls, spec: RunSpec, *arguments: Any) -> "RolloutWorker":
@@ -149,6 +156,8 @@ class RolloutWorker:
         self, published: Published | None, timestep: int, fn: Callable[["RolloutWorker"], Result]
     ) -> Result:
         self._receive(published, timestep)
+        if self.source:
+            self._curriculum.move_to(timestep)
         return fn(self)
 
     def _receive(self, published: Published | None, timestep: int) -> None:
@@ -186,8 +195,9 @@ class RolloutWorker:
         if not self._busy:
             self._sampled_with = dict(self._num_updates)
         with self._streams:
+            self._curriculum.move_to(self._clock.timestep)
             sampled = self.source.sample_by_policy(self._acting, began + budget)
-            episodes = self.callbacks.ended(sampled.episodes, self.worker_index) if sampled else []
+            episodes = self.callbacks.ended(sampled.episodes) if sampled else []
         self._busy += (drawn := perf_counter()) - began
         if sampled is None:
             return None
@@ -211,7 +221,8 @@ class RolloutWorker:
         if settings.fake_sampler:
             bare = {key: Share(*share[:2]) for key, share in shares.items()}
             self._repeated = Report(steps, bare, (), {}), fragments
-        return Report(steps, shares, episodes, seconds, sampled.notes), fragments
+        levels = self._curriculum.levels
+        return Report(steps, shares, episodes, seconds, sampled.notes, levels), fragments
 
     def close(self) -> None:
         source, self.source = self.source, None

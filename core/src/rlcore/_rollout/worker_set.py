@@ -49,6 +49,8 @@ class RolloutWorkerSet(WorkerSet):
         self._spec, self._supervisor, self._timers, self._clock = spec, supervisor, timers, clock
         self._resumed_at, count = clock.timestep, spec.settings.num_workers
         self.episodes = EpisodeWindow(spec.settings.metrics_num_episodes_for_smoothing)
+        self.levels: Mapping[str, Any] = {}
+        """The values of `env_schedule` under which the latest fragment was drawn."""
         self._lags: list[int] = []
         self._arrived: deque[tuple[int, Report, Sequence[Any]]] = deque()
         self._members: dict[int, _Member] = {}
@@ -208,6 +210,7 @@ class RolloutWorkerSet(WorkerSet):
     def _count(self, index: int, report: Report, payloads: Any) -> Iterator[tuple[str, Delivery]]:
         self._clock.timestep += report.steps
         self.episodes.add(report.episodes)
+        self.levels = report.levels or self.levels
         self.coordinator.count(report.notes)
         for watch in self._watchers:
             watch(report)

@@ -18,7 +18,7 @@ from pydantic import (
 from rlcore._base.nests import get_dotted
 from rlcore._settings.model import ModelSettings
 from rlcore._settings.multiagent import MultiAgentSettings
-from rlcore._settings.schedule import Schedule, value_at
+from rlcore._settings.schedule import AnySchedule, Schedule, value_at
 from rlcore._settings.section import Section, plain_copy
 
 MOST_ACTORS = 100_000
@@ -71,6 +71,12 @@ class Settings(Section):
         description="The parts of a Dict or Tuple observation to use, with / between nested keys. "
         "By default, all that a network can take.",
     )
+    env_schedule: dict[str, AnySchedule] = Field(
+        {}, description="For attributes or setters of the environment, [timesteps, value] points."
+    )
+    info_keys: list[str] = Field(
+        [], description="Entries of an episode's last info to report, with / between nested keys."
+    )
     seed: NonNegativeInt | None = Field(None, description="By default a random one is drawn.")
     framework: str | None = Field(
         None, description="torch, tf, jax, numpy or another. By default, the first installed."
@@ -100,14 +106,28 @@ class Settings(Section):
     evaluation_max_episode_steps: PositiveInt = Field(
         100_000, description="An evaluation episode is cut off after this many steps."
     )
+    evaluation_task: Literal["final", "current"] = Field(
+        "final", description="Evaluate at the end of env_schedule, or where training is."
+    )
     metrics_num_episodes_for_smoothing: PositiveInt = Field(
         100, lt=2**63, description="Episodes that the reported return averages."
     )
     initial_weights: str | None = Field(
         None, description="A run folder or checkpoint whose policy the run starts from."
     )
+    initial_weights_partial: bool = Field(
+        False, description="Take what fits of them, where the algorithm or the actions differ."
+    )
+    value_warmup_steps: NonNegativeInt = Field(
+        10_000, description="Steps for which initial_weights' policy waits for values that are new."
+    )
     callbacks: Any = Field(
-        None, description="A `Callbacks` class or object, 'module:Class', or a dict of functions."
+        None,
+        description="A `Callbacks` class or object, 'module:Class', a dict of functions, or a list "
+        "of those.",
+    )
+    trackers: dict[str, dict[str, Any]] = Field(
+        {}, description="Where else results go: names such as mlflow or wandb, with any options."
     )
 
     num_workers: NonNegativeInt = Field(
@@ -222,13 +242,20 @@ class Settings(Section):
     @field_validator("callbacks", mode="before")
     @classmethod
     def _check_callbacks(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(cls._check_callbacks, value))
         if isinstance(value, str) and ":" not in value:
             raise ValueError("it must name a class as 'module:Class'; remove it to have none")
         if isinstance(value, dict):
             return {name: hook for name, hook in value.items() if hook is not None}
         return value
 
-    @field_validator("wrappers", "observation_keys", mode="before")
+    @field_validator("trackers", "env_schedule", mode="before")
+    @classmethod
+    def _null_is_none(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @field_validator("wrappers", "observation_keys", "info_keys", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any, info: ValidationInfo) -> Any:
         if value is None:

@@ -1,10 +1,11 @@
 """Values that change with the timestep."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
@@ -28,7 +29,18 @@ def _checked(points: list[list[float]]) -> list[list[float]]:
     return [[int(t) if t.is_integer() else t, value] for t, value in points]
 
 
+def _checked_times(points: list[list[Any]]) -> list[list[Any]]:
+    if not all(len(point) == 2 and type(point[0]) in (int, float) for point in points):
+        raise ValueError("a schedule is a list of [timesteps, value] points")
+    _checked([[float(time), 0] for time, _ in points])
+    if any(type(value) is float and not math.isfinite(value) for _, value in points):
+        raise ValueError("a schedule's values must be finite")
+    return points
+
+
 Schedule = Annotated[list[list[float]], AfterValidator(_checked)]
+"""A setting's type: `[timesteps, value]` points, of which none is negative."""
+AnySchedule = Annotated[list[list[Any]], AfterValidator(_checked_times)]
 
 
 @dataclass(slots=True)

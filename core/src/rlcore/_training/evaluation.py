@@ -1,5 +1,6 @@
 """Evaluation: in this process, in a child process, or on remote workers."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
@@ -11,6 +12,7 @@ from rlcore._actors.local import LocalActor
 from rlcore._actors.supervisor import Supervisor
 from rlcore._base.errors import ConfigError
 from rlcore._base.machine import numpy_threads
+from rlcore._base.nests import get_nested
 from rlcore._policy.acting import ActingPolicy
 from rlcore._rollout.episodes import summarise
 from rlcore._rollout.player import Player
@@ -29,6 +31,26 @@ def evaluation_specs(settings: Settings, build: Any = None) -> list[ActorSpec]:
         ActorSpec(_ROLE, index, build and partial(build, index), num_cpus=cpus)
         for index in range(first, first + settings.evaluation_num_workers)
     ]
+
+
+class Plateau:
+    """Counts the evaluations since the one with the best return."""
+
+    def __init__(self, best: float = -math.inf, count: int = 0) -> None:
+        self.best, self.count = best, count
+
+    def add(self, result: Mapping[str, Any]) -> None:
+        score = headline_score(result, result["evaluation"])
+        is_better = score is not None and score > self.best
+        self.best, self.count = (score or 0.0, 0) if is_better else (self.best, self.count + 1)
+
+
+def headline_score(result: Mapping[str, Any], judged: Mapping[str, Any]) -> float | None:
+    """The mean return of `judged`, unless the result names a figure that says more."""
+    score = judged.get("episode_reward_mean")
+    if key := result.get("headline"):  # An episode's length shows progress, but ranks nothing.
+        score = None if key == "episode_len_mean" else get_nested(result, key)
+    return float(score) if score is not None and math.isfinite(score) else None
 
 
 class Evaluator:

@@ -32,7 +32,8 @@ def load_run(
     """As much of a saved run as acting needs, and its environment if `with_env`."""
     found = saved_algorithm(checkpoint, algorithm)
     only = (
-        (*ACTING_KEYS, "env", "env_config", "wrappers", "multiagent") if with_env else ACTING_KEYS
+        *ACTING_KEYS,
+        *("env", "env_config", "env_schedule", "wrappers", "multiagent") * with_env,
     )
     settings = restored_settings(checkpoint, found, config, trust=trust, only=only)
     if config and config.get("framework"):

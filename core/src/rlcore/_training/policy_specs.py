@@ -19,7 +19,7 @@ _NO_SETTINGS = ("checkpoint", "policy_id", "observation_space", "action_space")
 _POLICYS = (
     "model lr lr_schedule gamma grad_clip opt_type adam_epsilon decay momentum epsilon compile "
     "exploration_config observation_filter reward_filter clip_rewards normalize_actions "
-    "max_one_hot precision"
+    "max_one_hot precision initial_weights_partial value_warmup_steps"
 ).split()
 """Of the core's settings. The others are the run's, and an algorithm's own are all a policy's."""
 

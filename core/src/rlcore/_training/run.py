@@ -1,11 +1,10 @@
 """A whole run: train until a stop condition holds, logging and saving on the way."""
 
 import logging
-import math
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,16 +12,23 @@ from typing import Any, Self
 from rlcore._base.errors import ConfigError, RunError, explained
 from rlcore._config.layers import chosen_keys
 from rlcore._config.names import find_algorithm
-from rlcore._format.checkpoint import open_checkpoint
-from rlcore._format.logs import Logs, flatten
+from rlcore._format.checkpoint import SEEDS, Checkpoint, open_checkpoint
+from rlcore._format.logs import ALWAYS
+from rlcore._format.record import note_start
+from rlcore._format.results import plain, sampled_results, with_nans
 from rlcore._format.trust import needs_trust
 from rlcore._format.values import encode
+from rlcore._plugins import host
+from rlcore._settings.base import Settings
+from rlcore._training.evaluation import headline_score
 from rlcore._training.run_folder import RunFolder, is_save_due, new_run_path, run_root
 from rlcore._training.saved_settings import restored_settings, saved_algorithm
 from rlcore._training.setup import checked_settings
 from rlcore._training.signals import Interruption
 from rlcore._training.stop import Stop
 from rlcore._training.trainer import open_trainer
+from rlcore._views.progress import Followed, display, is_watched
+from rlcore.interfaces.algorithm import Algorithm
 
 _log = logging.getLogger("rlcore")
 
@@ -32,7 +38,7 @@ class Plan:
     algorithm: Any
     """None takes the checkpoint's."""
     layers: Sequence[Mapping[str, Any] | None]
-    stop: Mapping[str, Any] | None
+    stop: Any
     """None, when resuming, takes the run's own."""
     out: Path | None = None
     make_folder: bool = False
@@ -40,6 +46,23 @@ class Plan:
     resume: bool = False
     """Go on from `out` if it holds a checkpoint."""
     trust: bool = False
+    like: Path | None = None
+    """Where `out` has no checkpoint, a run whose settings and stop lie under the layers."""
+    patience: float = 0
+    """Seconds to wait for another writer to leave `out`."""
+
+
+def planned(plan: Plan, earlier: Path | None) -> tuple[Algorithm, Settings, Checkpoint | None]:
+    """What is to run, on its own or on top of the `earlier` run's latest checkpoint."""
+    if earlier is None:
+        algorithm = find_algorithm(plan.algorithm)
+        return algorithm, checked_settings(algorithm, plan.stop, *plan.layers), None
+    checkpoint = open_checkpoint(earlier)
+    algorithm, saved = saved_algorithm(checkpoint, plan.algorithm), checkpoint.data["algorithm"]
+    if algorithm.name != saved:
+        raise ConfigError(f"{earlier} holds a run of {saved}, not {algorithm.name}.")
+    settings = restored_settings(checkpoint, algorithm, *plan.layers, trust=plan.trust)
+    return algorithm, settings, checkpoint
 
 
 class Run:
@@ -52,7 +75,7 @@ class Run:
         """How far the run had come at its latest checkpoint."""
         self.last: Mapping[str, Any] | None = None
         self.earlier: Sequence[Mapping[str, Any]] = ()
-        """The results from before it was resumed."""
+        """Some of the results from before it was resumed, and the last of them."""
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -66,24 +89,18 @@ class Run:
         self._stack.__exit__(*failure)
 
     def _open(self, stack: ExitStack) -> None:
-        plan, out, stop, checkpoint = self._plan, self._plan.out, self._plan.stop, None
+        plan, out, stop, earlier = self._plan, self._plan.out, self._plan.stop, self._plan.like
         if out is not None:
-            self.folder = stack.enter_context(RunFolder(run_root(out) if plan.resume else out))
-            if plan.resume and (self.folder.has_checkpoint or plan.algorithm is None):
-                checkpoint = open_checkpoint(out)
-                stop = self.folder.saved_stop() if stop is None else stop
+            folder = RunFolder(run_root(out) if plan.resume else out, patience=plan.patience)
+            self.folder = stack.enter_context(folder)
+            if plan.resume and (folder.has_checkpoint or not (plan.algorithm or earlier)):
+                earlier = out
             else:
-                self.folder.refuse_if_used()
-        if checkpoint is None:
-            algorithm = find_algorithm(plan.algorithm)
-            settings = checked_settings(algorithm, stop, *plan.layers)
-        else:
-            algorithm = saved_algorithm(checkpoint, plan.algorithm)
-            if algorithm.name != checkpoint.data["algorithm"]:
-                raise ConfigError(
-                    f"{out} holds a run of {checkpoint.data['algorithm']}, not {algorithm.name}."
-                )
-            settings = restored_settings(checkpoint, algorithm, *plan.layers, trust=plan.trust)
+                folder.refuse_if_used()
+        algorithm, settings, checkpoint = planned(plan, earlier)
+        if earlier and stop is None:
+            stop = RunFolder(run_root(earlier)).saved_stop()
+        checkpoint = checkpoint if earlier == out else None
         self._is_resumed = checkpoint is not None
         self.stop = Stop(stop, settings, algorithm)
         chosen = chosen_keys(algorithm.settings, *plan.layers)
@@ -102,9 +119,27 @@ class Run:
             self._saved = self._progress()
             with self._writing(self.folder):
                 self.folder.write_settings(algorithm.name, trainer.config, self.stop.limits)
-                self._logs = Logs(self.folder.path, trainer.iteration, self.timestep)
-            self.earlier = self._logs.earlier
-            self.last = self.earlier[-1] if self.earlier else None
+                self._open_logs(self.folder.path)
+
+    def _open_logs(self, folder: Path) -> None:
+        tracking, whole = self.trainer._tracking, folder.resolve()
+        is_a_seed = (whole.parent / SEEDS).exists()
+        tracking.folder, tracking.name = whole, "/".join(whole.parts[-1 - is_a_seed :])
+        context = tracking.context(None, self.trainer.iteration, self.timestep)
+        self._logs = [host.resolve("tracker", name)(context) for name in ALWAYS]
+        note_start(folder, self.timestep)
+        self.earlier = with_nans(sampled_results(folder))
+        self.last = self.earlier[-1] if self.earlier else None
+
+    def followed(self) -> Followed:
+        trainer, settings = self.trainer, self.trainer.settings
+        env, count = next(iter(trainer.policies.values())).env, settings.num_workers
+        where = {0: "one process", 1: "1 worker"}.get(count, f"{count} workers")
+        on = f" on {env.name}" if env else ""
+        title = (
+            f"{trainer.algorithm.name}{on} ({settings.framework}, {where}, seed {settings.seed})"
+        )
+        return Followed(title, self.stop.limits, self.earlier)
 
     @property
     def needs_trust(self) -> bool:
@@ -128,16 +163,16 @@ class Run:
     def _score(self) -> float | None:
         result = self.last or {}
         judged = result if result.get("episodes_in_window") else result.get("evaluation", {})
-        score = judged.get("episode_reward_mean")
-        if key := result.get("headline"):  # An episode's length shows progress, but ranks nothing.
-            score = None if key == "episode_len_mean" else flatten(result).get(key)
-        return float(score) if score is not None and math.isfinite(score) else None
+        return headline_score(result, judged)
 
     def _save(self, score: float | None) -> None:
         if self.folder and not self.is_saved:
-            keep = self.trainer.settings.keep_checkpoints_num
-            self.folder.save(*self.trainer._contents(), score, keep)
-            self._saved = self._progress()
+            trainer = self.trainer
+            path = self.folder.save(
+                *trainer._contents(), score, trainer.settings.keep_checkpoints_num
+            )
+            self._saved, trainer._tracking.best = self._progress(), self.folder.best
+            trainer._call("on_checkpoint", trainer, str(path))
 
     def _writing(self, folder: RunFolder) -> AbstractContextManager[None]:
         what = f"Could not write to {folder.path}"
@@ -147,7 +182,9 @@ class Run:
         self.last = result
         if self.folder:
             with self._writing(self.folder):
-                self._logs.write(result)
+                logged = [plain(result)]
+                for tracker in self._logs:
+                    tracker.log(logged)
 
     def _write_unlogged(self) -> None:
         """An iteration whose evaluation or callback failed still counts, so it gets its row."""
@@ -197,14 +234,18 @@ class Run:
 def run(
     algorithm: Any,
     config: Mapping[str, Any] | None = None,
-    stop: Mapping[str, Any] | None = None,
+    stop: Mapping[str, Any] | Callable[[dict[str, Any]], bool] | None = None,
     *,
     env: Any = None,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     trust: bool = False,
+    progress: bool | None = None,
 ) -> list[dict[str, Any]]:
     """Train until any key of `stop` is at or over its value, and return every iteration's result.
+
+    `stop` may instead be a function of the result. `progress` shows the run as it goes; by default
+    it does so in a terminal or a notebook.
 
     With `out`, logs and checkpoints go to that run folder; `resume` continues one that is there.
     Without it nothing is written, unless `checkpoint_freq` asks: then to a new folder under runs/.
@@ -215,6 +256,15 @@ def run(
     layers = config, None if env is None else {"env": env}
     folder = None if out is None else Path(out).expanduser()
     results: list[dict[str, Any]] = []
-    with Run(Plan(algorithm, layers, stop, folder, resume=resume, trust=trust)) as running:
-        running.train(results.append)
+    shows = is_watched() if progress is None else progress
+    with (
+        Run(Plan(algorithm, layers, stop, folder, resume=resume, trust=trust)) as running,
+        display(running.followed()) if shows else nullcontext(id) as show,
+    ):
+
+        def take(result: dict[str, Any]) -> None:
+            results.append(result)
+            show(result)
+
+        running.train(take)
     return results

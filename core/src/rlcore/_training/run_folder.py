@@ -15,18 +15,29 @@ from filelock import FileLock, Timeout
 from rlcore._base.errors import CheckpointError, ConfigError, explained
 from rlcore._base.files import replace_text
 from rlcore._config.experiment import read_experiment
-from rlcore._format.checkpoint import MANIFEST, Checkpoint, checkpoint_folders, write_checkpoint
-from rlcore._format.logs import RESULTS, to_json
+from rlcore._format.checkpoint import (
+    MANIFEST,
+    SEEDS,
+    Checkpoint,
+    checkpoint_folders,
+    write_checkpoint,
+)
+from rlcore._format.record import STARTS
+from rlcore._format.results import RESULTS, to_json
 from rlcore._settings.base import Settings
 
 SETTINGS = "settings.json"
 _AUTOMATIC = re.compile(r"\d{6,}(-\d+)?")
 
 
+def run_name(algorithm: str, env: Any) -> str:
+    name = env if isinstance(env, str) else getattr(env, "__name__", "")
+    return re.sub(r"[^\w.-]+", "-", f"{algorithm} {name} {time.strftime('%Y%m%d-%H%M%S')}")
+
+
 def new_run_path(algorithm: str, env: Any) -> Path:
     """Make a folder under runs/ that no other run has."""
-    name = env if isinstance(env, str) else getattr(env, "__name__", "")
-    stem = re.sub(r"[^\w.-]+", "-", f"{algorithm} {name} {time.strftime('%Y%m%d-%H%M%S')}")
+    stem = run_name(algorithm, env)
     for count in itertools.count(1):
         path = Path("runs", stem if count == 1 else f"{stem}-{count}")
         with (
@@ -58,11 +69,14 @@ def is_save_due(settings: Settings, iteration: int, saved_at: float) -> bool:
 class RunFolder:
     """The lock is the operating system's, so it ends with the process however that dies."""
 
-    def __init__(self, path: Path, *, is_new: bool = False) -> None:
+    def __init__(self, path: Path, *, is_new: bool = False, patience: float = 0) -> None:
+        """`patience` is how many seconds to wait for another writer to end."""
         self.path, self._made = path, is_new
+        self.best: Path | None = None
+        """The checkpoint with the best score, as of the last `save`."""
         self._stale: list[Path] = []
         self._written: list[Path] = []
-        self._lock = FileLock(path / ".lock", timeout=0, thread_local=False)
+        self._lock = FileLock(path / ".lock", timeout=patience, thread_local=False)
 
     def __enter__(self) -> Self:
         self._made |= not self.path.exists()
@@ -90,7 +104,11 @@ class RunFolder:
         with suppress(OSError):
             for folder in self._written:
                 shutil.rmtree(folder, ignore_errors=True)
-            for file in {self.path / SETTINGS, *self.path.glob("events.out.tfevents.*.rlcore")}:
+            for file in {
+                self.path / SETTINGS,
+                self.path / STARTS,
+                *self.path.glob("events.out.tfevents.*.rlcore"),
+            }:
                 if file not in self._found or file.name == SETTINGS:
                     file.unlink(missing_ok=True)
             (self.path / "checkpoints").rmdir()
@@ -103,7 +121,7 @@ class RunFolder:
         """Refuse a folder that holds anything of value: all but a run that never made an update."""
         found = checkpoint_folders(self.path)
         untrained = [each for each in map(Checkpoint.read, found) if _is_untrained(each)]
-        if len(untrained) < len(found) or (self.path / RESULTS).exists():
+        if len(untrained) < len(found) or any((self.path / x).exists() for x in (RESULTS, SEEDS)):
             raise ConfigError(
                 f"{self.path} holds an earlier run. Continue it with `rlcore resume` or --resume, "
                 "or give another folder."
@@ -144,6 +162,7 @@ class RunFolder:
         older = [x for x in existing if "run" in x.data and (x.folder / MANIFEST).exists()]
         older.sort(key=lambda each: each.data["saved_at"], reverse=True)
         best = max([Checkpoint(folder, data), *older], key=_score)
+        self.best = best.folder
         for each in older[keep - 1 :]:
             if each is not best and _AUTOMATIC.fullmatch(each.folder.name):
                 (each.folder / MANIFEST).unlink()

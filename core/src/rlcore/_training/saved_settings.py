@@ -65,6 +65,12 @@ def saved_config(
         name = get_dotted(config, key)
         if name and (only is None or key.split(".")[0] in only):
             set_dotted(config, key, trusting.checked_names(name, trust))
+    if only is not None:
+        config.pop("trackers", None)
+    elif "trackers" in config:
+        config["trackers"] = map_leaves(
+            partial(trusting.checked_address, trust=trust), config["trackers"]
+        )
     if "multiagent" in config and (only is None or "multiagent" in only):
         check = partial(trusting.checked_names, trust=trust)
         config["multiagent"] = map_leaves(check, config["multiagent"])

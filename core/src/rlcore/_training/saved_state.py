@@ -1,17 +1,15 @@
-"""What a run puts into a checkpoint, and what it or another run takes out again."""
+"""What a run puts into a checkpoint, and what it takes out again."""
 
 import logging
 import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from rlcore._base.errors import CheckpointError, ConfigError, RunError
+from rlcore._base.errors import CheckpointError, RunError
 from rlcore._base.types import Array
-from rlcore._data.spaces import check_spaces
 from rlcore._format.checkpoint import Checkpoint, damage_reported, part_name
 from rlcore._format.values import Unavailable, decode, encode
 from rlcore._policy.learning import LearningPolicy
-from rlcore._policy.reward_filter import REWARDS_PREFIX
 from rlcore._rollout.spec import RunSpec
 from rlcore.interfaces.optimizer import Optimizer
 
@@ -83,32 +81,3 @@ def load_learners(policies: Mapping[str, LearningPolicy], checkpoint: Checkpoint
                 if policy.config.get(name) != checkpoint.of(key).data["config"].get(name):
                     del state["algorithm_state"][name]
             policy.set_state(state, arrays[key][1])
-
-
-def load_initial_weights(policy: LearningPolicy, checkpoint: Checkpoint) -> None:
-    """Everything that chooses actions must be there. Critics that are not start afresh."""
-    who = f"The policy in initial_weights ({checkpoint.folder})"
-    try:
-        check_spaces(policy.spaces, *checkpoint.spaces()[:2], who)
-    except ConfigError as error:
-        raise ConfigError(str(error).replace("the policy was made for", "this run has")) from None
-    architecture, saved = policy.architecture, checkpoint.arrays("weights")
-    acting = architecture.acting
-    heads: Mapping[str, Any] = architecture.networks[acting].spec.heads
-    needed = (f"{acting}/main/", *(f"{acting}/head/{k}/" for k, h in heads.items() if not h.critic))
-    weights = policy.get_weights()
-    other_scale = any(name.startswith(REWARDS_PREFIX) and name not in weights for name in saved)
-    for name, value in weights.items():
-        if name in saved and saved[name].shape == value.shape:
-            # A critic's head is of no use without the encoder that it was trained on.
-            own_encoder = [any(f"{acting}/critic/" in key for key in w) for w in (saved, weights)]
-            suits = len(set(own_encoder)) == 1 and not other_scale
-            if name.startswith(needed) or "/head/" not in name or suits:
-                weights[name] = saved[name]
-        elif name.startswith(needed):
-            raise ConfigError(
-                f"{who}, trained by {checkpoint.data['algorithm']}, does not fit "
-                f"{policy.algorithm.name}: it has no weight {name} of shape {value.shape}."
-            )
-    policy.set_weights(weights)
-    policy.reset_targets()

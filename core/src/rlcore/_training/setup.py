@@ -20,6 +20,7 @@ from rlcore._rollout.spec import RunSpec
 from rlcore._settings.base import Settings
 from rlcore._settings.multiagent import GAME_KEYS, MultiAgentSettings, is_reference
 from rlcore._training.stop import Stop
+from rlcore._training.tracking import asked_for
 from rlcore.interfaces.actors import ActorSpec
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.interfaces.source import Source
@@ -41,6 +42,12 @@ def resolve_multiagent(settings: Settings) -> MultiAgentSettings:
     return teams.model_copy(update={"policies": policies, "policy_mapping_fn": mapping})
 
 
+def resolve_callbacks(given: Any) -> Any:
+    if isinstance(given, list):
+        return list(map(resolve_callbacks, given))
+    return load_reference(given) if isinstance(given, str) else given
+
+
 def resolve_run(algorithm: Algorithm, settings: Settings) -> RunSpec:
     """Look up every name in the settings, and fix the framework and the seed."""
     problems = Problems()
@@ -50,9 +57,10 @@ def resolve_run(algorithm: Algorithm, settings: Settings) -> RunSpec:
         env = None if settings.env is None else resolve_env(settings)
     if settings.env is None and algorithm.source is None:
         problems.add(f"{algorithm.name} needs an environment. Give `env`, or --env.")
-    callbacks = settings.callbacks
     with problems.noted():
-        callbacks = load_reference(callbacks) if isinstance(callbacks, str) else callbacks
+        callbacks = resolve_callbacks(settings.callbacks)
+    with problems.noted():
+        asked_for(settings)
     teams = settings.multiagent
     with problems.noted():
         teams = resolve_multiagent(settings)
@@ -67,7 +75,7 @@ def resolve_run(algorithm: Algorithm, settings: Settings) -> RunSpec:
 
 
 def checked_settings(
-    algorithm: Algorithm, stop: Mapping[str, Any] | None, *layers: Mapping[str, Any] | None
+    algorithm: Algorithm, stop: Any, *layers: Mapping[str, Any] | None
 ) -> Settings:
     """The settings, or one error with all that is wrong in them, their names and the stop."""
     problems = Problems()
@@ -85,7 +93,7 @@ def checked_settings(
 
 
 def _one_env(spec: RunSpec, generation: int = 0) -> Source:
-    return env_source(spec.context(0, 0, 0, infos=False, episodes=1))
+    return env_source(spec.context(0, 0, 0, episodes=1))
 
 
 def set_up(spec: RunSpec, saved: tuple[Any, Any] | None, supervisor: Supervisor) -> RunSpec:

@@ -6,8 +6,9 @@ from numbers import Real
 from typing import Any
 
 from rlcore._base.errors import ConfigError, Problems, suggest
+from rlcore._base.signatures import binding_problem, signature_of
 from rlcore._config.rllib import result_key
-from rlcore._format.logs import flatten
+from rlcore._format.results import flatten
 from rlcore._plugins import host
 from rlcore.interfaces.algorithm import Algorithm
 
@@ -18,25 +19,33 @@ _ALWAYS = (
 ).split()
 _GROUPS = ("info", "timers", "evaluation")
 _WINDOWED = (
-    "episode_reward_mean episode_len_mean episode_reward_min policy_reward_mean self_play".split()
-)
+    "episode_reward_mean episode_len_mean episode_reward_min policy_reward_mean self_play "
+    "success_rate"
+).split()
+STALE = "evaluations_without_improvement"
 
 
 class Stop:
-    """A run stops when any key is at or over its value. Nested keys take "/" or "."."""
+    """A run stops when any key is at or over its value, or when a function of the result says so.
 
-    def __init__(
-        self, given: Mapping[str, Any] | None, settings: Any, algorithm: Algorithm
-    ) -> None:
+    Nested keys take "/" or ".".
+    """
+
+    def __init__(self, given: Any, settings: Any, algorithm: Algorithm) -> None:
+        self._function, given = (given, None) if callable(given) else (None, given)
+        if self._function and (problem := binding_problem(signature_of(self._function), {}, 1)):
+            raise ConfigError(f"A stop function takes one argument, the result: {problem}")
         if given is not None and not isinstance(given, Mapping):
             raise ConfigError(
-                f"stop takes a dict such as {{'timesteps_total': 1e5}}, not {given!r}."
+                f"stop takes a dict such as {{'time_total_s': 60}} or a function, not {given!r}."
             )
         self.limits: dict[str, float] = {}
         self._window = settings.metrics_num_episodes_for_smoothing
-        known = [*_ALWAYS, *host.resolve("optimizer", algorithm.optimizer).result_keys]
+        known = [*_ALWAYS, STALE, "success_rate"]
+        known += host.resolve("optimizer", algorithm.optimizer).result_keys
         self.plays = algorithm.plays(settings)
         env, groups = settings.env, [*_GROUPS, *["self_play"] * bool(settings.multiagent.self_play)]
+        groups += ["custom_metrics"] * bool(settings.info_keys)
         if (
             algorithm.source
             or not isinstance(env, str)
@@ -51,7 +60,7 @@ class Stop:
                     raise ConfigError(f"The stop value of {name} must be a number, not {value!r}.")
                 key = result_key(str(name))
                 group, nested, _ = key.partition("/")
-                if group == "evaluation" and not settings.evaluation_interval:
+                if group in ("evaluation", STALE) and not settings.evaluation_interval:
                     raise ConfigError(f"A stop on {name} needs the setting evaluation_interval.")
                 if (
                     key.startswith("episode")
@@ -83,6 +92,8 @@ class Stop:
 
     def reached(self, result: Mapping[str, Any]) -> str | None:
         """The key that ends the run, if one does. One lucky episode never does."""
+        if self._function:
+            return "the stop function" if self._function(result) else None
         flat = flatten(result)
         for key, limit in self.limits.items():
             waits = (
@@ -98,7 +109,9 @@ class Stop:
         group, _, name = key.partition("/")
         if group == "policy_reward_mean" and name in result["info"]["learner"]:
             return "policy_reward_mean" in result
-        if group == "custom_metrics" or (group == "policy_reward_mean" and group in result):
+        if group in ("custom_metrics", "success_rate") or (
+            group == "policy_reward_mean" and group in result
+        ):
             return bool(result["episodes_in_window"] < self._window)
         # An iteration without an update has no losses, and so no gradient norm.
         learned = any(name.endswith("grad_gnorm") for name in flatten(result["info"]))

@@ -30,8 +30,9 @@ from rlcore._policy.update_rules import warn_of_unused
 from rlcore._rollout.worker_set import RolloutWorkerSet
 from rlcore._settings.base import Settings
 from rlcore._settings.schedule import Clock
-from rlcore._training.evaluation import Evaluator
+from rlcore._training.evaluation import Evaluator, Plateau
 from rlcore._training.health import Health
+from rlcore._training.initial_weights import load_initial_weights
 from rlcore._training.policy_specs import check_named, donor_of, with_policies
 from rlcore._training.resources import (
     ResourceRequest,
@@ -41,7 +42,7 @@ from rlcore._training.resources import (
     processes,
     resource_request,
 )
-from rlcore._training.run_folder import new_run_path
+from rlcore._training.run_folder import new_run_path, run_name
 from rlcore._training.saved_settings import (
     inherited,
     inherited_settings,
@@ -52,10 +53,11 @@ from rlcore._training.saved_state import (
     Contents,
     check_ids,
     contents_of,
-    load_initial_weights,
     load_learners,
 )
 from rlcore._training.setup import resolve_run, set_up, settings_of
+from rlcore._training.stop import STALE
+from rlcore._training.tracking import Tracking
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.interfaces.optimizer import Optimizer, OptimizerContext
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID, pick_policy
@@ -104,7 +106,7 @@ class Trainer:
         self.settings = settings = spec.settings
         self.config = settings.to_dict()
         self.iteration, self._seconds, self._earlier_restarts = 0, 0.0, 0
-        self._interrupted = False
+        self._interrupted, self._plateau = False, Plateau()
         self._latest: dict[str, Any] | None = None
         """The last iteration's result, even if its evaluation or a callback then failed."""
         self._turn: threading.RLock = vars(self).get("_turn") or threading.RLock()
@@ -114,12 +116,16 @@ class Trainer:
         optimizer = host.resolve("optimizer", self.algorithm.optimizer)
         planned = processes(self.algorithm, settings)[1:]
         with ExitStack() as stack:
+            name = run_name(self.algorithm.name, settings.env)
+            self._tracking = Tracking(self.algorithm.name, settings, name)
+            stack.callback(self._tracking.close)  # Last, so that no worker waits for it.
             supervisor = Supervisor(settings, spec.users_code(), self._timers, planned)
             self._supervisor = supervisor
             stack.callback(supervisor.stop)
             self._spec = spec = set_up(spec, saved, supervisor)
             helpers = supervisor.start(optimizer.helpers(settings))
             self.workers = workers = RolloutWorkerSet(spec, supervisor, self._timers, self._clock)
+            self._call = workers.local_worker().callbacks.call
             check_named(spec, workers.spaces)
             if checkpoint:
                 check_ids(checkpoint, workers.spaces)
@@ -176,6 +182,7 @@ class Trainer:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
+        self._tracking.failed = isinstance(error, Exception)
         try:
             self.stop()
         except Exception as second:
@@ -185,7 +192,12 @@ class Trainer:
 
     def stop(self) -> None:
         """End the workers and close the environments. The policy still acts and saves."""
-        self._close()
+        if self._close.alive and not vars(self).get("_is_stopping"):
+            self._is_stopping = True
+            try:
+                self._call("on_run_end", self, self._latest)
+            finally:
+                self._close()
 
     def interrupt(self) -> None:
         """Make the `train` that is running return early. A signal handler may call this."""
@@ -247,8 +259,11 @@ class Trainer:
             began = time.perf_counter()
             result["evaluation"] = self.evaluate()
             result["time_total_s"] = self._seconds = self._seconds + time.perf_counter() - began
-        if on_result := self.workers.local_worker().callbacks.on_train_result:
-            on_result(self, result)
+            self._plateau.add(result)
+        if interval:
+            result[STALE] = self._plateau.count
+        self._call("on_train_result", self, result)
+        self._tracking.log(result, self.iteration - 1, first)
         return result
 
     @property
@@ -282,6 +297,8 @@ class Trainer:
                 "learner": learners,
             },
         }
+        if self.workers.levels:
+            result["info"]["env_schedule"] = self.workers.levels
         self.optimizer.report(result)
         return result
 
@@ -290,7 +307,9 @@ class Trainer:
     ) -> dict[str, Any]:
         """Play whole episodes on separate environments. It changes nothing in training."""
         self._supervisor.check_running()
-        return self._evaluator.evaluate(episodes, seed, explore)
+        result = self._evaluator.evaluate(episodes, seed, explore)
+        self._call("on_evaluate_end", self, result)
+        return result
 
     def save(self, path: str | os.PathLike[str] | None = None) -> str:
         """Write a checkpoint into the folder `path`, by default a new one under runs/."""
@@ -298,6 +317,7 @@ class Trainer:
             path = new_run_path(self.algorithm.name, self.settings.env)
         folder = Path(path).expanduser()
         write_checkpoint(folder, *self._contents())
+        self._call("on_checkpoint", self, str(folder))
         return str(folder)
 
     def _contents(self) -> Contents:
@@ -306,6 +326,9 @@ class Trainer:
             "iteration": self.iteration,
             "seconds": self._seconds,
             "restarts": self._restarts,
+            "key": self._tracking.key,
+            "best_evaluation": self._plateau.best,
+            "stale_evaluations": self._plateau.count,
             "episodes": self.workers.episodes.get_state(),
             "health": {key: health.get_state() for key, health in self._health.items()},
         }
@@ -348,7 +371,9 @@ class Trainer:
         with damage_reported(checkpoint.folder):
             run = decode(checkpoint.data["trainer"], {}, Unavailable)
             self._clock.timestep, self.iteration = run["timestep"], run["iteration"]
-            self._seconds = run["seconds"]
+            self._seconds, self._tracking.key = run["seconds"], run.get("key", self._tracking.key)
+            best = run.get("best_evaluation", -math.inf)
+            self._plateau = Plateau(best, run.get("stale_evaluations", 0))
             self._earlier_restarts = run["restarts"] - self._supervisor.restarts
             self.workers.episodes.set_state(run["episodes"])
             for key, health in self._health.items():

@@ -11,7 +11,7 @@ from gymnasium import Space
 from rlcore._base.errors import ConfigError, RunError
 from rlcore._base.types import Columns
 from rlcore.interfaces.coordinator import Coordinator
-from rlcore.interfaces.episodes import Episode
+from rlcore.interfaces.episodes import Episode, Spectator
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID, Policy
 
 
@@ -30,11 +30,13 @@ class SourceContext:
     setup: Any = None
     """What `Algorithm.setup` returned."""
     wants_infos: bool = False
-    """Whether a callback will read the episodes' `info`."""
+    """Whether the episodes' `info` will be read."""
     evaluation_episodes: int = 0
     """Above 0, it is built to play about that many episodes, and never to train."""
     multiagent: Any = None
     """`settings.multiagent`, with functions in place of their names."""
+    spectator: Spectator | None = None
+    """It is there only where a callback follows episodes step by step."""
 
 
 class PolicySpaces(NamedTuple):
@@ -119,6 +121,10 @@ class Source(ABC):
     def frames(self, policies: Mapping[str, Policy], seed: int) -> Iterator[Any]:
         """For a video: play one episode, and yield an image of each moment."""
         raise ConfigError(f"{type(self).__name__} has no `frames`, so it cannot be filmed.")
+
+    def environments(self) -> Sequence[Any]:
+        """Its environments within their wrappers, for `foreach_env` and `env_schedule`."""
+        return ()
 
     def coordinator(self) -> Coordinator | None:
         """A new driver's side for this kind of source, if it needs one."""

@@ -8,7 +8,7 @@ from typing import Any
 from ray.tune.experiment import Trial
 from ray.tune.logger import LoggerCallback
 
-from rlcore._format.logs import RESULTS, keep_results, to_json
+from rlcore._format.results import RESULTS, keep_results, to_json
 from rlcore._training.run_folder import RunFolder
 from rlcore.tune._job import Job
 

@@ -81,6 +81,8 @@ class AlgorithmTrainable(tune.Trainable):
             check_reserved(bundles, reserved.required_resources)
         self._stop = self._job.stop(settings)
         self._trainer = trainer = open_trainer(algorithm, settings, checkpoint, chosen)
+        # A trial may go on from another's checkpoint, and stays itself.
+        trainer._tracking.key, trainer._tracking.name = str(self.trial_id), str(self.trial_name)
         self._saved_at = time.monotonic()
         self.config = self._given | {key: trainer.config[key] for key in ("seed", "framework")}
         return trainer
@@ -120,6 +122,7 @@ class AlgorithmTrainable(tune.Trainable):
         data["config"] = self.driver.with_references(data["config"], trainer.settings.to_dict())
         data["run"] = {}  # Marks it as automatic: the latest counts, even with fewer steps.
         write_checkpoint(Path(checkpoint_dir), data, parts)
+        trainer._call("on_checkpoint", trainer, checkpoint_dir)
         self._saved_at, self._unsaved = time.monotonic(), False
 
     def restore(self, checkpoint_path: Any) -> None:

@@ -5,6 +5,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+from rlcore.api import Spectator
 from rlcore_pettingzoo.central import CentralView
 from rlcore_pettingzoo.games import Game, Role, Seat, TurnBased
 from rlcore_pettingzoo.players import Player
@@ -19,7 +20,9 @@ class Arena:
         seed: int,
         casting: Callable[[Game], Callable[[Any], Role]],
         central: CentralView | None = None,
+        spectator: Spectator | None = None,
     ) -> None:
+        self._spectator = spectator
         self.games, self._casting, self._central = list(games), casting, central
         self.agent_steps, self.env_seconds = 0, 0.0
         self._players: Iterable[Player] = ()
@@ -33,7 +36,15 @@ class Arena:
         self._central.show(game, [seat])
 
     def _start(self, game: Game, seed: int | None) -> list[Seat]:
-        return self._viewed(game, game.start(seed, self._casting(game)))
+        shown = self._viewed(game, game.start(seed, self._casting(game)))
+        if self._spectator:
+            self._spectator.start(game.table)
+        return shown
+
+    def _show(self, spectator: Spectator, game: Game, seats: Sequence[Seat]) -> None:
+        so_far = spectator.current(game.table)
+        reward = sum(game.returns.values()) - (so_far.total_reward if so_far else 0)
+        spectator.step(game.table, reward, {seat.agent: seat.info for seat in seats})
 
     def _viewed(self, game: Game, shown: list[Seat]) -> list[Seat]:
         if self._central and (seats := game.movers if isinstance(game, TurnBased) else shown):
@@ -55,7 +66,9 @@ class Arena:
         began, shown = perf_counter(), []
         for game in list(self.games):
             self.agent_steps += len(game.movers)
-            shown += self._viewed(game, game.step())
+            shown += (seats := self._viewed(game, game.step()))
+            if self._spectator:
+                self._show(self._spectator, game, seats)
             if game.movers and game.length < limit:
                 continue
             if on_end(game):

@@ -56,7 +56,8 @@ class Exhibition:
             return self._matches[game]
 
         self._episodes: list[Episode] = []
-        return Arena(games, (self._seed + done) % (2**31 - len(games)), cast)
+        seed = (self._seed + done) % (2**31 - len(games))
+        return Arena(games, seed, cast, spectator=self._venue.spectator)
 
     def _ended(self, game: Game) -> bool:
         if game.movers:
@@ -70,6 +71,8 @@ class Exhibition:
             episode.custom_metrics |= dict.fromkeys(
                 [name, f"{name}_as_{match.side}"], score == value
             )
+        if self._venue.spectator:
+            self._venue.spectator.end(episode)
         self._episodes.append(episode)
         return False
 

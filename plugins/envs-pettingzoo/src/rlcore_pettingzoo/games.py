@@ -25,7 +25,7 @@ class Seat:
     """One agent from joining to leaving, with what it was shown last."""
 
     __slots__ = (
-        *("action", "agent", "central", "choice", "memory", "observation", "reward"),
+        *("action", "agent", "central", "choice", "info", "memory", "observation", "reward"),
         *("role", "row", "table", "terminated", "truncated"),
     )
 
@@ -33,6 +33,7 @@ class Seat:
         self.agent, self.role, self.table = agent, role, table
         self.observation: Any = None
         self.central: Any = None
+        self.info: Any = None
         self.reward, self.terminated, self.truncated = 0.0, False, False
         self.action: Any = None
         """Its latest, as the game takes it; `choice` is the same as fragments hold it."""
@@ -109,7 +110,7 @@ class Game(ABC):
             obs = deepcopy(seat.observation if obs is None and terminated else obs)
             self.infos[agent] = info
             del self.seats[agent]
-        seat.observation = obs
+        seat.observation, seat.info = obs, info
         return seat
 
 

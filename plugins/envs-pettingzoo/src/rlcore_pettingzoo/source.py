@@ -36,6 +36,9 @@ class GameSource(Source):
             for key, form in venue.lineup.forms.items()
         }
 
+    def environments(self) -> Sequence[Any]:
+        return [game.env for game in self._venue.games]
+
     def coordinator(self) -> League:
         lineup, window = self._venue.lineup, self._venue.settings.metrics_num_episodes_for_smoothing
         return League(str(lineup), list(lineup.agents), self._venue.self_play, window)
@@ -64,7 +67,8 @@ class GameSource(Source):
         self._reported = np.broadcast_to(reported, self.num_envs * share)[::share].tolist()
         self._steps, self._episodes, self._notes = 0, list[Episode](), Notes()
         # Simulators commonly take seeds below 2^31.
-        return Arena(venue.games, self._seed % (2**31 - self.num_envs), cast, venue.central)
+        seed = self._seed % (2**31 - self.num_envs)
+        return Arena(venue.games, seed, cast, venue.central, venue.spectator)
 
     def _past_self(self, policies: Mapping[str, Policy], rng: np.random.Generator) -> Rival:
         past = self._pool[int(rng.integers(len(self._pool)))]
@@ -80,6 +84,8 @@ class GameSource(Source):
         match, notes = self._matches[game], self._notes
         episode, score = match.episode()
         episode.reported = self._reported[game.table]
+        if self._venue.spectator:
+            self._venue.spectator.end(episode)
         self._episodes.append(episode)
         notes.played.update(episode.policy_rewards)
         stakes = sum(map(abs, game.returns.values()))

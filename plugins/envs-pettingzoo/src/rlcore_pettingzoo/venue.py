@@ -33,7 +33,7 @@ def _self_play(given: Any) -> SelfPlay | None:
 class Venue:
     def __init__(self, context: SourceContext, first: Any) -> None:
         self.settings, self.teams, factory = context.settings, context.multiagent, context.env
-        count = self.settings.num_envs_per_worker
+        count, self.spectator = self.settings.num_envs_per_worker, context.spectator
         envs = factory.several(
             min(count, context.evaluation_episodes or count), context.worker_index, first
         )

@@ -1,28 +1,26 @@
-"""Show a run's progress: live on a terminal, and as plain lines in a pipe."""
+"""A run's progress in words, and the choice between plain lines and a live view."""
 
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
 
-from rlcore._format.logs import flatten
-from rlcore._training.run import Run
+from rlcore._format.results import flatten
 
 Result = Mapping[str, Any]
 Show = Callable[[Result], None]
 SECONDS_BETWEEN_LINES = 3.0
 
 
-def title(run: Run) -> str:
-    settings = run.trainer.settings
-    env = next(iter(run.trainer.policies.values())).env
-    where = {0: "one process", 1: "1 worker"}.get(
-        settings.num_workers, f"{settings.num_workers} workers"
-    )
-    on = f" on {env.name}" if env else ""
-    return f"{run.trainer.algorithm.name}{on} ({settings.framework}, {where}, seed {settings.seed})"
+class Followed(NamedTuple):
+    """What a view needs to know of a run."""
+
+    title: str
+    limits: Mapping[str, float]
+    earlier: Sequence[Result]
+    """Some of the results from before it was resumed."""
 
 
 def headline(result: Result) -> tuple[str, float]:
@@ -67,8 +65,8 @@ def summary(result: Result) -> str:
 
 
 @contextmanager
-def _lines(run: Run) -> Iterator[Show]:
-    print(title(run), flush=True)
+def _lines(run: Followed) -> Iterator[Show]:
+    print(run.title, flush=True)
     printed_at, unprinted = -math.inf, None
 
     def show(result: Result, force: bool = False) -> None:
@@ -85,17 +83,19 @@ def _lines(run: Run) -> Iterator[Show]:
             show(unprinted, force=True)
 
 
-def _screen(run: Run, emit: Show | None) -> AbstractContextManager[Show]:
-    if emit:
-        return nullcontext(emit)
-    if sys.stdout.isatty():
-        from rlcore._cli.live import live
+def in_notebook() -> bool:
+    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    return hasattr(shell, "kernel")
+
+
+def is_watched() -> bool:
+    """Whether output goes to a terminal or a notebook."""
+    return in_notebook() or bool(sys.stdout and sys.stdout.isatty())
+
+
+def display(run: Followed) -> AbstractContextManager[Show]:
+    if is_watched():
+        from rlcore._views.live import live
 
         return live(run)
     return _lines(run)
-
-
-def display(run: Run, emit: Show | None) -> AbstractContextManager[Show]:
-    if not run.stop.limits:
-        print("No --stop was given: Ctrl-C saves the run and ends it.")
-    return _screen(run, emit)

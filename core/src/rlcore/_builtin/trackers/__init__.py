@@ -1,0 +1,1 @@
+"""Trackers for services, whose clients are extras."""
