@@ -113,7 +113,8 @@ class Health:
     def _gain(self) -> float | None:
         """By how many standard errors the latest episodes beat the first, if that can be told."""
         count = min(len(self._latest), self._result["episodes_total"] // 2)
-        if self._first is None or count < _EPISODES:
+        # Where another figure is the headline, as in a zero-sum game, returns show no progress.
+        if self._first is None or count < _EPISODES or self._result.get("headline"):
             return None
         returns = np.array([*self._first[:count], *list(self._latest)[-count:]])
         gains = []

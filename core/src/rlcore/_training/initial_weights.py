@@ -64,10 +64,11 @@ def load_initial_weights(policy: LearningPolicy, checkpoint: Checkpoint) -> None
     fresh = [name for name in weights if name not in taken and not name.startswith(PREFIX)]
     lacking = [name for name in fresh if name in actor]
     if lacking and (not settings.initial_weights_partial or len(lacking) == len(actor)):
+        advice = "" if settings.initial_weights_partial else _ADVICE
         raise ConfigError(
             f"{who}, trained by {checkpoint.data['algorithm']}, does not fit "
             f"{policy.algorithm.name}: it has no weight {lacking[0]} of shape "
-            f"{weights[lacking[0]].shape}. {_ADVICE * (len(lacking) < len(actor))}".strip()
+            f"{weights[lacking[0]].shape}. {advice}".strip()
         )
     policy.set_weights(weights | {name: saved[name] for name in taken})
     policy.reset_targets()

@@ -250,9 +250,10 @@ class Trainer:
         result = self._result(clock.timestep - first, time.perf_counter() - began, measured)
         self._latest = result
         envs = max(len(self.workers.remote_workers()), 1) * self.workers.envs_per_worker
-        found = [health.warnings(result, least[key], envs) for key, health in self._health.items()]
-        result["warnings"] = [text for texts in found for text in texts]
+        result["warnings"] = []
         self.workers.coordinator.report(result)
+        for key, health in self._health.items():
+            result["warnings"] += health.warnings(result, least[key], envs)
         interval, interrupted = settings.evaluation_interval, self._interrupted
         self._interrupted = False
         if interval and self.iteration % interval == 0 and not interrupted:
