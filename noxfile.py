@@ -28,7 +28,7 @@ EXAMPLE_PLUGINS = sorted(
 MAIN_JOB = "train IMPALA --env CartPole-v1 --seed 0 --stop episode_reward_mean=450".split()
 PYTEST = ["pytest", "pytest-timeout", "hypothesis"]
 
-nox.options.sessions = ["lint", "types", "tests", "bare"]
+nox.options.sessions = ["lint", "types", "manual", "tests", "bare"]
 nox.options.default_venv_backend = "venv"  # Its pip follows the user's own pip settings.
 
 
@@ -67,6 +67,13 @@ def types(session: nox.Session) -> None:
     """mypy, strict, on the source."""
     use_full_environment(session)
     session.run("mypy", *(f"{package}/src" for package in PACKAGES + EXAMPLE_PLUGINS))
+
+
+@nox.session(python=False)
+def manual(session: nox.Session) -> None:
+    """Build the manual into build/manual. A broken link or a name with no docstring fails it."""
+    use_full_environment(session)
+    session.run("mkdocs", "build", "--strict")
 
 
 @nox.session(python=False)

@@ -28,7 +28,7 @@ CALL = (
 
 
 def timed(arguments, one_thread=True):
-    """A process's last line of JSON, with its seconds and its peak megabytes."""
+    """A process's last line if that is JSON, with its seconds and its peak megabytes."""
     env = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"}
     paths = str(Path(__file__).with_name("contenders")), env.get("PYTHONPATH")
     env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
@@ -45,7 +45,8 @@ def timed(arguments, one_thread=True):
         if status:
             errors.seek(0)
             sys.exit(f"{' '.join(command)} failed:\n{errors.read()}")
-    found = json.loads(printed.splitlines()[-1])
+    last = printed.splitlines()[-1]
+    found = json.loads(last) if last.startswith(b"{") else {}
     return found | {"seconds": seconds, "megabytes": usage.ru_maxrss / 1024}
 
 

@@ -24,7 +24,7 @@ def blocks(page, language):
         pytest.param(page, language, id=f"{page.stem}-{language}")
         for page in PAGES
         for language in ("python", "bash")
-        if blocks(page, language)
+        if blocks(page, language) and page.name != "guide.md"  # It has a test of its own.
     ],
 )
 def test_the_examples_run(page, language, tmp_path):

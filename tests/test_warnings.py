@@ -72,6 +72,13 @@ def test_values_that_explain_nothing(said):
     assert "model.use_lstm" in text
 
 
+def test_a_flat_return_is_no_stall_under_a_curriculum():
+    config = {"env_config": {"pay": lambda rng, action: rng.normal()}, "num_sgd_iter": 1}
+    config |= {"env_schedule": {"length": [[0, 10]]}}
+    results = rlcore.run("PPO", SMALL | config, {"timesteps_total": 90_000}, env=Line)
+    assert not any(result["warnings"] for result in results)
+
+
 def test_no_episode(said):
     env = {"env_config": {"pay": lambda rng, action: 1.0, "length": -1}, "num_envs_per_worker": 2}
     text = said("IMPALA", Line, 16_000, **env)

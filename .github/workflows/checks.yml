@@ -13,10 +13,11 @@ jobs:
       fail-fast: false
       matrix:
         sessions:
-          - lint types tests bare
+          - lint types manual tests bare
           - matrix(numpy)
           - matrix(torch)
           - matrix(tf)
+          - matrix(jax)
           - examples
           - packaging
           - lowest

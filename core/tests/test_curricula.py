@@ -109,3 +109,11 @@ def test_every_workers_environments_are_reached_and_a_new_worker_has_the_level()
     assert len(before) == 4
     assert [pid in before for pid, _ in after] == [False, False, True, True]
     assert {level for _, level in after} == {9}
+
+
+def test_an_easy_levels_return_does_not_make_the_best_checkpoint(tmp_path):
+    config = CONFIG | {"env_schedule": {"level": [[0, 10], [60, 0]]}}
+    config |= {"checkpoint_freq": 1, "keep_checkpoints_num": 1}
+    rlcore.run(REFERENCE, config, {"timesteps_total": 120}, out=tmp_path)
+    kept = [rlcore.load_policy(x).timestep for x in (tmp_path / "checkpoints").iterdir()]
+    assert min(kept) >= 60

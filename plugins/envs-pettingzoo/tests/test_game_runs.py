@@ -365,3 +365,11 @@ def test_a_curriculum_reaches_a_game_under_its_wrappers():
         assert trainer.train()["episode_len_mean"] == 3
         assert trainer.evaluate(2)["episode_len_mean"] == 9
         assert set(trainer.workers.foreach_env(lambda game: game.max_cycles)) == {3}
+
+
+def test_a_zero_sum_games_flat_return_is_no_stall(monkeypatch):
+    monkeypatch.setattr("rlcore._training.health._STEPS_OF_BLIND_VALUES", 0)
+    with build("PPO", multiagent={"self_play": True}, lr=1e-9) as trainer:
+        results = [trainer.train() for _ in range(5)]
+    assert results[-1]["episodes_total"] > 100
+    assert not any("not improved" in text for x in results for text in x["warnings"])

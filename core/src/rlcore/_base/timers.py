@@ -6,6 +6,8 @@ STAGES = ("env", "act", "wait", "learn", "sync")
 
 
 class Timers:
+    """Seconds by stage, which results report as `timers`."""
+
     def __init__(self) -> None:
         self._seconds = dict.fromkeys(STAGES, 0.0)
 

@@ -23,6 +23,8 @@ def _reduce_last(ufunc: np.ufunc, x: Array) -> Any:
 
 
 class NumpyOps(Ops):
+    """`Ops` on plain arrays, with no gradients."""
+
     exp, log, sqrt = staticmethod(np.exp), staticmethod(np.log), staticmethod(np.sqrt)
     abs, tanh = staticmethod(np.abs), staticmethod(np.tanh)
 
@@ -105,3 +107,4 @@ class NumpyOps(Ops):
 
 
 numpy_ops = NumpyOps()
+"""For calling `gae` and its like outside a loss, as in `postprocess`."""

@@ -14,6 +14,8 @@ from rlcore._settings.base import Settings
 
 
 class Spaces:
+    """A policy's Gymnasium spaces, and how its `observations` and `actions` become columns."""
+
     def __init__(
         self,
         observation_space: Space[Any],

@@ -30,6 +30,8 @@ class Transition(NamedTuple):
 
 
 class EnvBatch(ABC):
+    """Environments that are stepped together, whichever way they reset."""
+
     lockstep = True
     """Whether every step is for all the environments."""
     spec: Any = None

@@ -61,6 +61,8 @@ class _Scales:
 
 @dataclass(frozen=True)
 class EnvFactory:
+    """The resolved `env` setting, which makes wrapped environments on any worker."""
+
     name: str
     target: EnvSpec | Callable[..., Any]
     config: dict[Any, Any]

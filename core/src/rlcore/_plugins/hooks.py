@@ -13,6 +13,7 @@ INTERFACE_VERSION = 1
 """A plugin states the version it was built for as `RLCORE_INTERFACE`."""
 
 hookimpl = pluggy.HookimplMarker("rlcore")
+"""It marks a function of a plugin's module as one of the hooks."""
 _hookspec = pluggy.HookspecMarker("rlcore")
 
 

@@ -8,6 +8,8 @@ from rlcore._settings.section import Section
 
 
 class ModelSettings(Section):
+    """The group `model`."""
+
     fcnet_hiddens: list[PositiveInt] = Field(
         [64, 64], description="Widths of the hidden layers. An image on its own skips them."
     )

@@ -34,7 +34,7 @@ _NARROW = math.log(0.05) + 0.5 * math.log(2 * math.pi * math.e)
 
 
 class Health:
-    """`fresh` says that the policy starts untrained, so that its first episodes are a baseline."""
+    """`fresh` says that its first episodes are a baseline: untrained, and on the same task."""
 
     def __init__(self, policy: LearningPolicy, *, plays: bool, fresh: bool) -> None:
         self._policy, self._plays, self._id = policy, plays, policy.architecture.policy_id

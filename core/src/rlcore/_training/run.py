@@ -161,6 +161,9 @@ class Run:
         return self.trainer.iteration, self.timestep, self.trainer._counts()["num_updates"]
 
     def _score(self) -> float | None:
+        schedules = self.trainer.settings.env_schedule.values()
+        if any(self.timestep < points[-1][0] for points in schedules):
+            return None  # The return on an easy level would outrank all that come after it.
         result = self.last or {}
         judged = result if result.get("episodes_in_window") else result.get("evaluation", {})
         return headline_score(result, judged)

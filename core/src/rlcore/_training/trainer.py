@@ -145,8 +145,9 @@ class Trainer:
                 self._add_policy(key, shown, spaces, held.get(key), start)
             trains, plays = spec.multiagent.trains, self.algorithm.plays(settings)
             self._trained = policies = {k: x for k, x in self.policies.items() if trains(k)}
+            is_plain = not donor and not settings.env_schedule
             self._health = {
-                key: Health(policy, plays=plays, fresh=not (donor or key in donors))
+                key: Health(policy, plays=plays, fresh=is_plain and key not in donors)
                 for key, policy in policies.items()
             }
             workers.attach(self.policies, [health.add for health in self._health.values()])

@@ -64,6 +64,7 @@ class Loss(NamedTuple):
     value: Tensor
     metrics: Mapping[str, Tensor] = {}
     per_sample: Mapping[str, Tensor] = {}
+    """Values [T, B] for the optimizer. Later objectives of the update find them in their batch."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from rlcore._data.spaces import Spaces
 from rlcore.interfaces.exploration import Exploration
 
 DEFAULT_POLICY_ID = "default_policy"
+"""The id of a run's policy where it has only one."""
 
 
 def pick_policy(ids: Collection[str], asked: str | None, trained: Collection[str] = ()) -> str:

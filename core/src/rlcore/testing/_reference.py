@@ -53,3 +53,4 @@ REFERENCE = Algorithm(
     optimizer=AsyncSamplesOptimizer,
     record=["vf_preds"],
 )
+"""A small actor-critic, for testing a backend or an optimizer with no algorithm plugin."""

@@ -8,6 +8,9 @@ from pydantic import Field
 
 from rlcore.api import Section, Tracker, TrackerContext, numbers_of, require_extra
 
+_CONNECT_S = 15
+"""A program cannot exit while the client is trying to start a run."""
+
 
 class WandbOptions(Section):
     project: str = Field("rlcore", min_length=1, description="It is made if it is missing.")
@@ -31,7 +34,11 @@ class Wandb(Tracker):
 
         # It is given the settings and the results, and gathers nothing else.
         reticent = wandb.Settings(
-            console="off", quiet=True, x_disable_meta=True, x_disable_stats=True
+            console="off",
+            quiet=True,
+            x_disable_meta=True,
+            x_disable_stats=True,
+            init_timeout=_CONNECT_S,
         )
         options = context.options.to_dict() | {"name": context.options.name or context.name}
         self._run = wandb.init(
