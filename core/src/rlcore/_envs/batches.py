@@ -252,7 +252,7 @@ class VectorEnvs(EnvBatch):
     def last_info(self, index: int) -> dict[str, Any]:
         def pick(info: Any) -> Any:
             if not isinstance(info, Mapping):
-                is_each = isinstance(info, list | tuple) or getattr(info, "shape", ())
+                is_each = isinstance(info, list | tuple) or bool(getattr(info, "ndim", 0))
                 return info[index] if is_each and len(info) == self.num_envs else info
             return {
                 key: pick(value)

@@ -32,7 +32,8 @@ class Stop:
     """
 
     def __init__(self, given: Any, settings: Any, algorithm: Algorithm) -> None:
-        self._function, given = (given, None) if callable(given) else (None, given)
+        self._function: Any = given if callable(given) else None
+        given = None if callable(given) else given
         if self._function and (problem := binding_problem(signature_of(self._function), {}, 1)):
             raise ConfigError(f"A stop function takes one argument, the result: {problem}")
         if given is not None and not isinstance(given, Mapping):

@@ -29,7 +29,8 @@ class FlaxModel(CustomModel):
                 "framework to tf. Wrap a Linen module in nnx.bridge.ToNNX."
             )
         module.eval()
-        self._graph, self._streams, trained, fixed = nnx.split(module, nnx.RngState, nnx.Param, ...)
+        split: Any = nnx.split(module, nnx.RngState, nnx.Param, ...)
+        self._graph, self._streams, trained, fixed = split
         self.parameters, self.buffers = _arrays(trained), _arrays(fixed)
         self._paths = [path for part in (trained, fixed) for path, _ in nnx.to_flat_state(part)]
         self.has_statistics = bool(_named(nnx.state(module, nnx.BatchStat)))
