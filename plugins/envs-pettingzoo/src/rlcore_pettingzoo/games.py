@@ -6,8 +6,16 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 from pettingzoo import ParallelEnv
+from pettingzoo.utils import wrappers
 
 from rlcore.api import MisfitError
+
+_CHECKING = (
+    wrappers.AssertOutOfBoundsWrapper,
+    wrappers.OrderEnforcingWrapper,
+    wrappers.TerminateIllegalWrapper,
+)
+_LAST = "_cumulative_rewards", "terminations", "truncations", "infos"
 
 
 class Role(NamedTuple):
@@ -181,6 +189,29 @@ class TurnBased(Game):
     on_last: Callable[[Seat], None] | None = None
     """Called for an agent that has ended, while the game still holds it."""
 
+    def __init__(self, env: Any, table: int) -> None:
+        super().__init__(env, table)
+        self._outer: list[dict[str, Any]] = []
+        while type(env) in _CHECKING:
+            self._outer.append(vars(env))
+            env = env.env
+        self._inner = env
+
+    def _read(self, name: str) -> Any:
+        """`getattr(env, name)`, less the failed look-up by which each usual wrapper passes it on.
+
+        Those take about a third of a step of PettingZoo's board games.
+        """
+        for held in self._outer:
+            if name in held:
+                return held[name]
+        return getattr(self._inner, name)
+
+    def _last(self, agent: Any) -> Any:
+        if not self._outer:
+            return self.env.last()
+        return self.env.observe(agent), *[self._read(name)[agent] for name in _LAST]
+
     def _reset(self, seed: int | None) -> list[Seat]:
         self.env.reset(seed=seed)
         return self._next()
@@ -192,12 +223,12 @@ class TurnBased(Game):
 
     def _next(self) -> list[Seat]:
         env, shown = self.env, list[Seat]()
-        while env.agents:
-            agent = env.agent_selection
+        while self._read("agents"):
+            agent = self._read("agent_selection")
             if shown and any(seat.agent == agent for seat in shown):
                 raise MisfitError(f"{agent!r} has ended, and is selected again after step(None)")
             try:
-                last = env.last()
+                last = self._last(agent)
             except KeyError:
                 self._explain(agent)
                 raise
@@ -217,7 +248,7 @@ class TurnBased(Game):
         return shown
 
     def _explain(self, agent: Any) -> None:
-        for name in ("_cumulative_rewards", "terminations", "truncations", "infos"):
+        for name in _LAST:
             if agent not in getattr(self.env, name):
                 raise MisfitError(f"{agent!r} is selected, but is missing from env.{name}")
 
