@@ -4,11 +4,12 @@
 
 TEXT picks the rows whose names hold it, such as PPO or Hopper. Runs go two at a time, each on one
 thread. A finished run is added to learning_scores.jsonl and is not made again; an interrupted one
-goes on from its last checkpoint. The exit status is 1 if a median is below its row's least.
+goes on from its last checkpoint. The exit status is 1 if a median misses its row's bar.
 """
 
 import argparse
 import json
+import operator
 import os
 import shutil
 import statistics
@@ -20,8 +21,10 @@ from pathlib import Path
 
 from filelock import FileLock
 from learning_rows import PEER, ROWS
+from tasks import mixed_cartpole
 
 import rlcore
+from rlcore.api import read_preset
 
 HERE = Path(__file__).parent
 POINTS = 20
@@ -37,6 +40,17 @@ def duel(folder, opponent, *flags):
     return {key[:-5]: round(x, 4) for key, x in found if key.endswith("_mean")}
 
 
+def clone(row, config, folder):
+    """The score is that of 100 greedy episodes."""
+    folder.mkdir(parents=True, exist_ok=True)
+    mixed_cartpole(folder / "mixed.npz", config["seed"])
+    with rlcore.build(row.algorithm, config | {"input": folder / "mixed.npz"}) as trainer:
+        while (result := trainer.train())["timesteps_total"] < row.steps:
+            pass
+        score = trainer.evaluate(100)["episode_reward_mean"]
+    return {"score": round(score, 3), "seconds": round(result["time_total_s"])}
+
+
 def train(row, seed, folder):
     if row.algorithm == PEER:
         from contenders import peer
@@ -46,8 +60,11 @@ def train(row, seed, folder):
             "score": round(peer.dqn(seed, row.steps)["return"], 3),
             "seconds": round(time.perf_counter() - began),
         }
-    config = {"env": row.env, "seed": seed} | row.settings
-    if row.algorithm in ("DQN", "SAC", "TD3"):
+    config = read_preset(row.algorithm, row.preset).config if row.preset else {}
+    config |= {"env": row.env, "seed": seed} | row.settings
+    if row.algorithm in ("BC", "MARWIL"):
+        return clone(row, config, folder)
+    if row.algorithm in ("DQN", "R2D2", "SAC", "TD3"):
         config["store_buffer_in_checkpoints"] = True  # So that a resumed run loses nothing.
     self_plays, half_way = row.settings.get("multiagent", {}).get("self_play"), folder / "half-way"
     if self_plays and not half_way.exists():
@@ -55,15 +72,17 @@ def train(row, seed, folder):
             row.algorithm, config, {"timesteps_total": row.steps // 2}, out=folder, resume=True
         )
         shutil.copytree(max((folder / "checkpoints").iterdir()), half_way / "policy")
-    rlcore.run(row.algorithm, config, {"timesteps_total": row.steps}, out=folder, resume=True)
+    stop = {"timesteps_total": row.steps}
+    stop |= {} if row.until is None else {"episode_reward_mean": row.until}
+    rlcore.run(row.algorithm, config, stop, out=folder, resume=True)
     results = [json.loads(line) for line in (folder / "result.jsonl").read_text().splitlines()]
     curve = []
-    for point in range(1, POINTS + 1):
+    for point in range(1, POINTS + 1) if row.until is None else ():
         result = next(r for r in results if r["timesteps_total"] >= row.steps * point / POINTS)
         mean = result["self_play"]["rating"] if self_plays else result["episode_reward_mean"]
         curve.append(None if mean is None else float(f"{mean:.4g}"))
     found = {
-        "score": round(results[-1]["episode_reward_mean"], 3),
+        "score": round(results[-1]["timesteps_total" if row.until else "episode_reward_mean"], 3),
         "seconds": round(results[-1]["time_total_s"]),
         "warnings": [text for result in results for text in result["warnings"]],
         "curve": curve,
@@ -110,17 +129,17 @@ def report(row, scores):
         print(f"{row.name:36} {row.steps:>9,}  unfinished  {seeds}")
         return False
     score = median(runs) / (median(others) if others else 1)
-    verdict = ""
+    meets, verdict = operator.le if row.until else operator.ge, ""
     if row.must is not None:
-        verdict = f"at least {row.must:g}" if score >= row.must else f"BELOW {row.must:g}"
+        verdict = f"{'meets' if meets(score, row.must) else 'MISSES'} {row.must:g}"
     if row.aim is not None:
-        verdict += f", {'meets' if score >= row.aim else 'under'} the aim of {row.aim:g}"
+        verdict += f", {'meets' if meets(score, row.aim) else 'misses'} the aim of {row.aim:g}"
     if others:
         verdict = f"{score:.2f} of {row.against}: {verdict}"
     minutes = statistics.median(run["seconds"] for run in runs) / 60
     line = f"{row.name:36} {row.steps:>9,}  {median(runs):>8.4g}  ({seeds})  {minutes:.1f} min"
     print(f"{line}  {verdict}")
-    holds = row.must is None or score >= row.must
+    holds = row.must is None or meets(score, row.must)
     for name in runs[0].get("figures", ()):
         values, (least, most) = [run["figures"][name] for run in runs], row.ranges.get(name, (0, 1))
         is_within = least <= statistics.median(values) <= most
@@ -141,9 +160,9 @@ def plot(scores):
     from matplotlib.ticker import EngFormatter
 
     pages = {"ppo": ["PPO"], "impala": ["IMPALA"], "dqn": ["DQN"], "sac": ["SAC", "TD3"]}
-    pages["games"] = ["PPO", "DQN"]
+    pages |= {"games": ["PPO", "DQN"], "r2d2": ["R2D2"], "appo": ["APPO"]}
     for page, algorithms in pages.items():
-        rows = [row for row in ROWS if row.algorithm in algorithms]
+        rows = [row for row in ROWS if row.algorithm in algorithms and not row.until]
         rows = [row for row in rows if row.is_game == (page == "games")]
         across = 3 if page == "games" else min(len(rows), 4)
         down = -(-len(rows) // across)
@@ -153,7 +172,7 @@ def plot(scores):
             steps = [row.steps * point / POINTS for point in range(1, POINTS + 1)]
             for run in scores.of(row.name):
                 axes.plot(steps, run["curve"], color="C0", alpha=0.7, linewidth=1.2)
-            axes.set_title(f"{row.algorithm}, {row.task}", fontsize=9)
+            axes.set_title(f"{row.algorithm}, {row.task} {row.label}", fontsize=9)
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
             axes.tick_params(labelsize=8)
             axes.grid(alpha=0.3)

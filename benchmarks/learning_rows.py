@@ -21,6 +21,11 @@ class Row:
     """Another row. `must` and `aim` are then shares of its median."""
     ranges: dict = field(default_factory=dict)
     """Under self-play: by figure of greedy games against random play, the least and the most."""
+    preset: str | None = None
+    label: str = ""
+    """Tells it from another row of this algorithm and task."""
+    until: float | None = None
+    """A mean return. The score is then the steps taken to it, and `must` and `aim` are the most."""
 
     @property
     def is_game(self):
@@ -32,7 +37,7 @@ class Row:
 
     @property
     def name(self):
-        return f"{self.algorithm}-{self.task.replace('/', '-')}"
+        return f"{self.algorithm}-{self.task.replace('/', '-')}-{self.label}".rstrip("-")
 
 
 _TEN_EPISODES = {"metrics_num_episodes_for_smoothing": 10}
@@ -40,6 +45,10 @@ _AS_PEER = PEERS_DQN | {"observation_filter": "NoFilter"}
 """The peer's network is given raw observations, and its settings were tuned for those."""
 _SELF_PLAY = {"multiagent": {"self_play": True}}
 _CENTRAL = {"multiagent": {"central_critic": True}}
+_POSITIONS = {"wrappers": ["tasks:WithoutVelocities"]}
+_POSITIONS_LSTM = _POSITIONS | _TEN_EPISODES | {"model": {"use_lstm": True}}
+_RAINBOW = {"preset": "rainbow", "label": "rainbow"}
+_TO_200 = {"until": 200, "label": "to-200"}
 _TICTACTOE = "pettingzoo.classic.tictactoe_v3:env"
 _FEW_LOSSES = {"loss_as_player_1": (0, 0.01), "loss_as_player_2": (0, 0.03)}
 _MANY_WINS = {"win_as_player_1": (0.9, 1), "win_as_player_2": (0.75, 1)}
@@ -62,6 +71,28 @@ ROWS = [
     Row("SAC", "HalfCheetah-v5", 100_000, 3500, 5500, _TEN_EPISODES),
     Row("SAC", "Pendulum-v1", 15_000, -180, -150, _TEN_EPISODES),
     Row("TD3", "HalfCheetah-v5", 100_000, 3000, 4500, _TEN_EPISODES),
+    Row("R2D2", "CartPole-v1", 300_000, 300, 475, _POSITIONS, label="positions"),
+    Row("DQN", "CartPole-v1", 300_000, settings=_POSITIONS, label="positions"),
+    Row("R2D2", "popgym-RepeatPreviousEasy-v0", 500_000, 0.9, 0.99),
+    Row("SAC", "Pendulum-v1", 60_000, -300, -200, _POSITIONS_LSTM, label="positions"),
+    Row("DQN", "MinAtar/Asterix-v1", 1_000_000),
+    *(
+        Row("DQN", f"MinAtar/{x}-v1", 1_000_000, 1, 1.5, against=f"DQN-MinAtar-{x}-v1", **_RAINBOW)
+        for x in ("Breakout", "Asterix")
+    ),
+    Row("IMPALA", "LunarLander-v3", 3_000_000, **_TO_200),
+    Row(
+        "APPO",
+        "LunarLander-v3",
+        3_000_000,
+        0.6,
+        0.3,
+        against="IMPALA-LunarLander-v3-to-200",
+        **_TO_200,
+    ),
+    Row("APPO", "Hopper-v5", 1_000_000, 1500, 3073, {"num_workers": 2}),
+    Row("MARWIL", "CartPole-v1", 1_000_000, 300, 475, label="mixed"),
+    Row("BC", "CartPole-v1", 1_000_000, label="mixed"),
     Row("PPO", "mpe2.simple_speaker_listener_v4:parallel_env", 1_000_000, -22, -15),
     Row("PPO", "mpe2.simple_spread_v4:parallel_env", 3_000_000, -45, -28, _CENTRAL),
     Row("PPO", _TICTACTOE, 1_000_000, settings=_SELF_PLAY, ranges=_FEW_LOSSES),

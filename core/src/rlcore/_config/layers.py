@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rlcore._base.nests import ABSENT, get_dotted, remove_dotted
+from rlcore._base.nests import ABSENT, get_dotted, remove_dotted, set_dotted
 from rlcore._config.spellings import idle_keys, normalised
 from rlcore._config.validation import AnySettings, validated
 from rlcore._settings.base import Settings
+from rlcore._settings.section import plain_copy
 
 _CLEARED = ("env_config", "custom_model_config", "env_schedule", "trackers")
 """Groups that an empty one in a later layer clears."""
@@ -23,9 +24,10 @@ def _merge(base: dict[str, Any], layer: Mapping[str, Any]) -> None:
 
 def merged(schema: type[Settings], layers: Iterable[Mapping[str, Any] | None]) -> dict[str, Any]:
     """The defaults with each layer laid over them, not yet validated."""
-    config = schema.defaults()
+    config, unchosen = schema.defaults(), dict(schema.with_memory)
     for given in layers:
         layer = normalised(schema, {} if given is None else given)
+        unchosen = {k: x for k, x in unchosen.items() if get_dotted(layer, k, ABSENT) is ABSENT}
         for key in idle_keys(schema, given or {}):
             remove_dotted(config, key)
         for key in layer:
@@ -38,6 +40,9 @@ def merged(schema: type[Settings], layers: Iterable[Mapping[str, Any] | None]) -
         if kind is not None and kind != get_dotted(config, "exploration_config.type"):
             config["exploration_config"] = {}
         _merge(config, layer)
+    if get_dotted(config, "model.use_lstm") is True:
+        for key, value in unchosen.items():
+            set_dotted(config, key, plain_copy(value))
     return config
 
 

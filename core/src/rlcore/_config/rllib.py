@@ -148,11 +148,8 @@ _FOREIGN = [
     ),
     # Exploration.
     Foreign("explore", "training always explores, as exploration_config says; remove it.", (True,)),
-    Foreign(
-        "noisy parameter_noise",
-        "there are no noisy layers or weights; remove it, and explore with exploration_config.",
-        _OFF,
-    ),
+    Foreign("noisy", "this algorithm has no noisy layers; remove it.", _OFF),
+    Foreign("parameter_noise", "remove it, and explore with noisy or exploration_config.", _OFF),
     Foreign("soft_q", "set exploration_config to {type: SoftQ, temperature: 1.0} instead.", _OFF),
     Foreign(
         "per_worker_exploration",
@@ -181,9 +178,12 @@ _FOREIGN = [
         (True,),
         "sgd_minibatch_size",
     ),
-    Foreign("num_atoms", "there is no distributional Q-learning; remove it.", (1,)),
+    Foreign("num_atoms", "this algorithm learns no distribution of returns; remove it.", (1,)),
     Foreign("td_error_loss_fn", "it is the Huber loss; remove it.", ("huber",), "double_q"),
-    Foreign("beta bc_logstd_coeff", "cloning weighs all steps alike; remove it.", (0, 0.0)),
+    Foreign("beta", "this algorithm weighs all steps alike; remove it.", (0, 0.0)),
+    Foreign(
+        "bc_logstd_coeff", "the spread of actions has no loss of its own; remove it.", (0, 0.0)
+    ),
     Foreign("grad_clip_by", "grad_clip limits the global norm; remove it.", ("global_norm",)),
     Foreign("minibatch_buffer_size", "set num_sgd_iter instead, to reuse a batch.", (1,)),
     Foreign("replay_proportion replay_ratio", "set num_sgd_iter instead, to reuse a batch.", _OFF),
@@ -227,10 +227,20 @@ _FOREIGN = [
     ),
     Foreign(
         "replay_sequence_length replay_buffer_config.replay_sequence_length",
-        "replay keeps single steps, so it can only be 1.",
+        "remove it; a window is burn_in and model.max_seq_len steps, where there is a memory.",
         (1, None, RETIRED),
     ),
-    Foreign("replay_buffer_config.storage_unit", "it can only be timesteps.", ("timesteps",)),
+    Foreign(
+        "zero_init_states replay_zero_init_states replay_buffer_config.replay_zero_init_states",
+        "windows start from the stored memory; remove it.",
+        (False,),
+    ),
+    Foreign("h_function_epsilon", "it is always 0.001; remove it.", (0.001,), "use_h_function"),
+    Foreign(
+        "replay_buffer_config.storage_unit",
+        "it follows the model; remove it.",
+        ("timesteps", "sequences"),
+    ),
     Foreign(
         "replay_batch_size replay_buffer_config.replay_batch_size",
         "replay gives batches of train_batch_size; remove it.",

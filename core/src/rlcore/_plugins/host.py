@@ -156,12 +156,15 @@ def resolve(kind: str, value: Any) -> Any:
 
 _FOLDERS = {
     ("algorithm", "impala"): "algos-impala",
+    ("algorithm", "appo"): "algos-impala",
     ("algorithm", "ppo"): "algos-ppo",
     ("algorithm", "dqn"): "algos-apex",
     ("algorithm", "apex"): "algos-apex",
+    ("algorithm", "r2d2"): "algos-apex",
     ("algorithm", "sac"): "algos-sac",
     ("algorithm", "td3"): "algos-sac",
     ("algorithm", "bc"): "algos-bc",
+    ("algorithm", "marwil"): "algos-bc",
     ("source", "pettingzoo"): "envs-pettingzoo",
     ("command", "record"): "algos-bc[minari]",
     ("backend", "torch"): "rl-torch",

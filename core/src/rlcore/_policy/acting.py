@@ -178,12 +178,18 @@ class ActingPolicy(Policy):
         ]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
+    def noisy(self, columns: Columns) -> Columns:
+        """One row [N, ...] of columns, as the network is given it to explore."""
+        lead = next(iter(columns.values())).shape[:1]
+        return self.architecture.with_noise(columns, lead, self.acting_rng)
+
     def act(
         self, columns: Columns, state: Sequence[Array], explore: bool | None, extras: bool
     ) -> Choice:
-        outputs, after = self.forward(columns, state, extras)
+        explore = self.explores if explore is None else explore
+        outputs, after = self.forward(self.noisy(columns) if explore else columns, state, extras)
         distribution = self.algorithm.distribution(numpy_ops, self.spaces, outputs)
-        if self.explores if explore is None else explore:
+        if explore:
             actions, logp = self.exploration.act(distribution, self.timestep, self.acting_rng)
         else:
             actions = distribution.mode()

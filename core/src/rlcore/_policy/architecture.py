@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from rlcore._base.errors import ConfigError
-from rlcore._base.types import Array, Tensor, Weights
+from rlcore._base.types import Array, Columns, Tensor, Weights
 from rlcore._data.observations import CENTRAL_KEY, MASK_KEY
 from rlcore._data.ops import Ops
 from rlcore._data.spaces import Spaces
 from rlcore._policy.custom_model import CustomEncoder
 from rlcore._policy.filters import Filters
 from rlcore._policy.layers import BuiltinEncoder, Table, Tensors
-from rlcore._policy.network import BuiltNetwork, Encoder, Outputs
+from rlcore._policy.network import NOISE_KEY, BuiltNetwork, Encoder, Outputs
 from rlcore._policy.observation_filter import PREFIX
 from rlcore._policy.spec import PolicySpec, salt
 from rlcore.interfaces.algorithm import Algorithm, Network
@@ -35,6 +35,10 @@ def _check_central(spec: PolicySpec, networks: Mapping[str, Network]) -> None:
         )
     if spec.settings.model.vf_share_layers:
         raise ConfigError("A central critic shares no layers. Remove model.vf_share_layers.")
+
+
+def _flat(ops: Ops, x: Tensor) -> Tensor:
+    return ops.reshape(x, (x.shape[0] * x.shape[1], *x.shape[2:]))
 
 
 class Architecture:
@@ -65,6 +69,7 @@ class Architecture:
             name: BuiltNetwork(name, network, codecs, settings.model, self._encoder)
             for name, network in specs.items()
         }
+        self.noise_size = max(network.noise_size for network in self.networks.values())
         self._mask_size = codecs.actions.num_logits
         self.acting = next(iter(self.networks))
         self.groups: dict[str, Table] = {name: net.table for name, net in self.networks.items()}
@@ -112,7 +117,7 @@ class Architecture:
 
     def _encoder(self, table: Table, name: str, spec: Network) -> Encoder:
         spaces, model = self.spaces, self.settings.model
-        action_size = spaces.actions.size if spec.takes_actions else 0
+        action_size = spaces.actions.size if spec.takes_actions and not model.use_lstm else 0
         if self.spec.model is None:
             return BuiltinEncoder(table, name, spaces, model, action_size)
         num_outputs = max(head.size or 1 for head in spec.heads.values())
@@ -214,9 +219,20 @@ class Architecture:
                 x = ops.scale_images(x, image.scale, transposed_next=moved)
                 x = x + image.shift if image.shift else x
             inputs[leaf.key] = leaf.expanded(ops, x) if leaf.as_indices else x
-        inputs |= {key: columns[key] for key in ("previous", CENTRAL_KEY) if key in columns}
+        inputs |= {
+            key: columns[key] for key in ("previous", CENTRAL_KEY, NOISE_KEY) if key in columns
+        }
         self.filters.observations.apply(ops, weights, inputs)
         return inputs
+
+    def with_noise(
+        self, columns: Columns, lead: Sequence[int], rng: np.random.Generator
+    ) -> Columns:
+        """The columns, with a draw of its own for each row if any layer is noisy."""
+        if not self.noise_size or NOISE_KEY in columns:
+            return columns
+        normal = rng.standard_normal((*lead, self.noise_size), np.float32)
+        return columns | {NOISE_KEY: np.copysign(np.sqrt(np.abs(normal)), normal)}
 
     def step(
         self, ops: Ops, weights: Tensors, columns: Tensors, state: Sequence[Tensor], critics: bool
@@ -231,8 +247,17 @@ class Architecture:
     def critics(self, ops: Ops, weights: Tensors, columns: Tensors) -> dict[str, Tensor]:
         """The heads of the acting network's critic tower, without memory, for rows [N, ...]."""
         tower = self.networks[self.acting].towers[1]
-        features, _ = tower.step(ops, weights, self.prepare(ops, weights, columns), ())
-        return tower.outputs(ops, weights, features)
+        inputs = self.prepare(ops, weights, columns)
+        return tower.outputs(ops, weights, tower.step(ops, weights, inputs, ())[0], inputs)
+
+    def inputs(
+        self, ops: Ops, weights: Tensors, batch: Tensors, rows: slice | None
+    ) -> dict[str, Tensor]:
+        """The prepared inputs [R B, ...] for some observation rows of a batch."""
+        keys = self.spaces.observations.keys + ["previous"] * bool(self.spaces.previous_size)
+        keys += [CENTRAL_KEY] * (CENTRAL_KEY in batch)
+        columns = {key: batch[key] if rows is None else batch[key][rows] for key in keys}
+        return self.prepare(ops, weights, {key: _flat(ops, x) for key, x in columns.items()})
 
     def run(
         self,
@@ -241,33 +266,27 @@ class Architecture:
         name: str,
         batch: Tensors,
         rows: slice | None = None,
-        actions: Tensor | None = None,
+        given: Tensors | None = None,
     ) -> Outputs:
-        """A network's outputs for the observation rows of a batch."""
+        """A network's outputs for the observation rows of a batch, with any `given` inputs."""
         network = self.networks[name]
-        if network.spec.takes_actions != (actions is not None):
-            needs = "needs" if network.spec.takes_actions else "takes no"
-            raise ConfigError(f"The network {name!r} {needs} `actions`.")
-        keys = self.spaces.observations.keys + ["previous"] * bool(self.spaces.previous_size)
-        keys += [CENTRAL_KEY] * (CENTRAL_KEY in batch)
         state: list[Tensor] = []
         starts: Any = None
         if network.initial_state:
-            if (rows and rows.start) or name != self.acting:
+            if (rows and rows.start) or name != self.acting or "state/0" not in batch:
                 raise ConfigError(
                     f"{self.algorithm.name} cannot train a network with memory. Turn "
                     "model.use_lstm off, and use no custom model with `initial_state`."
                 )
             state = [batch[f"state/{i}"] for i in range(len(network.initial_state))]
             starts = batch["episode_start"][rows or slice(None)]
-        columns = {key: batch[key] if rows is None else batch[key][rows] for key in keys}
-        lead = tuple(columns[keys[0]].shape[:2])
-        flat = {k: ops.reshape(x, (lead[0] * lead[1], *x.shape[2:])) for k, x in columns.items()}
-        inputs = self.prepare(ops, weights, flat)
-        if actions is not None:
-            inputs["actions"] = ops.reshape(actions, (lead[0] * lead[1], -1))
+        count, width = batch[self.spaces.observations.keys[0]].shape[:2]
+        lead = len(range(count)[rows or slice(None)]), width
+        inputs = self.inputs(ops, weights, batch, rows)
+        inputs |= {k: ops.reshape(x, (lead[0] * width, -1)) for k, x in (given or {}).items()}
         heads = network.unroll(ops, weights, inputs, state, starts)
         outputs = Outputs({k: ops.reshape(x, (*lead, *x.shape[1:])) for k, x in heads.items()})
-        if MASK_KEY in columns:
-            outputs["action_mask"] = ops.reshape(columns[MASK_KEY], (*lead, self._mask_size))
+        if MASK_KEY in batch:
+            masks = batch[MASK_KEY] if rows is None else batch[MASK_KEY][rows]
+            outputs["action_mask"] = ops.reshape(masks, (*lead, self._mask_size))
         return outputs

@@ -44,7 +44,7 @@ class CustomEncoder:
         self.initial_state: Sequence[Array] = self.model.initial_state or ()
         self.size = self._probe(backend, obs, num_outputs)
         self.mlp = None
-        if action_size and self.size:
+        if action_size and self.size and not self.initial_state:
             inputs = self.size + action_size
             self.mlp = Mlp(table, name, inputs, model.fcnet_hiddens, model)
             self.size = self.mlp.size

@@ -75,6 +75,22 @@ class Dense:
         return ops.dense(x, weights[self.w], weights[self.b])
 
 
+class NoisyDense:
+    """A layer with factorised noise on its weights. Each row has its own, from `start` on."""
+
+    def __init__(self, table: Table, plain: Dense, size: float, start: int) -> None:
+        inputs, outputs = table[plain.w].shape
+        self.plain, self.w, self.b = plain, f"{plain.w}_sigma", f"{plain.b}_sigma"
+        for key, shape in ((self.w, (inputs, outputs)), (self.b, outputs)):
+            table[key] = np.full(shape, size / inputs**0.5, np.float32)
+        self._start, self._middle, self.stop = start, start + inputs, start + inputs + outputs
+
+    def __call__(self, ops: Ops, weights: Tensors, x: Tensor, noise: Tensor) -> Tensor:
+        before, after = noise[:, self._start : self._middle], noise[:, self._middle : self.stop]
+        added = ops.dense(x * before, weights[self.w], weights[self.b]) * after
+        return self.plain(ops, weights, x) + added
+
+
 class Mlp:
     def __init__(
         self, table: Table, name: str, inputs: int, hiddens: Sequence[int], model: ModelSettings
@@ -180,6 +196,15 @@ class Lstm:
         projected = self.project(ops, weights, x)[None]
         _, h, c = ops.lstm(projected, weights[self.w], state[0], state[1], None)
         return h, [h, c]
+
+    def follow(
+        self, ops: Ops, weights: Tensors, x: Tensor, state: Sequence[Tensor], starts: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
+        """As `unroll`, but in one piece from a state [B, S], which it returns too."""
+        projected = ops.reshape(self.project(ops, weights, x), (*starts.shape, 4 * self.size))
+        keep = 1.0 - starts[..., None]
+        outputs, h, c = ops.lstm(projected, weights[self.w], state[0], state[1], keep)
+        return ops.reshape(outputs, (-1, self.size)), [h, c]
 
     def unroll(
         self, ops: Ops, weights: Tensors, x: Tensor, state: Sequence[Tensor], starts: Tensor

@@ -7,8 +7,9 @@ from rlcore._base.types import Tensor
 from rlcore._data.distributions import Distribution
 from rlcore._data.ops import Ops
 from rlcore._policy.architecture import Architecture
-from rlcore._policy.network import Outputs
+from rlcore._policy.network import NOISE_KEY, Outputs
 from rlcore._policy.reward_filter import SCALE
+from rlcore._policy.windows import BURNS, Unrolled
 
 SHARE = "share"
 """The column that holds `valid` divided by the whole batch's count of valid steps."""
@@ -61,6 +62,7 @@ class Networks:
         self.spaces = architecture.spaces
         self._ops, self._architecture = ops, architecture
         self._weights, self._constants, self._targets = weights, constants, targets
+        self._unrolled: dict[tuple[str, bool], tuple[object, Unrolled]] = {}
 
     def run(
         self,
@@ -71,11 +73,13 @@ class Networks:
         actions: Tensor | None = None,
         target: bool = False,
         frozen: bool = False,
+        noisy: bool = False,
     ) -> Outputs:
         """A network's heads [R, B, ...], for all observation rows or for `rows`.
 
         `target` uses its target copy. `frozen` uses its own weights as constants, which spares
-        the backward pass. A network that `takes_actions` needs `actions` [R, B, size].
+        the backward pass. A network that `takes_actions` needs `actions` [R, B, size]. `noisy`
+        turns on its heads' noise, which the batch holds for each step: so R must be T.
         """
         known = self._targets if target else self._architecture.networks
         if name not in known:
@@ -83,10 +87,23 @@ class Networks:
             field = "targets" if target else "networks"
             hint = suggest(name, known) or f" Add it to its `{field}`."
             raise ConfigError(f"The algorithm has no {kind} {name!r}.{hint}")
-        weights = self._constants if frozen else self._weights
-        if target:
-            weights = {**self._constants, **self._targets[name]}
-        return self._architecture.run(self._ops, weights, name, batch, rows, actions)
+        ops, architecture = self._ops, self._architecture
+        network = architecture.networks[name]
+        if network.spec.takes_actions != (actions is not None):
+            needs = "needs" if network.spec.takes_actions else "takes no"
+            raise ConfigError(f"The network {name!r} {needs} `actions`.")
+        given = {} if actions is None else {"actions": actions}
+        if noisy and network.noise_size:
+            given[NOISE_KEY] = batch[NOISE_KEY]
+        constants = {**self._constants, **self._targets[name]} if target else self._constants
+        live = constants if target else self._weights
+        weights = constants if frozen else live
+        if not (network.initial_state and BURNS in batch):
+            return architecture.run(ops, weights, name, batch, rows, given)
+        if self._unrolled.get((name, target), [None])[0] is not batch:
+            unrolled = Unrolled(ops, architecture, name, batch, live, constants)
+            self._unrolled[name, target] = batch, unrolled
+        return self._unrolled[name, target][1].heads(weights, rows, given, frozen)
 
     def distribution(self, outputs: Mapping[str, Tensor]) -> Distribution:
         """The algorithm's action distribution for the acting network's outputs."""

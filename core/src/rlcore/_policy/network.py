@@ -11,11 +11,22 @@ from rlcore._data.observations import CENTRAL_KEY
 from rlcore._data.ops import Ops
 from rlcore._data.spaces import Spaces
 from rlcore._policy.custom_model import CustomEncoder
-from rlcore._policy.layers import BuiltinEncoder, Dense, Lstm, Mlp, Table, Tensors
+from rlcore._policy.layers import (
+    BuiltinEncoder,
+    Dense,
+    Lstm,
+    Mlp,
+    NoisyDense,
+    Table,
+    Tensors,
+    activate,
+)
 from rlcore._settings.model import ModelSettings
 from rlcore.interfaces.algorithm import Head, Network
 
 Encoder = BuiltinEncoder | CustomEncoder
+NOISE_KEY = "weight_noise"
+"""The input that noisy layers read. Without it they use their mean weights."""
 
 
 class Outputs(dict[str, Tensor]):
@@ -30,8 +41,9 @@ class Outputs(dict[str, Tensor]):
 
 class _Head:
     def __init__(
-        self, table: Table, name: str, spec: Head, inputs: int, model: ModelSettings
+        self, table: Table, name: str, spec: Head, inputs: int, model: ModelSettings, noise: int
     ) -> None:
+        """`noise` is how much of a row's noise is taken by the heads before this one."""
         self.spec = spec
         self.mlp = Mlp(table, name, inputs, spec.hiddens, model)
         self.last = Dense(table, name, self.mlp.size, (spec.size or 1) - spec.free, spec.gain)
@@ -41,9 +53,19 @@ class _Head:
         table[self.last.b], free = np.split(first, [len(first) - spec.free])
         if spec.free:
             table[self.free] = free
+        self.noisy: list[NoisyDense] = []
+        for layer in [*self.mlp.layers, self.last] if spec.noise else ():
+            self.noisy.append(NoisyDense(table, layer, spec.noise, noise))
+            noise = self.noisy[-1].stop
+        self.noise_end = noise
 
-    def __call__(self, ops: Ops, weights: Tensors, x: Tensor) -> Tensor:
-        y = self.last(ops, weights, self.mlp(ops, weights, x))
+    def __call__(self, ops: Ops, weights: Tensors, x: Tensor, noise: Tensor | None) -> Tensor:
+        if noise is None or not self.noisy:
+            y = self.last(ops, weights, self.mlp(ops, weights, x))
+        else:
+            for layer in self.noisy[:-1]:
+                x = activate(ops, self.mlp.activation, layer(ops, weights, x, noise))
+            y = self.noisy[-1](ops, weights, x, noise)
         if self.spec.free:
             y = ops.concat([y, 0.0 * ops.stop_gradient(y[:, :1]) + weights[self.free]])
         return y if self.spec.size else ops.reshape(y, (-1,))
@@ -64,6 +86,8 @@ class _Tower:
             self.lstm = Lstm(table, f"{name}/lstm", inputs, self.size, self.chunk)
             self.initial_state += [np.zeros(self.size, np.float32) for _ in range(2)]
         self.heads: dict[str, _Head] = {}
+        self.rater: Mlp | None = None
+        """Joins the actions to a memory's output, since that must not follow those being rated."""
 
     def step(
         self, ops: Ops, weights: Tensors, inputs: Tensors, state: Sequence[Tensor]
@@ -80,7 +104,7 @@ class _Tower:
         self, ops: Ops, weights: Tensors, inputs: Tensors, state: Sequence[Tensor], starts: Tensor
     ) -> Tensor:
         if self.own:
-            x = self._step_through(ops, weights, inputs, state[: self.own], starts)
+            x, _ = self._step_through(ops, weights, inputs, state[: self.own], starts, self.chunk)
         else:
             x, _ = self.encoder(ops, weights, inputs, (), inputs.get("actions"))
         if not self.lstm:
@@ -89,17 +113,38 @@ class _Tower:
             x = ops.concat([x, inputs["previous"]])
         return self.lstm.unroll(ops, weights, x, state[self.own :], starts)
 
+    def follow(
+        self, ops: Ops, weights: Tensors, inputs: Tensors, state: Sequence[Tensor], starts: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
+        own: Sequence[Tensor] = [part[None] for part in state[: self.own]]
+        if own:
+            x, own = self._step_through(ops, weights, inputs, own, starts, starts.shape[0])
+        else:
+            x, _ = self.encoder(ops, weights, inputs, (), None)
+        if not self.lstm:
+            return x, list(own)
+        if "previous" in inputs:
+            x = ops.concat([x, inputs["previous"]])
+        x, cell = self.lstm.follow(ops, weights, x, state[self.own :], starts)
+        return x, [*own, *cell]
+
     def _step_through(
-        self, ops: Ops, weights: Tensors, inputs: Tensors, stored: Sequence[Tensor], starts: Tensor
-    ) -> Tensor:
+        self,
+        ops: Ops,
+        weights: Tensors,
+        inputs: Tensors,
+        stored: Sequence[Tensor],
+        starts: Tensor,
+        chunk: int,
+    ) -> tuple[Tensor, Sequence[Tensor]]:
         """Call a model that has its own memory, a row at a time."""
         rows, width = starts.shape
         initial = [ops.constant(x, starts) for x in self.encoder.initial_state]
         state: Sequence[Tensor] = ()
         results = []
         for row in range(rows):
-            if row % self.chunk == 0:
-                state = [part[row // self.chunk] for part in stored]
+            if row % chunk == 0:
+                state = [part[row // chunk] for part in stored]
             state = [
                 ops.where(ops.reshape(starts[row], (width, *[1] * len(x.shape))) > 0, x, part)
                 for x, part in zip(initial, state, strict=True)
@@ -107,12 +152,15 @@ class _Tower:
             now = {key: x[row * width : (row + 1) * width] for key, x in inputs.items()}
             result, state = self.encoder(ops, weights, now, state, now.get("actions"))
             results.append(result)
-        return ops.concat(results, 0)
+        return ops.concat(results, 0), state
 
-    def outputs(self, ops: Ops, weights: Tensors, x: Tensor) -> dict[str, Tensor]:
+    def outputs(self, ops: Ops, weights: Tensors, x: Tensor, inputs: Tensors) -> dict[str, Tensor]:
         if not self.size:
             return {"policy": x[:, :-1], "value": x[:, -1]}
-        return {name: head(ops, weights, x) for name, head in self.heads.items()}
+        if self.rater:
+            x = self.rater(ops, weights, ops.concat([x, inputs["actions"]]))
+        noise = inputs.get(NOISE_KEY)
+        return {name: head(ops, weights, x, noise) for name, head in self.heads.items()}
 
 
 class BuiltNetwork:
@@ -128,10 +176,16 @@ class BuiltNetwork:
     ) -> None:
         self.spec, self._is_central = spec, bool(spaces.central_size)
         self.table: Table = {}
+        self.noise_size = 0
 
         def tower(role: str) -> _Tower:
             encoder = make_encoder(self.table, f"{name}/{role}", spec)
-            return _Tower(self.table, f"{name}/{role}", encoder, spaces, model)
+            made = _Tower(self.table, f"{name}/{role}", encoder, spaces, model)
+            if spec.takes_actions and made.initial_state:
+                inputs, widths = made.size + spaces.actions.size, model.fcnet_hiddens or [made.size]
+                made.rater = Mlp(self.table, f"{name}/{role}/rater", inputs, widths, model)
+                made.size = made.rater.size
+            return made
 
         self.towers = [tower("main")]
         if not self.towers[0].encoder.size:
@@ -148,7 +202,9 @@ class BuiltNetwork:
                 self.towers.append(tower("critic"))
             for key, head in spec.heads.items():
                 owner = self.towers[-1 if head.critic else 0]
-                owner.heads[key] = _Head(self.table, f"{name}/head/{key}", head, owner.size, model)
+                path = f"{name}/head/{key}"
+                owner.heads[key] = _Head(self.table, path, head, owner.size, model, self.noise_size)
+                self.noise_size = owner.heads[key].noise_end
         self.lr_factors = {
             weight: head.spec.lr_factor
             for owner in self.towers
@@ -157,7 +213,7 @@ class BuiltNetwork:
             if head.spec.lr_factor != 1
         }
         self.last_layers = {
-            key: (head.last.w, head.last.b, head.free)
+            key: (head.free, *(k for x in [head.last, *head.noisy[-1:]] for k in (x.w, x.b)))
             for owner in self.towers
             for key, head in owner.heads.items()
         }
@@ -177,6 +233,7 @@ class BuiltNetwork:
         unmet = {
             "use_lstm": model.use_lstm,
             "central critic": spaces.central_size,
+            "noisy layers": any(head.noise for head in self.spec.heads.values()),
             "vf_share_layers turned off": model.vf_share_layers is False,
             "learning rate for one head": any(h.lr_factor != 1 for h in self.spec.heads.values()),
         }
@@ -191,21 +248,43 @@ class BuiltNetwork:
         self, ops: Ops, weights: Tensors, inputs: Tensors, state: Sequence[Tensor], critics: bool
     ) -> tuple[dict[str, Tensor], list[Tensor]]:
         """One step for a batch [N, ...]. Without `critics`, skip a tower that only they need."""
-        outputs: dict[str, Tensor] = {}
+        features: list[Tensor] = []
         next_state: list[Tensor] = []
         for tower in self._fed(inputs) if critics or state else self.towers[:1]:
             mine = state[len(next_state) : len(next_state) + len(tower.initial_state)]
             x, after = tower.step(ops, weights, inputs, mine)
-            outputs |= tower.outputs(ops, weights, x)
+            features.append(x)
             next_state += after
-        return outputs, next_state
+        return self.heads(ops, weights, features, inputs), next_state
 
     def unroll(
         self, ops: Ops, weights: Tensors, inputs: Tensors, state: Sequence[Tensor], starts: Any
     ) -> dict[str, Tensor]:
         """All rows at once: inputs [R * B, ...], stored states [C, B, ...], `starts` [R, B]."""
-        outputs: dict[str, Tensor] = {}
+        features = []
         for tower in self._fed(inputs):
             mine, state = state[: len(tower.initial_state)], state[len(tower.initial_state) :]
-            outputs |= tower.outputs(ops, weights, tower.unroll(ops, weights, inputs, mine, starts))
-        return outputs
+            features.append(tower.unroll(ops, weights, inputs, mine, starts))
+        return self.heads(ops, weights, features, inputs)
+
+    def follow(
+        self, ops: Ops, weights: Tensors, inputs: Tensors, state: Sequence[Tensor], starts: Tensor
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Each tower's features and the last state, for all rows in one piece from a state."""
+        features: list[Tensor] = []
+        next_state: list[Tensor] = []
+        for tower in self.towers:
+            mine = state[len(next_state) : len(next_state) + len(tower.initial_state)]
+            x, after = tower.follow(ops, weights, inputs, mine, starts)
+            features.append(x)
+            next_state += after
+        return features, next_state
+
+    def heads(
+        self, ops: Ops, weights: Tensors, features: Sequence[Tensor], inputs: Tensors
+    ) -> dict[str, Tensor]:
+        """The outputs of the towers whose `features` are given."""
+        outputs: dict[str, Tensor] = {}
+        for tower, x in zip(self.towers, features, strict=False):
+            outputs |= tower.outputs(ops, weights, x, inputs)
+        return outputs | dict(self.spec.finish(ops, outputs)) if self.spec.finish else outputs

@@ -30,7 +30,7 @@ def prepared(
     for name, shape in algorithm.noise(settings, architecture.spaces).items():
         if name not in columns:
             columns[name] = rng.standard_normal((*valid.shape, *shape), np.float32)
-    return columns, steps
+    return architecture.with_noise(columns, valid.shape, rng), steps
 
 
 def staged(

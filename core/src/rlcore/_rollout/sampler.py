@@ -75,7 +75,7 @@ class _Choices:
     def act(self, at: Any, inputs: Columns, state: Sequence[Array]) -> tuple[Array, list[Array]]:
         """The actions in their stored form, and the next state."""
         policy = self._policy
-        heads, after = policy.forward(inputs, state, self._critics_now)
+        heads, after = policy.forward(policy.noisy(inputs), state, self._critics_now)
         if self._logp_waits or policy.algorithm.record:
             self._keep(at, heads)
         distribution = policy.algorithm.distribution(numpy_ops, policy.spaces, heads)

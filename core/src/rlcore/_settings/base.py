@@ -52,6 +52,8 @@ class Settings(Section):
     }
     """By dotted key, the defaults for a loss that declares no `Units`. Checkpoints of format 1 were
     written under them. A subclass's entries add to these."""
+    with_memory: ClassVar[Mapping[str, Any]] = {}
+    """By dotted key, the defaults that differ under `model.use_lstm`."""
     smaller_run: ClassVar[str] = ""
     """A sentence for when the machine lacks a GPU, such as one that names a preset."""
 

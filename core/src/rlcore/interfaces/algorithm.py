@@ -36,6 +36,8 @@ class Head:
     """Multiplies the learning rate of its last layer."""
     start: Sequence[float] = ()
     """About what its last outputs are at first. The others start near 0."""
+    noise: float = 0.0
+    """Above 0, its layers learn noise to explore with (Fortunato et al. 2018), from this size."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Network:
     heads: Mapping[str, Head]
     takes_actions: bool = False
     """It is given Box actions beside the observations."""
+    finish: Callable[[Ops, Mapping[str, Tensor]], Mapping[str, Tensor]] | None = None
+    """Makes further outputs from the heads [N, ...], wherever the network runs."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
-"""DQN, and Ape-X: the same learner, fed by many workers through sharded replay."""
+"""DQN; Ape-X, which feeds it from many workers through sharded replay; and R2D2, with memory."""
 
-from functools import partial
 from pathlib import Path
 
 from rlcore.api import (
@@ -11,8 +10,8 @@ from rlcore.api import (
     Target,
     trainer_class,
 )
-from rlcore_apex.config import ApexSettings, DQNSettings
-from rlcore_apex.loss import n_step_transitions, q_loss
+from rlcore_apex.config import ApexSettings, DQNSettings, R2D2Settings
+from rlcore_apex.loss import loss_for, n_step_transitions
 from rlcore_apex.network import action_values, q_extras, q_network
 
 _PRESETS = Path(__file__).with_name("presets")
@@ -23,7 +22,7 @@ DQN = Algorithm(
     networks=q_network,
     distribution=action_values,
     extras=q_extras,
-    objectives=lambda s: [Objective(partial(q_loss, double_q=s.double_q), trains=["q"])],
+    objectives=lambda s: [Objective(loss_for(s), trains=["q"])],
     targets=lambda s: {"q": Target(s.target_network_update_freq, s.tau)},
     postprocess=n_step_transitions,
     optimizer=SyncReplayOptimizer,
@@ -37,12 +36,15 @@ APEX = DQN.with_updates(
     optimizer=AsyncReplayOptimizer,
     presets=_PRESETS / "apex",
 )
+R2D2 = DQN.with_updates(name="R2D2", settings=R2D2Settings, presets=_PRESETS / "r2d2")
 
 DQN_DEFAULT_CONFIG = DQN.default_config()
+R2D2_DEFAULT_CONFIG = R2D2.default_config()
 DEFAULT_CONFIG = APEX.default_config()
 # The older spellings, which Ape-X's users know these two by.
 DEFAULT_CONFIG["sample_batch_size"] = DEFAULT_CONFIG["rollout_fragment_length"]
 DEFAULT_CONFIG["exploration"] = dict(DEFAULT_CONFIG["exploration_config"])
 
 DQNTrainer = trainer_class(DQN, "DQNTrainer")
+R2D2Trainer = trainer_class(R2D2, "R2D2Trainer")
 ApexTrainer = trainer_class(APEX, "ApexTrainer")

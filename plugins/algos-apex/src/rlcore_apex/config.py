@@ -1,8 +1,16 @@
-"""The settings of DQN and of Ape-X."""
+"""The settings of DQN, Ape-X and R2D2."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import (
+    Field,
+    FiniteFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from rlcore.api import (
     AsyncReplaySettings,
@@ -19,7 +27,7 @@ _MODEL = ModelSettings.model_construct(
 
 
 class QLearningSettings(Section):
-    """What the two have in common."""
+    """What they have in common."""
 
     model: ModelSettings = with_default(Settings, "model", _MODEL)
     num_envs_per_worker: int = with_default(Settings, "num_envs_per_worker", 4)
@@ -39,9 +47,54 @@ class QLearningSettings(Section):
     worker_side_prioritization: bool = Field(
         False, description="Workers compute first priorities. Otherwise they are the highest yet."
     )
+    use_h_function: bool = Field(
+        False, description="Learn about the square root of large values: R2D2's value rescaling."
+    )
+    num_atoms: PositiveInt = Field(
+        1, le=1000, description="Above 1, learn a distribution of returns over so many values."
+    )
+    v_min: FiniteFloat | None = Field(
+        None, description="The lowest of those values. By default they follow the returns' scale."
+    )
+    v_max: FiniteFloat | None = Field(None, description="The highest, in the rewards' units too.")
+    noisy: bool = Field(False, description="The heads learn noise on their weights, to explore.")
+    sigma0: float = Field(0.5, ge=0, le=1e6, description="The first size of that noise.")
+
+    @field_validator("noisy", "sigma0", mode="before")
+    @classmethod
+    def _unset_is_default(cls, value: Any, info: ValidationInfo) -> Any:
+        is_unset = value in (None, -1, [], {})
+        return cls.model_fields[str(info.field_name)].default if is_unset else value
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        low, high = self.v_min, self.v_max
+        is_sound = low is not None and high is not None and -1e30 < low < high < 1e30
+        if self.num_atoms > 1 and (low, high) != (None, None) and not is_sound:
+            raise ValueError("Give both v_min and v_max, with v_min the lower, or neither")
+        if self.noisy and not self.sigma0:
+            raise ValueError("noisy needs a sigma0 above 0")
+        if (self.num_atoms > 1 or self.use_h_function) and self.model.vf_share_layers is False:
+            raise ValueError(
+                "With num_atoms or use_h_function the heads share their layers. Remove "
+                "model.vf_share_layers"
+            )
+        return self
+
+    @property
+    def support(self) -> tuple[float, float] | None:
+        """The atoms' range in the user's units, if it was given."""
+        if self.num_atoms == 1 or self.v_min is None or self.v_max is None:
+            return None
+        return self.v_min, self.v_max
+
+
+_WINDOWS: dict[str, Any] = {"use_h_function": True, "rollout_fragment_length": 80}
+_R2D2 = _WINDOWS | {"train_batch_size": 640, "target_network_update_freq": 320}
 
 
 class DQNSettings(QLearningSettings, SyncReplaySettings):
+    with_memory = _R2D2
     unscaled = {"lr": 2e-3, "buffer_size": 50_000, "model.fcnet_init": "orthogonal"}
 
     lr: float = with_default(Settings, "lr", 1e-3)
@@ -60,7 +113,24 @@ class DQNSettings(QLearningSettings, SyncReplaySettings):
     )
 
 
+class R2D2Settings(DQNSettings):
+    """DQN's, as they are with `use_lstm`."""
+
+    model: ModelSettings = with_default(
+        Settings, "model", _MODEL.model_copy(update={"use_lstm": True})
+    )
+    use_h_function: bool = with_default(DQNSettings, "use_h_function", True)
+    rollout_fragment_length: int = with_default(
+        Settings, "rollout_fragment_length", _R2D2["rollout_fragment_length"]
+    )
+    train_batch_size: int = with_default(Settings, "train_batch_size", _R2D2["train_batch_size"])
+    target_network_update_freq: int = with_default(
+        DQNSettings, "target_network_update_freq", _R2D2["target_network_update_freq"]
+    )
+
+
 class ApexSettings(QLearningSettings, AsyncReplaySettings):
+    with_memory = _WINDOWS
     smaller_run = "The defaults are for a large machine: on a laptop, use --preset small."
     unscaled = {"model.fcnet_init": "orthogonal"}
 

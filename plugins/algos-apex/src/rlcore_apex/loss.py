@@ -1,6 +1,7 @@
 """The n-step Q-learning loss, and the workers' part of it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -16,28 +17,63 @@ from rlcore.api import (
     Units,
     is_observation,
     n_step_returns,
+    numpy_ops,
 )
+from rlcore_apex.config import QLearningSettings
 from rlcore_apex.network import q_of
+from rlcore_apex.values import Form, compressed, projected
 
 _NOW, _NEXT = slice(0, 1), slice(1, 2)
 
 
-@Units(value_heads=["advantages", "value"], size=5.0)
+_UNITS = Units(value_heads=["advantages", "value"], size=5.0)
+_PLAIN = Form(compresses=False, atoms=None)
+
+
+def loss_for(settings: QLearningSettings) -> Callable[..., Loss]:
+    """Atoms that are given in the user's units need no scale."""
+    loss = partial(q_loss, double_q=settings.double_q, form=Form.of(settings))
+    return Units()(loss) if settings.support else loss
+
+
+def _learned(ops: Ops, outputs: Mapping[str, Tensor], actions: Tensor) -> Tensor:
+    """The row [T, B, K] of one action."""
+    x = outputs["learned"]
+    others = ops.to_float(actions)[..., None] - ops.constant(np.arange(x.shape[2], dtype="f"), x)
+    return ops.sum(x * ops.relu(1.0 - ops.abs(others))[..., None], 2)
+
+
+@_UNITS
 def q_loss(
-    ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor], *, double_q: bool
+    ops: Ops,
+    networks: Networks,
+    batch: Batch,
+    c: Mapping[str, Tensor],
+    *,
+    double_q: bool,
+    form: Form = _PLAIN,
 ) -> Loss:
     rater = networks.run("q", batch, _NEXT, target=True)
     chooser = networks.run("q", batch, _NEXT, frozen=True) if double_q else rater
     best = networks.distribution(chooser).mode()
-    targets = networks.scaled(batch["returns"]) + batch["discounts"] * q_of(ops, rater, best)
+    returns, discounts = networks.scaled(batch["returns"]), batch["discounts"]
+    targets = form.stored(ops, returns + discounts * q_of(ops, rater, best))
 
-    q = q_of(ops, networks.run("q", batch, _NOW), batch["actions"])
-    errors = q - targets
-    # The Huber loss, written around its slope, which keeps the backward pass short.
-    slope = ops.clip(ops.stop_gradient(errors), -1.0, 1.0)
-    huber = slope * (errors - 0.5 * slope)
+    now = networks.run("q", batch, _NOW, noisy=True)
+    q = q_of(ops, now, batch["actions"])
+    if form.atoms is None:
+        errors = (q if form.is_plain else _learned(ops, now, batch["actions"])[..., 0]) - targets
+        # The Huber loss, written around its slope, which keeps the backward pass short.
+        slope = ops.clip(ops.stop_gradient(errors), -1.0, 1.0)
+        losses = slope * (errors - 0.5 * slope)
+    else:
+        errors = form.stored(ops, q) - targets
+        places = returns[..., None] + discounts[..., None] * form.returns(q, ops)
+        masses = ops.exp(_learned(ops, rater, best))
+        wanted = projected(ops, form.stored(ops, places), masses, form.atoms)
+        losses = -ops.sum(wanted * _learned(ops, now, batch["actions"]), -1)
     return Loss(
-        batch.mean(batch["weights"] * huber),
+        batch.mean(batch["weights"] * losses),
         {
             "mean_q": networks.unscaled(batch.mean(q)),
             "mean_td_error": networks.unscaled(batch.mean(errors)),
@@ -53,6 +89,9 @@ def n_step_transitions(fragment: Columns, policy: Policy) -> Columns:
         fragment["rewards"], fragment["terminated"], valid, gamma=settings.gamma, n=settings.n_step
     )
     kept = {key: x for key, x in fragment.items() if is_observation(key)}
+    if "state/0" in fragment:
+        memory = "state/", "episode_start", "previous"
+        kept |= {key: x for key, x in fragment.items() if key.startswith(memory)}
     kept |= {"actions": actions, "valid": valid, "rewards": fragment["rewards"]}
     kept |= {"returns": returns, "discounts": discounts, "n_steps": n_steps}
     if settings.prioritized_replay and settings.worker_side_prioritization:
@@ -61,5 +100,8 @@ def n_step_transitions(fragment: Columns, policy: Policy) -> Columns:
         rows, envs = np.arange(len(valid))[:, None], np.arange(valid.shape[1])
         best = np.where(q == MASKED, -np.inf, q).max(axis=-1)  # A real value may be below MASKED.
         targets = returns + discounts * best[rows + n_steps, envs]
-        kept["priorities"] = np.abs(q[rows, envs, actions] - targets) / policy.value_scale
+        taken, scale = q[rows, envs, actions], policy.value_scale
+        if settings.use_h_function:
+            taken, targets = (compressed(numpy_ops, x / scale) * scale for x in (taken, targets))
+        kept["priorities"] = np.abs(taken - targets) / scale
     return kept

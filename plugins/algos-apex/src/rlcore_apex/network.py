@@ -1,23 +1,30 @@
 """The Q-network, and how its heads become action values and actions."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from rlcore import ConfigError
 from rlcore.api import MASKED, Categorical, Head, Network, Ops, Spaces, Tensor
 from rlcore_apex.config import QLearningSettings
+from rlcore_apex.values import Form
 
 
 def q_network(settings: QLearningSettings, spaces: Spaces) -> Mapping[str, Network]:
     """Without `dueling` there is no value head, and the advantages are the action values."""
     if not spaces.actions.is_discrete:
         raise ConfigError(
-            f"DQN and APEX need Discrete actions, not {spaces.action_space}. Use PPO or IMPALA, "
-            "or wrap the environment so that it offers a list of actions."
+            f"DQN, APEX and R2D2 need Discrete actions, not {spaces.action_space}. Use PPO or "
+            "IMPALA, or wrap the environment so that it offers a list of actions."
         )
-    heads = {"advantages": Head(spaces.actions.num_logits, gain=0.1, hiddens=settings.hiddens)}
-    if settings.dueling:
-        heads["value"] = Head(gain=0.1, hiddens=settings.hiddens, critic=True)
-    return {"q": Network(heads)}
+    head = partial(Head, gain=0.1, hiddens=settings.hiddens, noise=settings.sigma0 * settings.noisy)
+    count, atoms, form = spaces.actions.num_logits, settings.num_atoms, Form.of(settings)
+    if form.is_plain:
+        heads = {"advantages": head(count), "value": head(critic=True)}
+    else:
+        # They are not proportional to the values, so a change of scale must leave them alone.
+        heads = {"raw_advantages": head(count * atoms), "raw_value": head(atoms)}
+    heads = dict(list(heads.items())[: 1 + settings.dueling])
+    return {"q": Network(heads, finish=None if form.is_plain else form.finish)}
 
 
 def q_of(ops: Ops, outputs: Mapping[str, Tensor], actions: Tensor) -> Tensor:

@@ -7,4 +7,4 @@ RLCORE_INTERFACE = 1
 
 @hookimpl
 def rlcore_algorithms() -> dict[str, str]:
-    return {"DQN": "rlcore_apex.algorithm:DQN", "APEX": "rlcore_apex.algorithm:APEX"}
+    return {name: f"rlcore_apex.algorithm:{name}" for name in ("DQN", "APEX", "R2D2")}

@@ -7,7 +7,7 @@ RLCORE_INTERFACE = 1
 
 @hookimpl
 def rlcore_algorithms() -> dict[str, str]:
-    return {"BC": "rlcore_bc.algorithm:BC"}
+    return {"BC": "rlcore_bc.algorithm:BC", "MARWIL": "rlcore_bc.marwil:MARWIL"}
 
 
 @hookimpl

@@ -10,6 +10,40 @@ from collections.abc import Mapping
 from rlcore.api import Batch, Loss, Networks, Ops, Tensor, Units, vtrace
 
 
+def corrected(
+    ops: Ops,
+    networks: Networks,
+    batch: Batch,
+    c: Mapping[str, Tensor],
+    log_rhos: Tensor,
+    values: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """The batch's V-trace targets and advantages."""
+    return vtrace(
+        ops,
+        log_rhos=log_rhos,
+        rewards=networks.scaled(batch["rewards"]),
+        values=values,
+        terminated=batch["terminated"],
+        valid=batch["valid"],
+        gamma=c["gamma"],
+        clip_rho=c["vtrace_clip_rho_threshold"],
+        clip_pg_rho=c["vtrace_clip_pg_rho_threshold"],
+    )
+
+
+def actor_critic_loss(
+    batch: Batch, c: Mapping[str, Tensor], gains: Tensor, errors: Tensor, entropies: Tensor
+) -> Loss:
+    policy_loss = -batch.mean(gains)
+    vf_loss = 0.5 * batch.mean(errors * errors)
+    entropy = batch.mean(entropies)
+    return Loss(
+        policy_loss + c["vf_loss_coeff"] * vf_loss - c["entropy_coeff"] * entropy,
+        {"policy_loss": policy_loss, "vf_loss": vf_loss, "entropy": entropy},
+    )
+
+
 @Units(value_heads=["value"], size=2.0)
 def impala_loss(
     ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor], *, max_shift: float | None
@@ -19,27 +53,11 @@ def impala_loss(
     policy = networks.distribution(acted)
     log_probs = policy.log_prob(batch["actions"])
     log_rhos = ops.stop_gradient(log_probs) - batch["action_logp"]
-    targets, advantages = vtrace(
-        ops,
-        log_rhos=log_rhos,
-        rewards=networks.scaled(batch["rewards"]),
-        values=outputs["value"],
-        terminated=batch["terminated"],
-        valid=batch["valid"],
-        gamma=c["gamma"],
-        clip_rho=c["vtrace_clip_rho_threshold"],
-        clip_pg_rho=c["vtrace_clip_pg_rho_threshold"],
-    )
+    targets, advantages = corrected(ops, networks, batch, c, log_rhos, outputs["value"])
     if max_shift is not None:
         shift = ops.exp(log_rhos) - 1.0
         made = ops.where(advantages > 0, shift, -shift) / max_shift
         # A ramp, since at a sharp edge rounding would decide whether a step counts.
         advantages = advantages * ops.clip(2.0 - 2.0 * made, 0.0, 1.0)
     errors = acted["value"] - targets
-    policy_loss = -batch.mean(log_probs * advantages)
-    vf_loss = 0.5 * batch.mean(errors * errors)
-    entropy = batch.mean(policy.entropy())
-    return Loss(
-        policy_loss + c["vf_loss_coeff"] * vf_loss - c["entropy_coeff"] * entropy,
-        {"policy_loss": policy_loss, "vf_loss": vf_loss, "entropy": entropy},
-    )
+    return actor_critic_loss(batch, c, log_probs * advantages, errors, policy.entropy())

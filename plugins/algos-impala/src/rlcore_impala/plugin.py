@@ -7,4 +7,4 @@ RLCORE_INTERFACE = 1
 
 @hookimpl
 def rlcore_algorithms() -> dict[str, str]:
-    return {"IMPALA": "rlcore_impala.algorithm:IMPALA"}
+    return {"IMPALA": "rlcore_impala.algorithm:IMPALA", "APPO": "rlcore_impala.appo:APPO"}

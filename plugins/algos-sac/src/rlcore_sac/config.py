@@ -30,6 +30,13 @@ class TwinCriticSettings(SyncReplaySettings):
     }
     unscaled = {"train_batch_size": 256, "training_intensity": 256, "lr": 3e-4}
     unscaled |= {"model.fcnet_init": "orthogonal"}
+    with_memory = {
+        "rollout_fragment_length": 64,
+        "train_batch_size": 256,
+        "training_intensity": 64,
+        "model.max_seq_len": 8,
+        "model.fcnet_hiddens": [128],
+    }
 
     timesteps_per_iteration: int = with_default(_Parent, "timesteps_per_iteration", 1000)
     rollout_fragment_length: int = with_default(_Parent, "rollout_fragment_length", 8)

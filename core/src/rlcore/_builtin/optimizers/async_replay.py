@@ -13,6 +13,7 @@ from rlcore._builtin.replay.settings import ReplayOptions, ReplaySettings
 from rlcore._builtin.replay.shard import shard_builder
 from rlcore._builtin.replay.shard_set import ShardRecord, capacities
 from rlcore._builtin.replay.transitions import Transitions
+from rlcore._builtin.replay.windows import for_replay
 from rlcore.api import (
     Actor,
     ActorSpec,
@@ -72,14 +73,15 @@ class AsyncReplaySettings(ReplaySettings):
         return self
 
 
-def _transitions(compress: bool, worker: RolloutWorker, fragment: Columns) -> Transitions:
-    return Transitions.of(unpack(fragment), compress=compress)
+def _transitions(worker: RolloutWorker, fragment: Columns) -> Transitions:
+    return for_replay(unpack(fragment), worker.get_policy().settings)
 
 
 class _Drawn(NamedTuple):
     batch: Columns | StagedBatch
     ids: Array
     shard: ShardRecord
+    valid: Array
 
 
 class AsyncReplayOptimizer(ReplayOptimizer):
@@ -118,7 +120,6 @@ class AsyncReplayOptimizer(ReplayOptimizer):
         self._remote = context.helpers[0].spec.remote
         self._undelivered: deque[tuple[str, Delivery]] = deque()
         self._queues: dict[str, deque[_Drawn]] = {key: deque() for key in self.policies}
-        self._task = partial(_transitions, self.settings.compress_observations)
         self._fragment_steps = self.settings.rollout_fragment_length * self.workers.envs_per_worker
         self._staleness: dict[int, int] = {}
         """Each worker's steps since it got weights, from the least recently asked to the most."""
@@ -179,13 +180,19 @@ class AsyncReplayOptimizer(ReplayOptimizer):
                 self._published_at = updates
                 self.workers.sync_weights()
             self._staleness[index] = self._fragment_steps + (0 if refresh else stale)
-            self.workers.request(index, task=self._task, refresh=refresh, by_reference=self._remote)
+            self.workers.request(
+                index, task=_transitions, refresh=refresh, by_reference=self._remote
+            )
 
     def _prefetch(self, key: str) -> None:
         replay, queue = self._replays[key], self._queues[key]
         fetching = len(queue) + sum(shard.open_draws for shard in replay.records)
+
+        def arrived(batch: Columns, ids: Array, shard: ShardRecord) -> None:
+            queue.append(_Drawn(batch, ids, shard, batch["valid"]))
+
         for _ in range(self.settings.learner_queue_size - fetching if replay.is_learning else 0):
-            replay.draw(self.policies[key].rng, lambda *drawn: queue.append(_Drawn(*drawn)))
+            replay.draw(self.policies[key].rng, arrived)
 
     def _learn(self, key: str) -> None:
         settings, policy, queue = self.settings, self.policies[key], self._queues[key]
@@ -193,7 +200,7 @@ class AsyncReplayOptimizer(ReplayOptimizer):
             for i in range(min(len(queue), 1 + settings.num_multi_gpu_tower_stacks)):
                 if not isinstance(batch := queue[i].batch, StagedBatch):
                     queue[i] = queue[i]._replace(batch=policy.stage(batch))
-            batch, ids, shard = queue.popleft()
+            batch, ids, shard, valid = queue.popleft()
         self._prefetch(key)
         with self.timers.stage("learn"):
             learned = policy.learn_on_batch(batch)
@@ -201,7 +208,7 @@ class AsyncReplayOptimizer(ReplayOptimizer):
         self._replays[key].owed = max(self._replays[key].owed - learned.steps, 0.0)
         if settings.prioritized_replay:
             # A copy, as a view would pin the whole batch in Ray's object store.
-            shard.errors.append((ids.copy(), self._td_errors(learned)))
+            shard.errors.append((ids.copy(), self._td_errors(learned, valid)))
 
     def report(self, result: dict[str, Any]) -> None:
         result["info"] |= {

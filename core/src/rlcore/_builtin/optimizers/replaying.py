@@ -10,6 +10,7 @@ from rlcore import ConfigError
 from rlcore._builtin.replay.memory import MEASURE_AFTER, check_fit
 from rlcore._builtin.replay.shard_set import ShardSet
 from rlcore._builtin.replay.transitions import Transitions
+from rlcore._builtin.replay.windows import priority, window_rows
 from rlcore.api import (
     DEFAULT_POLICY_ID,
     Actor,
@@ -31,10 +32,9 @@ class ReplayOptimizer(Optimizer):
 
     def __init__(self, context: OptimizerContext) -> None:
         super().__init__(context)
-        if any(policy.get_initial_state() for policy in self.policies.values()):
+        if self.settings.burn_in and not any(x.get_initial_state() for x in self.policies.values()):
             raise ConfigError(
-                "Replay keeps single steps, so it cannot train a model with memory. Use one "
-                "without `initial_state`, and stack frames in the environment."
+                "burn_in is for a model with memory. Remove it, or set model.use_lstm."
             )
         self._replays = {
             key: ShardSet(key, self._shards_of(policy, context), self.settings)
@@ -51,13 +51,13 @@ class ReplayOptimizer(Optimizer):
             self._measured = True
             check_fit(self.settings, [x for replay in replays for x in replay.ask("footprint")])
 
-    def _td_errors(self, learned: Learned) -> Array:
+    def _td_errors(self, learned: Learned, valid: Array) -> Array:
         if "td_error" not in learned.per_sample:
             raise ConfigError(
                 "prioritized_replay needs a loss that returns the per-sample values 'td_error'. "
                 "This algorithm has none: turn prioritized_replay off."
             )
-        return learned.per_sample["td_error"].reshape(-1)
+        return priority(learned.per_sample["td_error"], valid)
 
     def report(self, result: dict[str, Any]) -> None:
         result["info"]["replay_size"] = sum(replay.size for replay in self._replays.values())
@@ -82,5 +82,13 @@ class ReplayOptimizer(Optimizer):
                 if name.startswith(start := f"{_prefix(key)}replay/"):
                     number, _, column = name.removeprefix(start).partition("/")
                     shards[int(number)][column] = array
-            replay.restore([Transitions.from_arrays(shards[number]) for number in sorted(shards)])
+            parts = [Transitions.from_arrays(shards[number]) for number in sorted(shards)]
+            rows = window_rows(self.policies[key].settings)
+            for part in (part for part in parts if "burns" in part.columns):
+                if (part.span, part.columns["episode_start"].shape[1]) != (rows[1], sum(rows)):
+                    raise ConfigError(
+                        "The saved replay holds windows of another length. Leave burn_in, n_step "
+                        "and model.max_seq_len as they were, or start anew from initial_weights."
+                    )
+            replay.restore(parts)
             replay.owed = float(state[f"{_prefix(key)}owed"][0]) if replay.is_learning else 0.0

@@ -7,7 +7,7 @@ from rlcore._builtin.optimizers.replaying import ReplayOptimizer
 from rlcore._builtin.replay.memory import check_fit, least_bytes_per_step
 from rlcore._builtin.replay.settings import ReplaySettings
 from rlcore._builtin.replay.shard import shard_builder
-from rlcore._builtin.replay.transitions import Transitions
+from rlcore._builtin.replay.windows import for_replay
 from rlcore.api import Actor, ActorSpec, OptimizerContext, Spaces, TrainablePolicy
 
 _UPDATES_PER_STEP = 32
@@ -34,6 +34,9 @@ class SyncReplayOptimizer(ReplayOptimizer):
     bootstrap from, and the others are [1, B, ...]. `weights` holds the importance weights. The
     algorithm's `postprocess` may add `n_steps`, the rows between the two observations, and first
     `priorities`. Later priorities are the losses' per-sample values "td_error".
+
+    With memory a batch holds windows, and the other columns are [T, B, ...]. `networks.run` then
+    gives T rows for either of the two observations, so that one loss serves both.
     """
 
     @classmethod
@@ -65,9 +68,9 @@ class SyncReplayOptimizer(ReplayOptimizer):
         for key, fragment in self.workers.sample_by_policy():
             replay = self._replays[key]
             with self.timers.stage("learn"):
-                transitions = Transitions.of(fragment, compress=settings.compress_observations)
+                transitions = for_replay(fragment, self.policies[key].settings)
                 replay.records[0].actor.call("add", key, transitions)
-            replay.account(replay.records[0], len(transitions))
+            replay.account(replay.records[0], transitions.steps)
             if replay.is_learning and not settings.training_intensity:
                 replay.owed = settings.train_batch_size
         self._measure_once()
@@ -78,7 +81,8 @@ class SyncReplayOptimizer(ReplayOptimizer):
         if self.settings.prioritized_replay:
             for _ in range(count):  # Each draw follows the errors of the one before.
                 batch, ids = shard.call("draw", key)
-                shard.call("update", key, [(ids, self._td_errors(policy.learn_on_batch(batch)))])
+                errors = self._td_errors(policy.learn_on_batch(batch), batch["valid"])
+                shard.call("update", key, [(ids, errors)])
         else:
             policy.learn_on_batches(shard.call("draw", key)[0] for _ in range(count))
         replay.owed -= count * self.settings.train_batch_size

@@ -26,8 +26,10 @@ class ReplayBuffer:
         *,
         priorities: Priorities | None = None,
         compress: bool = False,
+        span: int = 1,
     ) -> None:
-        self.capacity = capacity
+        """Where the transitions are windows, `span` is their length."""
+        self.capacity, self.span = capacity, span
         self.num_added = 0
         self.num_drawn = 0
         self.num_priority_updates = 0
@@ -36,7 +38,7 @@ class ReplayBuffer:
         self._compress = compress
         self._columns: dict[str, NDArray[Any]] = {}  # [capacity, rows, ...]
         self._images: dict[str, Images] = {}
-        self._recent = RecentPlanes(limit=min(capacity, 1 << 13))
+        self._recent = RecentPlanes(limit=min(capacity * span, 1 << 13))
 
     def __len__(self) -> int:
         return min(self.num_added, self.capacity)
@@ -69,7 +71,7 @@ class ReplayBuffer:
         self.num_added += count
 
     def sample(self, count: int) -> tuple[dict[str, NDArray[Any]], NDArray[np.int64]]:
-        """A time-major batch of one step, with importance `weights`, and its transitions' ids."""
+        """A time-major batch, with importance `weights`, and its transitions' ids."""
         if self.num_added == 0:
             raise ValueError("An empty replay buffer cannot be sampled.")
         if self._priorities is None:
@@ -82,8 +84,8 @@ class ReplayBuffer:
         }
         for name, images in self._images.items():
             batch[name] = Images(images.format, images.planes[slots].swapaxes(0, 1)).join()
-        batch["valid"] = np.ones((1, count), bool)
-        batch["weights"] = weights[None]
+        batch.setdefault("valid", np.ones((1, count), bool))
+        batch["weights"] = weights[None].repeat(len(batch["valid"]), 0)
         self.num_drawn += count
         newest = self.num_added - 1
         return batch, newest - (newest - slots) % self.capacity
@@ -109,4 +111,5 @@ class ReplayBuffer:
             self._columns[name] = np.empty((self.capacity, *column.shape[1:]), column.dtype)
         for name, images in example.images.items():
             form = images[:1].encoded(compress=self._compress).format
-            self._images[name] = Images(form, np.empty((self.capacity, 2, form.planes), object))
+            shape = self.capacity, *images.planes.shape[1:]
+            self._images[name] = Images(form, np.empty(shape, object))

@@ -15,6 +15,7 @@ _GROUP_KEYS = {
     "prioritized_replay_alpha": "prioritized_replay_alpha",
     "prioritized_replay_beta": "prioritized_replay_beta",
     "prioritized_replay_eps": "prioritized_replay_eps",
+    "replay_burn_in": "burn_in",
     "alpha": "prioritized_replay_alpha",
     "beta": "prioritized_replay_beta",
     "worker_side_prioritization": "worker_side_prioritization",
@@ -35,9 +36,9 @@ class ReplayOptions(Section):
 class ReplaySettings(Settings):
     spellings = {
         "num_steps_sampled_before_learning_starts": "learning_starts",
+        "replay_burn_in": "burn_in",
         **{f"{_GROUP}.{key}": setting for key, setting in _GROUP_KEYS.items()},
     }
-    refused = {"model.use_lstm": "replay keeps single steps; stack frames in the environment."}
 
     buffer_size: PositiveInt = Field(50_000, description="Steps that replay keeps, in all.")
     learning_starts: NonNegativeInt = Field(
@@ -48,6 +49,12 @@ class ReplaySettings(Settings):
         gt=0,
         allow_inf_nan=False,
         description="Steps trained for each step sampled. null leaves the ratio free.",
+    )
+    burn_in: NonNegativeInt | None = Field(
+        None,
+        le=10_000,
+        description="With memory, the steps before those that a window trains on, which only bring "
+        "the stored memory up to date. By default, model.max_seq_len.",
     )
     prioritized_replay: bool = Field(False, description="Draw steps by their TD errors.")
     prioritized_replay_alpha: float = Field(
@@ -66,6 +73,10 @@ class ReplaySettings(Settings):
         False, description="Save replay too. Otherwise a resumed run waits for learning_starts."
     )
     optimizer: ReplayOptions = Field(default_factory=ReplayOptions.model_construct)
+
+    @property
+    def burn_in_steps(self) -> int:
+        return self.model.max_seq_len if self.burn_in is None else self.burn_in
 
     @classmethod
     def translate(cls, layer: dict[str, Any]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ TdErrors = tuple[Array, Array]
 def shard_builder(settings: ReplaySettings, capacity: int) -> Callable[..., "ReplayShard"]:
     """It holds only the few settings that a shard needs, so that no environment is sent along."""
     options = {x: getattr(settings, f"prioritized_replay_{x}") for x in ("alpha", "beta", "eps")}
-    priorities = partial(Priorities, capacity, **options) if settings.prioritized_replay else None
+    priorities = partial(Priorities, **options) if settings.prioritized_replay else None
     size, compress = settings.train_batch_size, settings.compress_observations
     return partial(ReplayShard, capacity, size, compress, priorities)
 
@@ -34,15 +34,20 @@ class ReplayShard:
         """`seed` is a list of numbers, or the generator to draw from."""
         self._capacity, self._size, self._timers = capacity, size, Timers()
         rng = np.random.default_rng([*seed, generation]) if isinstance(seed, list) else seed
-        self._buffers: dict[str, ReplayBuffer] = defaultdict(
-            lambda: ReplayBuffer(
-                capacity, rng, priorities=priorities and priorities(), compress=compress
-            )
-        )
+
+        def build(span: int = 1) -> ReplayBuffer:
+            slots = -(-capacity // span)
+            tree = priorities and priorities(slots)
+            return ReplayBuffer(slots, rng, priorities=tree, compress=compress, span=span)
+
+        self._build = build
+        self._buffers: dict[str, ReplayBuffer] = defaultdict(build)
         """By policy id. Each is built on first use, which is after its size has been checked."""
 
     def add(self, key: str, transitions: Transitions) -> None:
         with self._timers.stage("add"):
+            if not self._buffers.get(key):
+                self._buffers[key] = self._build(transitions.span)
             self._buffers[key].add(transitions)
 
     def update(self, key: str, errors: Sequence[TdErrors]) -> None:
@@ -55,19 +60,22 @@ class ReplayShard:
         if errors:
             self.update(key, errors)
         with self._timers.stage("sample"):
-            return buffer.sample(self._size) if (buffer := self._buffers[key]) else None
+            buffer = self._buffers[key]
+            return buffer.sample(-(-self._size // buffer.span)) if buffer else None
 
     def footprint(self, key: str | None = None) -> Footprint:
         buffer = self._buffers.get(key or "")
-        held = (len(buffer), buffer.bytes_per_transition) if buffer else ()
+        held = (
+            (len(buffer) * buffer.span, buffer.bytes_per_transition / buffer.span) if buffer else ()
+        )
         return Footprint(socket.gethostname(), available_bytes(), self._capacity, *held)
 
     def statistics(self, key: str) -> dict[str, Any]:
         """Counts since it was built, and seconds since the last call."""
         buffer, seconds = self._buffers[key], self._timers.take()
         return {
-            "size": len(buffer),
-            "capacity": buffer.capacity,
+            "size": len(buffer) * buffer.span,
+            "capacity": buffer.capacity * buffer.span,
             "bytes": round(len(buffer) * buffer.bytes_per_transition),
             "num_added": buffer.num_added,
             "num_sampled": buffer.num_drawn,
@@ -79,8 +87,8 @@ class ReplayShard:
         return buffer.contents().to_arrays() if (buffer := self._buffers[key]) else {}
 
     def restore(self, key: str, parts: Sequence[Transitions]) -> int:
-        """Hold these transitions and no others. Return how many fit."""
+        """Hold these transitions and no others. Return how many steps fit."""
         self._buffers.pop(key, None)
         for transitions in parts:
-            self._buffers[key].add(transitions)
-        return len(self._buffers[key])
+            self.add(key, transitions)
+        return min(sum(part.steps for part in parts), self._capacity)

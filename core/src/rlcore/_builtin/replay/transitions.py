@@ -19,7 +19,7 @@ class Transitions:
     """N steps in their order of arrival. Every column is `[N, rows, ...]`.
 
     An observation column has two rows, the observation and the one to bootstrap from. Any other
-    column has one.
+    column has one. Or they are N windows, which have more rows and a `valid` of their own.
     """
 
     columns: dict[str, NDArray[Any]]
@@ -63,9 +63,18 @@ class Transitions:
         return len(next(iter(self.columns.values())))
 
     @property
+    def span(self) -> int:
+        """The most steps in one of them."""
+        return self.columns["valid"].shape[1] if "valid" in self.columns else 1
+
+    @property
+    def steps(self) -> int:
+        return int(self.columns["valid"].sum()) if "valid" in self.columns else len(self)
+
+    @property
     def rough_bytes(self) -> int:
         """Their size if each step brings one new plane of each image, as in a frame stack."""
-        images = sum(len(self) * x.format.plane_bytes for x in self.images.values())
+        images = sum(self.steps * x.format.plane_bytes for x in self.images.values())
         return images + sum(column.nbytes for column in self.columns.values())
 
     def __getitem__(self, index: slice | NDArray[np.int64]) -> Transitions:

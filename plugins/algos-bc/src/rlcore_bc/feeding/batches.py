@@ -9,6 +9,7 @@ from rlcore.api import Array, Columns, Policy, Spaces
 from rlcore_bc.config import BCSettings
 from rlcore_bc.datasets.dataset import Dataset
 from rlcore_bc.datasets.limits import MIB
+from rlcore_bc.feeding.returns import returns_to_go
 from rlcore_bc.feeding.sequences import Reader, play
 from rlcore_bc.feeding.shares import Share
 from rlcore_bc.feeding.store import StepStore
@@ -31,14 +32,21 @@ class Recording:
         self._starts = self._ends - lengths
         self._store = StepStore(int(self._ends[-1]), settings.input_memory_mb * MIB)
         self._width = -(-settings.batch_size // settings.model.max_seq_len)
+        self._rewards = np.zeros(self._ends[-1], np.float32)
         try:
             for positions, steps in dataset.read(share.episodes, title):
                 columns = spaces.observations.encode(steps.observations)
                 columns["actions"] = spaces.actions.encode(steps.actions)
-                self._store.put(positions, columns | {"rewards": steps.rewards})
+                self._rewards[positions] = steps.rewards
+                columns |= {"rewards": steps.rewards, "positions": positions}
+                self._store.put(positions, columns)
         except BaseException:
             self.close()
             raise
+
+    def returns(self, gamma: float) -> Array:
+        """For each of the batches' `positions`."""
+        return returns_to_go(self._rewards, self._ends - self._starts, gamma)
 
     def at_random(self, policy: Policy, rng: np.random.Generator) -> Iterator[Columns]:
         """Endless batches, in which each of the share's steps is as likely as any other."""

@@ -19,12 +19,14 @@ class CheckedInput:
     dataset: Dataset
     training: Array
     validation: Array
+    gamma: float | None = None
+    """With it, each step comes as if it ended an episode and earned all its discounted return."""
 
 
 def check_input(settings: BCSettings, env_spaces: tuple[Any, Any] | None) -> CheckedInput:
     """The driver reads everything once, so that a fault shows before any worker starts."""
     if settings.input is None:
-        raise ConfigError("BC needs recorded episodes. Give `input`, or --set input=PATH.")
+        raise ConfigError("Cloning needs recorded episodes. Give `input`, or --set input=PATH.")
     for key in ("observation_keys", "wrappers") if settings.env is None else ():
         if getattr(settings, key):
             raise ConfigError(f"{key} acts on an environment. Give `env`, or remove it.")
@@ -60,12 +62,17 @@ class DatasetSource(Source):
         spaces = Spaces(self.observation_space, self.action_space, settings)
         title = f"Reading share {index + 1} of {count}"
         self._recording = Recording(dataset, share, spaces, settings, title)
+        gamma = context.setup.gamma
+        self._returns = None if gamma is None else self._recording.returns(gamma)
         self._rng = np.random.default_rng(context.seed)
         self._batches: Any = None
 
     def sample(self, policy: Policy, deadline: float) -> Columns:
         self._batches = self._batches or self._recording.at_random(policy, self._rng)
         batch: Columns = next(self._batches)
+        positions = batch.pop("positions")
+        if self._returns is not None:
+            batch |= {"rewards": self._returns[positions], "terminated": batch["valid"]}
         return batch
 
     def close(self) -> None:

@@ -1,0 +1,3 @@
+# Rainbow: a distribution of returns and noisy layers, beside the defaults' other four parts.
+num_atoms: 51
+noisy: true

@@ -1,0 +1,6 @@
+# Rainbow: a distribution of returns and noisy layers, beside the defaults' other four parts.
+num_atoms: 51
+noisy: true
+n_step: 3
+exploration_config:
+  final_epsilon: 0.0

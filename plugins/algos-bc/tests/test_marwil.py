@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+import rlcore
+from rlcore.testing import (
+    check_backend_parity,
+    check_shard_equivalence,
+    installed_backends,
+)
+from rlcore_bc import BC, MARWIL, MARWILTrainer
+from rlcore_bc.feeding.returns import returns_to_go
+
+
+def mixed(pay=1.0):
+    """Episodes of two steps. The second pays if the first took action 1, as one in three does."""
+    first = (np.arange(300) % 3 == 0).astype(int)
+    columns = {
+        "obs": np.tile(np.float32([[0], [1]]), (300, 1)),
+        "action": np.stack([first, 0 * first], 1).ravel(),
+        "reward": np.stack([0 * first, pay * first], 1).ravel(),
+        "done": np.tile([False, True], 300),
+    }
+    config = {"input": columns, "num_workers": 0, "seed": 0, "framework": "numpy", "lr": 0.01}
+    return config | {"model": {"fcnet_hiddens": [8]}, "optimizer": {"grads_per_step": 300}}
+
+
+def test_returns_stay_within_their_episodes():
+    found = returns_to_go(np.float32([1, 2, 4, 8, 16, 5, 1, 1]), np.array([5, 1, 2]), 0.5)
+    assert found.tolist() == [5, 8, 12, 16, 16, 5, 1.5, 1]
+    assert returns_to_go(np.float32([1, 1]), np.array([2]), 1).tolist() == [2, 1]
+
+
+def test_the_weights(backend):
+    with MARWILTrainer(mixed() | {"framework": backend}) as trainer:
+        policy = trainer.get_policy()
+    policy.set_weights({name: 0 * x for name, x in policy.get_weights().items()})
+    batch = {"obs": np.zeros((1, 3, 1), np.float32), "actions": np.zeros((1, 3), np.int64)}
+    batch |= {"rewards": np.float32([[1, -1, 500]]), "valid": np.ones((1, 3), bool)}
+    weights = policy.compute_gradients(batch)[1].per_sample["weights"]
+    np.testing.assert_allclose(weights, [[2.718, 0.368, 20]], atol=1e-3)
+
+
+def test_with_beta_0_it_is_bc_and_needs_no_rewards():
+    config = mixed()
+    del config["input"]["reward"]
+    with rlcore.build(MARWIL, config | {"beta": 0}) as ours, rlcore.build(BC, config) as theirs:
+        assert ours.train()["mean_loss"] == theirs.train()["mean_loss"]
+        np.testing.assert_equal(ours.get_policy().get_weights(), theirs.get_policy().get_weights())
+    with pytest.raises(rlcore.ConfigError, match="has no reward column"):
+        MARWILTrainer(config)
+
+
+@pytest.mark.parametrize(
+    ("pay", "more"),
+    [
+        (1e-3, {}),
+        (1e3, {}),
+        (1, {"model": {"fcnet_hiddens": [8], "use_lstm": True, "max_seq_len": 4}}),
+        pytest.param(1e3, {"num_workers": 1}, marks=pytest.mark.ray),
+    ],
+)
+def test_it_takes_the_rarer_action_that_paid_in_any_units(pay, more):
+    try:
+        with MARWILTrainer(mixed(pay) | {"gamma": 0.5, "beta": 2} | more) as trainer:
+            trainer.train()
+            state = trainer.get_policy().get_initial_state()
+            action, _, extra = trainer.compute_single_action([0.0], state, explore=False)
+    finally:
+        rlcore.shutdown()
+    assert action == 1
+    assert extra["vf_preds"] == pytest.approx(pay / 6, rel=0.3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("other", [name for name in installed_backends() if name != "numpy"])
+def test_backends_agree(other):
+    check_backend_parity(MARWIL, mixed() | {"lr": 1e-3}, ["numpy", other])
+
+
+def test_fake_gpus_give_one_devices_gradients(backend):
+    check_shard_equivalence(MARWIL, mixed() | {"framework": backend})
+
+
+@pytest.mark.gpu(2)
+def test_real_gpus_give_one_devices_gradients(framework):
+    config = mixed() | {"framework": framework}
+    check_shard_equivalence(MARWIL, config, [2], fake_gpus=False, tolerance=1e-3)
