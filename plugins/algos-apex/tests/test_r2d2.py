@@ -8,7 +8,6 @@ from gymnasium import spaces
 import rlcore
 from rlcore.api import numpy_ops
 from rlcore.testing import (
-    ConstantEnv,
     MaskedEnv,
     PixelEnv,
     RandomEnv,
@@ -88,16 +87,23 @@ def test_windows_reach_remote_shards():
         rlcore.shutdown()
 
 
-@pytest.mark.parametrize(("truncates", "value"), [(True, 10), (False, 1)])
-def test_values_come_out_in_the_users_units(truncates, value):
-    config = QUICK | {"env_config": {"truncates": truncates}, "timesteps_per_iteration": 3000}
+class Steady(Recall):
+    """Long enough that the memory after the last step is like those that are trained on."""
+
+    def step(self, action):
+        self.steps += 1
+        return 2, 1000.0, False, self.steps == 30, {}
+
+
+def test_a_time_limit_is_bootstrapped_and_values_are_in_the_users_units():
+    config = QUICK | {"timesteps_per_iteration": 3000}
     config["lr_schedule"] = [[0, 0.02], [2400, 0.02], [3000, 0.001]]
-    with R2D2Trainer(config, ConstantEnv) as trainer:
+    with R2D2Trainer(config, Steady) as trainer:
         trainer.train()
         check_single_actions(trainer)
         state = trainer.get_policy().get_initial_state()
-        found = trainer.compute_single_action([1.0], state)[2]["q_values"]
-    np.testing.assert_allclose(found, value, rtol=0.05)
+        found = trainer.compute_single_action(0, state)[2]["q_values"]
+    np.testing.assert_allclose(found, 10_000, rtol=0.05)
 
 
 def test_the_learner_sees_what_the_actor_saw_across_burn_in_and_episode_ends(backend):
@@ -159,9 +165,11 @@ def test_saved_windows_are_resumed_and_other_lengths_refused(tmp_path):
     with R2D2Trainer(config) as trainer:
         trainer.restore(path)
         assert trainer.train()["info"]["replay_size"] >= size + 500
-    with R2D2Trainer(config | {"burn_in": 2}) as trainer:
-        with pytest.raises(rlcore.ConfigError, match="windows of another length"):
-            trainer.restore(path)
+    with (
+        R2D2Trainer(config | {"burn_in": 2}) as trainer,
+        pytest.raises(rlcore.ConfigError, match="windows of another length"),
+    ):
+        trainer.restore(path)
 
 
 def test_burn_in_needs_a_memory():
