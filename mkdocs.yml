@@ -41,10 +41,13 @@ nav:
   - Algorithms:
       - algorithms/ppo.md
       - algorithms/impala.md
+      - algorithms/appo.md
       - algorithms/dqn.md
       - algorithms/apex.md
+      - algorithms/r2d2.md
       - algorithms/sac.md
       - algorithms/bc.md
+      - algorithms/marwil.md
   - Runs:
       - seeds.md
       - callbacks.md
