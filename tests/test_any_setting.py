@@ -13,7 +13,7 @@ from rlcore._base.nests import set_dotted
 from rlcore._config.names import find_algorithm
 from rlcore.api import resolve_settings
 
-ALGORITHMS = ["PPO", "IMPALA", "DQN", "APEX", "SAC", "TD3", "BC"]
+ALGORITHMS = ["PPO", "IMPALA", "DQN", "APEX", "SAC", "TD3", "BC", "APPO", "R2D2", "MARWIL"]
 LIMITS = {"gt": operator.gt, "ge": operator.ge, "lt": operator.lt, "le": operator.le}
 
 
@@ -57,9 +57,9 @@ def test_every_number_has_a_lower_limit_and_is_refused_by_name_past_its_limits(n
     settings = list(numeric(name))
     assert len(settings) > 20
     for key, is_whole, limits in settings:
-        assert limits.keys() & {"gt", "ge"} or key == "target_entropy", key
+        assert limits.keys() & {"gt", "ge"} or key in ("target_entropy", "v_min", "v_max"), key
         for value in edges(is_whole, limits):
-            means_false = (key, value) == ("clip_rewards", 0)
+            means_false = (key, value) in (("clip_rewards", 0), ("sigma0", -1))
             if not is_inside(value, is_whole, limits) and not means_false:
                 with pytest.raises(rlcore.ConfigError, match=key.rpartition(".")[2]):
                     resolve_settings(find_algorithm(name).settings, layer(key, value))
@@ -85,14 +85,14 @@ THREE_OF_EACH = [case for cases in TAKERS.values() for case in cases[::3]]
 def small(name):
     config = {"framework": "numpy", "seed": 0, "num_workers": 0, "model": {"fcnet_hiddens": [8]}}
     config |= {"timesteps_per_iteration": 16, "min_iter_time_s": 0, "num_gpus": 0}
-    if name == "BC":
+    if name in ("BC", "MARWIL"):
         return config | {
             "env": "CartPole-v1",
-            "input": {"obs": [[0.1] * 4] * 40, "actions": [0, 1] * 20},
+            "input": {"obs": [[0.1] * 4] * 40, "actions": [0, 1] * 20, "rewards": [1] * 40},
         }
     config |= {"env": "Pendulum-v1" if name in ("SAC", "TD3") else "CartPole-v1"}
     config |= {"train_batch_size": 16, "num_envs_per_worker": 2}
-    if name not in ("PPO", "IMPALA"):
+    if name not in ("PPO", "IMPALA", "APPO"):
         config |= {"learning_starts": 8, "buffer_size": 1000, "training_intensity": 2}
     return config
 

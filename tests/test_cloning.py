@@ -121,7 +121,9 @@ def check_fine_tuning(tuner, folder, env, env_config, framework, **settings):
     observations = cloned(folder, env, env_config, framework=framework, **settings)
     config = {"env_config": env_config, "initial_weights": folder, "framework": framework}
     config |= {"seed": 1, "timesteps_per_iteration": 1, "train_batch_size": 256}
-    with rlcore.build(tuner, config | {"num_envs_per_worker": 8}, env) as trainer:
+    with rlcore.build(
+        tuner, config | {"num_envs_per_worker": 8, "value_warmup_steps": 0}, env
+    ) as trainer:
         expected = greedy(rlcore.load_policy(folder), observations)
         np.testing.assert_allclose(greedy(trainer.get_policy(), observations), expected, atol=1e-6)
         trainer.train()

@@ -246,7 +246,9 @@ def test_one_model_serves_every_algorithm_and_its_checkpoint(algorithm, framewor
     np.testing.assert_equal(found, expected)
 
 
-@pytest.mark.parametrize(("algorithm", "model"), [("PPO", "Memory"), ("BC", "Pair")])
+@pytest.mark.parametrize(
+    ("algorithm", "model"), [*((x, "Memory") for x in ("PPO", "DQN", "SAC")), ("BC", "Pair")]
+)
 def test_a_pair_or_a_model_with_memory_trains(algorithm, model, framework):
     with build(algorithm, framework, f"my_{framework}:{model}") as trainer:
         assert moved_by_training(trainer) == own_weights(trainer.get_policy()).keys()

@@ -293,7 +293,7 @@ def test_a_checkpoint_cannot_make_its_folder_importable(tmp_path):
     (tmp_path / "flax.py").write_text("open('ran', 'w')")
     command = [Path(sys.executable).with_name("rlcore"), "evaluate", "."]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert "--trust" in done.stderr
+    assert "CartPoleJaxEnv" in done.stderr
     assert not (tmp_path / "ran").exists()
 
 

@@ -14,7 +14,7 @@ from rlcore._config.rllib import FOREIGN, RENAMED
 from rlcore._training.setup import checked_settings
 from rlcore.api import Settings, resolve_settings
 
-ALGORITHMS = ["IMPALA", "PPO", "DQN", "APEX", "BC"]
+ALGORITHMS = ["IMPALA", "PPO", "DQN", "APEX", "BC", "MARWIL"]
 QUICK = "--set timesteps_per_iteration=200 --set min_iter_time_s=0 --framework numpy"
 
 ACCEPTED = {
@@ -101,7 +101,7 @@ def test_one_refusal_covers_every_part_of_a_file_and_its_advice_makes_it_run(tra
       config:
         num_workers: 0
         num_gpus: 0.2
-        noisy: true
+        parameter_noise: true
         buffer_size: 600
         callbacks: my.Callbacks
         tf_session_args: {allow_soft_placement: true}
@@ -117,7 +117,7 @@ def test_one_refusal_covers_every_part_of_a_file_and_its_advice_makes_it_run(tra
         "stop.perf/ram_util_percent": "Cannot stop",
         "stop.policy_reward_mean/a": "Cannot stop",
         "config.num_gpus": "give 1, or 0",
-        "config.noisy": "explore with exploration_config",
+        "config.parameter_noise": "exploration_config",
         "config.callbacks": "module:Class",
         "config.tf_session_args": "remove it",
         "config.log_sys_usage": "remove it",
@@ -129,7 +129,6 @@ def test_one_refusal_covers_every_part_of_a_file_and_its_advice_makes_it_run(tra
         "config.exploration_config.final_epsilon": "base_epsilon",
         "config.evaluation_config.env_config": "rlcore evaluate --env",
         "config.model.use_attention": "custom_model",
-        "config.model.use_lstm": "stack frames",
         "config.model.fcnet_activation": "'relu'",
     }
     errors = train(content, status=2)
@@ -176,7 +175,7 @@ def test_a_flag_can_switch_off_what_a_file_asks_for():
         ("PPO", {"explore": 1}, "explore cannot be 1"),
         ("PPO", {"model": 3, "env": "No-v0", "gama": 1}, "(?s)model.*'gamma'.*No-v0"),
         ("PPO", {"model": {"framestack": 3}, "a.b": 1, 5: 1}, "3 problems"),
-        ("APEX", {"buffer_size": 3, "noisy": True, "env": "No-v0"}, "(?s)noisy.*shards.*No-v0"),
+        ("APEX", {"buffer_size": 3, "soft_q": True, "env": "No-v0"}, "(?s)soft_q.*shards.*No-v0"),
         ("BC", {"input": "sampler"}, "path of recorded episodes"),
         ("BC", {"input": "dataset", "input_config": {"paths": "a", "parallelism": 2}}, "2 prob"),
     ],
@@ -197,6 +196,64 @@ def test_a_plugins_own_setting_is_never_taken_for_one_of_rllibs():
     assert {key: config[key] for key in given} == given
 
 
+@pytest.mark.parametrize(
+    ("name", "given", "read"),
+    [
+        (
+            "R2D2",
+            {
+                "replay_buffer_config": {
+                    "type": "MultiAgentReplayBuffer",
+                    "storage_unit": "sequences",
+                    "replay_burn_in": 7,
+                },
+                "zero_init_states": False,
+                "h_function_epsilon": 1e-3,
+            },
+            {"burn_in": 7, "prioritized_replay": False},
+        ),
+        (
+            "DQN",
+            {
+                "num_atoms": 51,
+                "v_min": -10.0,
+                "v_max": 5.0,
+                "noisy": True,
+                "sigma0": 0.1,
+                "burn_in": 0,
+            },
+            {"support": (-10, 5), "sigma0": 0.1},
+        ),
+        (
+            "APPO",
+            {"vtrace": True, "clip_param": 0.4, "num_sgd_iter": 6, "minibatch_buffer_size": 1},
+            {"clip_param": 0.4, "num_sgd_iter": 6},
+        ),
+        (
+            "MARWIL",
+            {"beta": 0.5, "vf_coeff": 0.1, "bc_logstd_coeff": 0.0, "train_batch_size": 2000},
+            {"beta": 0.5, "vf_coeff": 0.1, "batch_size": 2000},
+        ),
+    ],
+)
+def test_the_successors_take_rllibs_keys(name, given, read):
+    settings = resolve_settings(find_algorithm(name).settings, given)
+    assert {key: getattr(settings, key) for key in read} == read
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("R2D2", "zero_init_states", True),
+        ("APPO", "use_kl_loss", True),
+        ("MARWIL", "moving_average_sqd_adv_norm_start", 1.0),
+    ],
+)
+def test_the_successors_refuse_by_name_what_they_do_not_do(name, key, value):
+    with pytest.raises(rlcore.ConfigError, match=key):
+        resolve_settings(find_algorithm(name).settings, {key: value})
+
+
 def test_advice_names_only_settings_that_exist():
     known = {key for name in ALGORITHMS for key, _, _ in find_algorithm(name).settings.walk()}
     assert set(RENAMED.values()) <= known
@@ -209,6 +266,7 @@ def test_advice_names_only_settings_that_exist():
         "img_height",
         "img_width",
         "on_train_result",
+        "workers.foreach_env",
         "{grid_search",
     }
 

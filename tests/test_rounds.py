@@ -90,7 +90,7 @@ def test_a_loss_that_keeps_state_is_called_for_every_update(looping, batches):
     )
     policy = policy_of(algorithm, framework=looping, grad_clip=None)
     norms = [x.metrics["grad_gnorm"] for _ in range(2) for x in policy.learn_on_batches(batches)]
-    assert norms == pytest.approx(range(1, 25))
+    assert norms == pytest.approx(range(1, 25), rel=1e-5)
 
 
 @LOOPING

@@ -209,11 +209,13 @@ def test_an_algorithms_own_distribution_is_exported(tmp_path):
     check_actions(saved(tmp_path, None, spaces.Box(0, 8, (2,)), algorithm), tmp_path)
 
 
-@pytest.mark.parametrize("name", ["IMPALA", "PPO", "DQN"])
+@pytest.mark.parametrize("name", ["IMPALA", "PPO", "DQN", "R2D2", "DQN rainbow", "R2D2 rainbow"])
 def test_the_installed_algorithms_export(tmp_path, name):
+    name, *preset = name.split()
     if not host.find("algorithm", name):
         pytest.skip(f"{name} is not installed")
     config = {"env": RandomEnv, "framework": "numpy", "seed": 0}
+    config |= {"num_atoms": 11, "noisy": True} if preset else {}
     with rlcore.build(name, config) as trainer:
         checkpoint = trainer.save(tmp_path / "checkpoint")
     check_actions(checkpoint, tmp_path)

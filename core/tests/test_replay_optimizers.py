@@ -238,7 +238,7 @@ def test_priorities_need_a_loss_that_returns_errors():
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"model": {"use_lstm": True}}, "use_lstm is not supported"),
+        ({"burn_in": 4}, "burn_in is for a model with memory"),
         ({"buffer_size": 3}, "total over all shards"),
         ({"replay_shard_nodes": ["a"]}, "shards are in this process"),
         ({"training_intensity": 0}, "training_intensity cannot be 0"),

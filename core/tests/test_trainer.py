@@ -18,7 +18,9 @@ def outcome(config, between=lambda trainer: None):
         for _ in range(3):
             result = trainer.train()
             between(trainer)
-        kept = {key: x for key, x in result.items() if "time_" not in key}
+        kept = {
+            key: x for key, x in result.items() if "time_" not in key and "evaluations" not in key
+        }
         return trainer.get_policy().get_weights(), kept | {"timers": None, "evaluation": None}
 
 

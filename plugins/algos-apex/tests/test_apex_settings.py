@@ -95,11 +95,10 @@ def test_other_action_spaces_are_refused_by_name(space):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"model": {"use_lstm": True}}, "use_lstm is not supported"),
         ({"optimizer": {"num_replay_buffer_shards": 2}}, "has one buffer"),
         ({"num_multi_gpu_tower_stacks": 2}, "num_multi_gpu_tower_stacks is not supported"),
         ({"n_step": 0}, "n_step cannot be 0"),
-        ({"noisy": True}, "no noisy layers"),
+        ({"parameter_noise": True}, "explore with noisy"),
     ],
 )
 def test_settings_that_dqn_cannot_follow_are_refused(config, message):

@@ -48,7 +48,7 @@ def evaluate(
     config = parse_assignments("--set", set_ or (), nest=True) | ({"env": env} if env else {})
     if opponent:
         set_dotted(config, "multiagent.opponent", opponent)
-    seeds = seed_folders(folder.expanduser())
+    seeds = seed_folders(Path(folder).expanduser())
     if seeds and video:
         raise ConfigError(f"--video films one run. Name it, as in {next(iter(seeds.values()))}.")
     job = config, trust, policy, episodes, seed, explore

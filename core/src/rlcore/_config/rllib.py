@@ -47,6 +47,8 @@ class Foreign(NamedTuple):
     """Values that ask for just what rlcore does anyway. `...` stands for every value."""
     beside: str | None = None
     """They are idle only for an algorithm that has this setting."""
+    unless: str | None = None
+    """Or only for one that lacks this."""
 
     def is_idle(self, value: Any) -> bool:
         return any(x is ... or (type(value) is type(x) and value == x) for x in self.idle)
@@ -69,8 +71,7 @@ _FOREIGN = [
     Foreign(
         "sigma0 v_min v_max softmax_temp replay_buffer_num_slots remote_env_batch_wait_ms _lr_vf "
         "output_compress_columns output_max_file_size output_config ope_split_batch_by_episode "
-        "vf_coeff moving_average_sqd_adv_norm_start moving_average_sqd_adv_norm_update_rate "
-        "policy_map_capacity policy_map_cache multiagent.policy_map_capacity "
+        "vf_coeff policy_map_capacity policy_map_cache multiagent.policy_map_capacity "
         "multiagent.policy_map_cache model.post_fcnet_activation "
         "model.attention_dim model.attention_head_dim model.attention_num_heads "
         "model.attention_num_transformer_units model.attention_memory_inference "
@@ -184,6 +185,12 @@ _FOREIGN = [
     Foreign(
         "bc_logstd_coeff", "the spread of actions has no loss of its own; remove it.", (0, 0.0)
     ),
+    Foreign(
+        "moving_average_sqd_adv_norm_start moving_average_sqd_adv_norm_update_rate",
+        "the advantages' scale is learned, at scale_lr; remove it.",
+        (...,),
+        unless="beta",
+    ),
     Foreign("grad_clip_by", "grad_clip limits the global norm; remove it.", ("global_norm",)),
     Foreign("minibatch_buffer_size", "set num_sgd_iter instead, to reuse a batch.", (1,)),
     Foreign("replay_proportion replay_ratio", "set num_sgd_iter instead, to reuse a batch.", _OFF),
@@ -227,7 +234,7 @@ _FOREIGN = [
     ),
     Foreign(
         "replay_sequence_length replay_buffer_config.replay_sequence_length",
-        "remove it; a window is burn_in and model.max_seq_len steps, where there is a memory.",
+        "it can only be 1; with memory, a window is burn_in and model.max_seq_len steps.",
         (1, None, RETIRED),
     ),
     Foreign(

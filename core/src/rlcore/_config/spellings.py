@@ -41,7 +41,11 @@ def idle_keys(schema: type[Settings], layer: Mapping[str, Any]) -> Iterator[str]
         value = get_dotted(layer, key, ABSENT)
         if value is ABSENT or not row.is_idle(value) or row.beside not in (None, *own):
             continue
-        if key not in declared_spellings(schema) and not _is_own(key, own):
+        if (
+            row.unless not in own
+            and key not in declared_spellings(schema)
+            and not _is_own(key, own)
+        ):
             yield key
 
 
