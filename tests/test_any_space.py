@@ -121,7 +121,8 @@ def test_it_trains_saves_loads_and_exports_or_is_refused(backend, case):
     seen = [observations.sample() for _ in range(6)]
 
     def acts(policy):
-        chosen = [policy.compute_single_action(obs, explore=False) for obs in seen]
+        state = policy.get_initial_state()
+        chosen = [policy.compute_single_action(obs, state, explore=False)[0] for obs in seen]
         assert all(map(actions.contains, chosen))
         return leaves(actions, chosen, "action")
 
@@ -136,7 +137,10 @@ def test_it_trains_saves_loads_and_exports_or_is_refused(backend, case):
             restored.train()
         export(path, Path(folder, "policy.onnx"))
         session = onnxruntime.InferenceSession(Path(folder, "policy.onnx"))
-    outputs = session.run(list(expected), leaves(loaded.observation_space, seen, "obs"))
+    given = leaves(loaded.observation_space, seen, "obs")
+    for i, part in enumerate(loaded.get_initial_state()):
+        given |= {f"state_in/{i}": np.stack([part] * 6), "episode_start": np.ones(6, bool)}
+    outputs = session.run(list(expected), given)
     for found, wanted in zip(outputs, expected.values(), strict=True):
         np.testing.assert_allclose(found.astype(float), wanted, rtol=2e-3, atol=1e-3)
 

@@ -163,9 +163,10 @@ def build(algorithm, framework, model, *, options=None, actions=None, **changes)
         pytest.skip(f"{algorithm} is not installed")
     config = {"framework": framework, "seed": 0, "env_config": {"action_space": actions}}
     config["model"] = {"custom_model": model, "custom_model_config": options or {}}
-    if algorithm == "BC":
+    if algorithm in ("BC", "MARWIL"):
         obs = np.random.default_rng(0).uniform(-1, 1, (200, 3)).astype(np.float32)
         recorded = {"obs": obs, "actions": (obs[:, 0] > 0) * 1, "episode": np.arange(200) // 10}
+        recorded["rewards"] = obs[:, 1]
         config |= {"input": recorded, "num_workers": 0, "optimizer": {"grads_per_step": 3}}
     else:
         known = host.resolve("algorithm", algorithm)
@@ -250,7 +251,8 @@ def test_one_model_serves_every_algorithm_and_its_checkpoint(algorithm, framewor
     ("algorithm", "model"), [*((x, "Memory") for x in ("PPO", "DQN", "SAC")), ("BC", "Pair")]
 )
 def test_a_pair_or_a_model_with_memory_trains(algorithm, model, framework):
-    with build(algorithm, framework, f"my_{framework}:{model}") as trainer:
+    actions = spaces.Box(-1, 1, (2,)) if algorithm == "SAC" else None
+    with build(algorithm, framework, f"my_{framework}:{model}", actions=actions) as trainer:
         assert moved_by_training(trainer) == own_weights(trainer.get_policy()).keys()
         check_single_actions(trainer)
 

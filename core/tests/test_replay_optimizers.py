@@ -238,7 +238,7 @@ def test_priorities_need_a_loss_that_returns_errors():
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"burn_in": 4}, "burn_in is for a model with memory"),
+        ({"burn_in": -1}, "burn_in cannot be -1"),
         ({"buffer_size": 3}, "total over all shards"),
         ({"replay_shard_nodes": ["a"]}, "shards are in this process"),
         ({"training_intensity": 0}, "training_intensity cannot be 0"),
