@@ -44,7 +44,6 @@ _TEN_EPISODES = {"metrics_num_episodes_for_smoothing": 10}
 _AS_PEER = PEERS_DQN | {"observation_filter": "NoFilter"}
 """The peer's network is given raw observations, and its settings were tuned for those."""
 _SELF_PLAY = {"multiagent": {"self_play": True}}
-_CENTRAL = {"multiagent": {"central_critic": True}}
 _POSITIONS = {"wrappers": ["tasks:WithoutVelocities"]}
 _POSITIONS_LSTM = _POSITIONS | _TEN_EPISODES | {"model": {"use_lstm": True}}
 _RAINBOW = {"preset": "rainbow", "label": "rainbow"}
@@ -94,7 +93,7 @@ ROWS = [
     Row("MARWIL", "CartPole-v1", 1_000_000, 300, 475, label="mixed"),
     Row("BC", "CartPole-v1", 1_000_000, label="mixed"),
     Row("PPO", "mpe2.simple_speaker_listener_v4:parallel_env", 1_000_000, -22, -15, preset="team"),
-    Row("PPO", "mpe2.simple_spread_v4:parallel_env", 3_000_000, -45, -28, _CENTRAL, preset="team"),
+    Row("PPO", "mpe2.simple_spread_v4:parallel_env", 3_000_000, -45, -28, preset="team"),
     Row("PPO", _TICTACTOE, 1_000_000, settings=_SELF_PLAY, ranges=_FEW_LOSSES),
     Row("DQN", _TICTACTOE, 1_000_000, settings=_SELF_PLAY, ranges=_MANY_WINS),
     Row("PPO", "pettingzoo.classic.connect_four_v3:env", 2_000_000, 0.95, 0.99, _SELF_PLAY),
