@@ -90,7 +90,7 @@ class QLearningSettings(Section):
 
 
 _WINDOWS: dict[str, Any] = {"use_h_function": True, "rollout_fragment_length": 80}
-_R2D2 = _WINDOWS | {"train_batch_size": 640, "target_network_update_freq": 320}
+_R2D2 = _WINDOWS | {"train_batch_size": 320, "lr": 1.5e-3, "target_network_update_freq": 320}
 
 
 class DQNSettings(QLearningSettings, SyncReplaySettings):
@@ -119,6 +119,7 @@ class R2D2Settings(DQNSettings):
     model: ModelSettings = with_default(
         Settings, "model", _MODEL.model_copy(update={"use_lstm": True})
     )
+    lr: float = with_default(Settings, "lr", _R2D2["lr"])
     use_h_function: bool = with_default(DQNSettings, "use_h_function", True)
     rollout_fragment_length: int = with_default(
         Settings, "rollout_fragment_length", _R2D2["rollout_fragment_length"]

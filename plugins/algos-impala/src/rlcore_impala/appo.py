@@ -31,6 +31,9 @@ class APPOSettings(ImpalaSettings):
 
     num_sgd_iter: int = with_default(ImpalaSettings, "num_sgd_iter", 8)
     lr: float = with_default(ImpalaSettings, "lr", 1e-3)
+    gamma: float = with_default(ImpalaSettings, "gamma", 0.995)
+    num_envs_per_worker: int = with_default(ImpalaSettings, "num_envs_per_worker", 16)
+    rollout_fragment_length: int = with_default(ImpalaSettings, "rollout_fragment_length", 64)
 
     clip_param: float = Field(
         0.2,
