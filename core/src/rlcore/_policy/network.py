@@ -213,7 +213,8 @@ class BuiltNetwork:
             if head.spec.lr_factor != 1
         }
         self.last_layers = {
-            key: (head.free, *(k for x in [head.last, *head.noisy[-1:]] for k in (x.w, x.b)))
+            key: (head.last.w, head.last.b, head.free)
+            + tuple(name for x in head.noisy[-1:] for name in (x.w, x.b))
             for owner in self.towers
             for key, head in owner.heads.items()
         }

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from rlcore.api import Array, Ops, Tensor, numpy_ops
-from rlcore_apex.config import QLearningSettings
 
 _SLOPE = 1e-3
 _SCALED_REACH, _UNSCALED_REACH = 15.0, 10.0
@@ -43,7 +43,7 @@ class Form:
     """Evenly spaced, in the heads' own units."""
 
     @classmethod
-    def of(cls, settings: QLearningSettings) -> "Form":
+    def of(cls, settings: Any) -> "Form":
         if settings.num_atoms == 1:
             return cls(settings.use_h_function, None)
         reach = _SCALED_REACH if settings.reward_filter == "auto" else _UNSCALED_REACH
