@@ -58,6 +58,8 @@ class _Head:
             self.noisy.append(NoisyDense(table, layer, spec.noise, noise))
             noise = self.noisy[-1].stop
         self.noise_end = noise
+        spreads = [name for layer in self.noisy[-1:] for name in (layer.w, layer.b)]
+        self.last_weights = self.last.w, self.last.b, self.free, *spreads
 
     def __call__(self, ops: Ops, weights: Tensors, x: Tensor, noise: Tensor | None) -> Tensor:
         if noise is None or not self.noisy:
@@ -213,10 +215,7 @@ class BuiltNetwork:
             if head.spec.lr_factor != 1
         }
         self.last_layers = {
-            key: (head.last.w, head.last.b, head.free)
-            + tuple(name for x in head.noisy[-1:] for name in (x.w, x.b))
-            for owner in self.towers
-            for key, head in owner.heads.items()
+            key: head.last_weights for owner in self.towers for key, head in owner.heads.items()
         }
         """By head, the weights that its output is proportional to."""
         self.initial_state: list[Array] = [x for t in self.towers for x in t.initial_state]
