@@ -49,7 +49,7 @@ class MARWILSettings(BCSettings):
 
 
 def check_rewards(settings: MARWILSettings, env_spaces: tuple[Any, Any] | None) -> CheckedInput:
-    checked = check_input(settings, env_spaces)
+    checked = check_input(settings, env_spaces, "MARWIL")
     if settings.beta and (name := checked.dataset.without_rewards):
         raise ConfigError(
             f"MARWIL weighs steps by their rewards, and {name} has no reward column. If it has "

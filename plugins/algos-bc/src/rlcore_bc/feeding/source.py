@@ -23,10 +23,12 @@ class CheckedInput:
     """With it, each step comes as if it ended an episode and earned all its discounted return."""
 
 
-def check_input(settings: BCSettings, env_spaces: tuple[Any, Any] | None) -> CheckedInput:
+def check_input(
+    settings: BCSettings, env_spaces: tuple[Any, Any] | None, name: str = "BC"
+) -> CheckedInput:
     """The driver reads everything once, so that a fault shows before any worker starts."""
     if settings.input is None:
-        raise ConfigError("Cloning needs recorded episodes. Give `input`, or --set input=PATH.")
+        raise ConfigError(f"{name} needs recorded episodes. Give `input`, or --set input=PATH.")
     for key in ("observation_keys", "wrappers") if settings.env is None else ():
         if getattr(settings, key):
             raise ConfigError(f"{key} acts on an environment. Give `env`, or remove it.")
