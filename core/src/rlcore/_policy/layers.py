@@ -50,7 +50,7 @@ Table = dict[str, Orthogonal | Uniform | Array]
 
 
 def check_weights(count: int, bytes_each: int) -> None:
-    sizes = "model.fcnet_hiddens, or the other sizes under model"
+    sizes = "model.fcnet_hiddens, model.lstm_cell_size or the other sizes under model"
     check_memory(count * bytes_each, f"A network of {count:,} weights or more", sizes)
 
 

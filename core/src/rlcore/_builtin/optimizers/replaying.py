@@ -83,7 +83,7 @@ class ReplayOptimizer(Optimizer):
                     number, _, column = name.removeprefix(start).partition("/")
                     shards[int(number)][column] = array
             parts = [Transitions.from_arrays(shards[number]) for number in sorted(shards)]
-            rows = window_rows(self.policies[key].settings)
+            rows = window_rows(self.policies[key].settings, self.settings.rollout_fragment_length)
             for part in (part for part in parts if "burns" in part.columns):
                 if (part.span, part.columns["episode_start"].shape[1]) != (rows[1], sum(rows)):
                     raise ConfigError(

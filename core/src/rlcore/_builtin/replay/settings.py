@@ -76,7 +76,9 @@ class ReplaySettings(Settings):
 
     @property
     def burn_in_steps(self) -> int:
-        return self.model.max_seq_len if self.burn_in is None else self.burn_in
+        """A window is cut from one fragment, so no more can be of use."""
+        asked = self.model.max_seq_len if self.burn_in is None else self.burn_in
+        return min(asked, self.rollout_fragment_length)
 
     @classmethod
     def translate(cls, layer: dict[str, Any]) -> dict[str, Any]:

@@ -29,16 +29,18 @@ def priority(errors: Array, valid: Array) -> Array:
     return found
 
 
-def window_rows(settings: Any) -> tuple[int, int, int]:
-    """How many rows burn in, are trained on, and follow."""
-    return settings.burn_in_steps, settings.model.max_seq_len, getattr(settings, "n_step", 1)
+def window_rows(settings: Any, steps: int) -> tuple[int, int, int]:
+    """How many rows burn in, are trained on, and follow, where a fragment has so many `steps`."""
+    length, ahead = settings.model.max_seq_len, getattr(settings, "n_step", 1)
+    return settings.burn_in_steps, min(length, steps), min(ahead, steps)
 
 
 def for_replay(fragment: Mapping[str, Array], settings: Any) -> Transitions:
     """A fragment's windows if it holds a memory, and otherwise its single steps."""
     if "state/0" not in fragment:
         return Transitions.of(fragment, compress=settings.compress_observations)
-    return _windows(fragment, *window_rows(settings), settings.compress_observations)
+    rows = window_rows(settings, len(fragment["valid"]))
+    return _windows(fragment, *rows, settings.compress_observations)
 
 
 def _runs(fragment: Mapping[str, Array], stored: Array) -> tuple[Array, Array]:
