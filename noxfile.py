@@ -139,7 +139,7 @@ def matrix(session: nox.Session, backend: str) -> None:
     """Every algorithm plugin on one backend, with no other algorithm or framework installed."""
     install(session, "./core", *BACKENDS[backend], *PYTEST)
     pytest = ["pytest", "-q", f"--rlcore-backend={backend}", *session.posargs]
-    session.run(*pytest, BACKENDS[backend][0] if BACKENDS[backend] else "core")
+    session.run(*pytest, f"plugins/rl-{backend}" if BACKENDS[backend] else "core")
     for name in ALGORITHMS:
         install(session, f"./plugins/algos-{name}")
         session.run(*pytest, f"plugins/algos-{name}")
