@@ -54,6 +54,7 @@ FRAMEWORKS = ["torch", "tf"]
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.slow
 def test_fast_image(framework, tmp_path):
     pytest.importorskip(f"rlcore_{framework}")
     pytest.importorskip("rlcore_impala")

@@ -35,6 +35,7 @@ def home(tmp_path_factory):
     return home
 
 
+@pytest.mark.slow
 def test_its_tests_pass_as_generated(home):
     report = succeeded(python("pytest", "-rA", NAME, cwd=home, site=home / "site"))
     for test in ("test_it_learns", "test_several_fake_gpus"):

@@ -119,6 +119,7 @@ def private_ray():
 @pytest.mark.ray
 @pytest.mark.usefixtures("private_ray")
 class TestOnOneRay:
+    @pytest.mark.slow
     def test_asha_ends_the_worse_trial_early(self):
         scheduler = tune.schedulers.ASHAScheduler(max_t=8, grace_period=6, reduction_factor=2)
         handler = signal.getsignal(signal.SIGINT)
@@ -297,6 +298,7 @@ class TestOnOneRay:
         )
         assert "ray.rllib" not in sys.modules
 
+    @pytest.mark.slow
     def test_a_tuner_is_restored_without_its_space(self):
         space = SMALL | {"lr": tune.grid_search([1e-3, 1e-4])}
         space["callbacks"] = {"on_train_result": lambda result: Path("mended").read_text()}
@@ -309,6 +311,7 @@ class TestOnOneRay:
         assert sorted(lr_of(result.metrics) for result in results) == [1e-4, 1e-3]
         assert len(tune.Tuner.restore(first.experiment_path, "PPO").fit()) == 2
 
+    @pytest.mark.slow
     def test_a_trial_reserves_the_nodes_of_its_replay_shards(self):
         config = {"env": "CartPole-v1", "framework": "numpy", "num_workers": 1, "num_gpus": 0}
         config |= {"optimizer": {"num_replay_buffer_shards": 1}, "buffer_size": 1000}

@@ -206,6 +206,7 @@ def test_only_a_loss_that_opts_in_gets_the_filters_and_their_defaults():
 
 
 @pytest.mark.parametrize("off", ["observation_filter", "reward_filter"])
+@pytest.mark.slow
 def test_check_units_fails_without_either_filter(off):
     config = QUICK["DQN"] | {"env": "CartPole-v1", "framework": "numpy", off: "NoFilter"}
     with pytest.raises((AssertionError, rlcore.Error), match="With rewards times|not applied"):

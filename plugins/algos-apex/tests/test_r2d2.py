@@ -79,6 +79,7 @@ def test_an_episode_shorter_than_the_burn_in_is_learned(algorithm, backend):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_windows_reach_remote_shards():
     config = QUICK | {"env": Recall, "num_workers": 1, "optimizer": {"num_replay_buffer_shards": 1}}
     try:

@@ -113,6 +113,7 @@ def test_a_time_limit_is_bootstrapped_and_a_real_end_is_not(truncates, value):
 
 
 @pytest.mark.parametrize(("given", "expected"), [(None, -2), (0.5, 0.5)])
+@pytest.mark.slow
 def test_the_temperature_steers_the_entropy_to_its_target(given, expected):
     config = {"env": testing.MatchEnv, "target_entropy": given, "initial_alpha": 0.1}
     with rlcore_sac.SACTrainer(SMALL | config | {"alpha_lr": 0.01}) as trainer:

@@ -73,6 +73,7 @@ def test_two_real_gpus_give_the_gradients_of_one(backend):
     testing.check_shard_equivalence(testing.REFERENCE, config, [2], fake_gpus=False)
 
 
+@pytest.mark.slow
 def test_a_second_process_finds_the_compiled_programs(tmp_path):
     program = """
 import jax, rlcore, rlcore_jax.backend
