@@ -91,8 +91,7 @@ class NetworkPlayer:
         ]
         if not seats:
             return
-        ended = np.array([(x.terminated, x.truncated) for x in seats], np.bool_)
-        self._ended = ended[:, 0] | ended[:, 1]
+        self._ended = np.array([x.terminated or x.truncated for x in seats], np.bool_)
         self._inputs = self._encoded(seats)
         if self.policy.spaces.previous_size:
             self._inputs["previous"] = self._previous(seats)
@@ -101,7 +100,7 @@ class NetworkPlayer:
             memories = [self._initial if x.memory is None else x.memory for x in seats]
             self._state = [np.stack(parts) for parts in zip(*memories, strict=True)]
         if self.tape:
-            self.tape.add(seats, self._inputs, self._state, ended)
+            self.tape.add(seats, self._inputs, self._state)
 
     def _encoded(self, seats: Sequence[Seat]) -> Columns:
         encode = self.policy.spaces.observations.encode

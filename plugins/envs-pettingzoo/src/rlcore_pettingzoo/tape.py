@@ -20,47 +20,48 @@ class Tape:
 
     def __init__(self, spaces: Spaces, max_seq_len: int) -> None:
         self._spaces, self._chunk = spaces, max_seq_len
-        self._count = self._lives = 0
-        self._waiting: dict[Seat, None] = {}
-        """The seats whose latest row is still to be completed."""
+        self._count = self._kept = self._lives = 0
+        self._waiting: dict[Seat, int] = {}
+        """The seats whose latest row is still to be completed, each with its life's number."""
         self._columns: Columns = {
             "actions": np.zeros((0, *spaces.actions.shape), spaces.actions.dtype),
             "action_logp": np.zeros(0, np.float32),
             "rewards": np.zeros(0),
             "life": np.zeros(0, np.int64),
+            "arrival": np.zeros((0, 5)),
         }
         for key in ("terminated", "truncated", "valid", "episode_start"):
             self._columns[key] = np.zeros(0, np.bool_)
 
-    def add(
-        self, seats: Sequence[Seat], inputs: Columns, state: Sequence[Array], ended: Array
-    ) -> None:
-        """Write a row for each seat. `ended` is [N, 2]: by which flag."""
-        shown = inputs | {f"state/{i}": x for i, x in enumerate(state)}
-        if self._spaces.central_size:
-            shown["central"] = np.array([seat.central for seat in seats], np.float32)
+    def add(self, seats: Sequence[Seat], inputs: Columns, state: Sequence[Array]) -> None:
+        """Write a row for each seat."""
         first, self._count = self._count, self._count + len(seats)
-        if self._count > len(self._columns["valid"]):
-            self._resize(shown, slice(first), 2 * self._count)
-        columns, rows = self._columns, slice(first, self._count)
-        for key, values in shown.items():
-            columns[key][rows] = values
-        before = np.array([seat.row for seat in seats])
-        rewards = np.array([seat.reward for seat in seats])
-        columns["episode_start"][rows] = starts = before < 0
-        columns["life"][rows] = np.where(
-            starts, self._lives + np.arange(len(seats)), columns["life"][before]
-        )
-        self._lives += len(seats)
-        if starts.any():
-            before, rewards, ended = before[~starts], rewards[~starts], ended[~starts]
-        columns["valid"][before], columns["rewards"][before] = True, rewards
-        columns["terminated"][before], columns["truncated"][before] = ended.T
+        arrivals: list[float] = []
         for row, seat in enumerate(seats, first):
+            if seat.row < 0:
+                self._lives = self._waiting[seat] = self._lives + 1
+            arrivals += seat.row, self._waiting[seat], seat.reward, seat.terminated, seat.truncated
             if seat.terminated or seat.truncated:
                 del self._waiting[seat]
-            else:
-                seat.row, self._waiting[seat] = row, None
+            seat.row = row
+        shown = inputs | {f"state/{i}": x for i, x in enumerate(state)}
+        shown["arrival"] = np.array(arrivals, np.float64).reshape(len(seats), -1)
+        if self._spaces.central_size:
+            shown["central"] = np.array([seat.central for seat in seats], np.float32)
+        if self._count > len(self._columns["valid"]):
+            self._resize(shown, slice(first), 2 * self._count)
+        for key, values in shown.items():
+            self._columns[key][first : self._count] = values
+
+    def _complete(self) -> None:
+        """What came with each new row is the outcome of its agent's row before."""
+        columns, rows = self._columns, slice(self._kept, self._count)
+        before, columns["life"][rows], *outcome = columns["arrival"][rows].T
+        columns["episode_start"][rows] = starts = before < 0
+        before = before[~starts].astype(np.intp)
+        columns["valid"][before] = True
+        for key, values in zip(("rewards", "terminated", "truncated"), outcome, strict=True):
+            columns[key][before] = values[~starts]
 
     def choose(self, seats: Sequence[Seat], actions: Array, logp: Array) -> None:
         rows = np.array([seat.row for seat in seats])
@@ -76,13 +77,14 @@ class Tape:
 
     def cut(self, length: int) -> Columns | None:
         """Take out all the completed steps, as a fragment of `length` rows."""
+        self._complete()
         order = np.argsort(self._columns["life"][: self._count], kind="stable")
         valid = self._columns["valid"][order]
         order = order[valid | np.roll(valid, 1)]
         fragment = self._folded(order, length) if len(order) else None
         kept = np.array([seat.row for seat in self._waiting], np.intp)
         self._resize({}, kept, len(self._columns["valid"]))
-        self._count = len(kept)
+        self._count = self._kept = len(kept)
         for row, seat in enumerate(self._waiting):
             seat.row = row
         return fragment
@@ -108,7 +110,7 @@ class Tape:
         rows = order.take(places, mode="clip")
         fragment = {}
         for key, column in self._columns.items():
-            if key != "life":
+            if key not in ("life", "arrival"):
                 step = self._chunk if key.startswith("state/") else 1
                 fragment[key] = column.take(rows[:-1] if key in _STEP_KEYS else rows[::step], 0)
         fragment["rewards"] = self._spaces.clip_rewards(fragment["rewards"]).astype(np.float32)
