@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import rlcore
 
-ENVS, STEPS, ROUNDS = 16, 128, 9
+ENVS, STEPS, ROUNDS = 16, 128, 31
 DRAWS = itertools.cycle(np.random.default_rng(0).integers(35, size=9973).tolist())
 
 

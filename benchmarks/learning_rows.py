@@ -45,7 +45,9 @@ _AS_PEER = PEERS_DQN | {"observation_filter": "NoFilter"}
 """The peer's network is given raw observations, and its settings were tuned for those."""
 _SELF_PLAY = {"multiagent": {"self_play": True}}
 _POSITIONS = {"wrappers": ["tasks:WithoutVelocities"]}
-_POSITIONS_LSTM = _POSITIONS | _TEN_EPISODES | {"model": {"use_lstm": True}}
+_JAX = {"framework": "jax"}
+"""It takes half of torch's time for an LSTM."""
+_POSITIONS_LSTM = _POSITIONS | _TEN_EPISODES | _JAX | {"model": {"use_lstm": True}}
 _RAINBOW = {"preset": "rainbow", "label": "rainbow"}
 _TO_200 = {"until": 200, "label": "to-200"}
 _TICTACTOE = "pettingzoo.classic.tictactoe_v3:env"
@@ -72,7 +74,7 @@ ROWS = [
     Row("TD3", "HalfCheetah-v5", 100_000, 3000, 4500, _TEN_EPISODES),
     Row("R2D2", "CartPole-v1", 300_000, 300, 475, _POSITIONS, label="positions"),
     Row("DQN", "CartPole-v1", 300_000, settings=_POSITIONS, label="positions"),
-    Row("R2D2", "popgym-RepeatPreviousEasy-v0", 500_000, 0.9, 0.99),
+    Row("R2D2", "popgym-RepeatPreviousEasy-v0", 500_000, 0.9, 0.99, _JAX),
     Row("SAC", "Pendulum-v1", 60_000, -300, -200, _POSITIONS_LSTM, label="positions"),
     Row("DQN", "MinAtar/Asterix-v1", 1_000_000),
     *(

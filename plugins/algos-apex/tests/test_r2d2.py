@@ -207,3 +207,15 @@ def test_a_frame_is_stored_once(framework):
         return result["info"]["replay_shard_0"]["bytes"] / result["timesteps_total"]
 
     assert 4096 < bytes_a_step(R2D2) < 1.3 * bytes_a_step(DQN)
+
+
+@pytest.mark.learning
+def test_it_balances_a_pole_without_seeing_a_velocity(backend):
+    """A policy with no memory stays under 60."""
+
+    def make():
+        env = gymnasium.make("CartPole-v1")
+        space = spaces.Box(env.observation_space.low[::2], env.observation_space.high[::2])
+        return gymnasium.wrappers.TransformObservation(env, lambda obs: obs[::2], space)
+
+    check_learning(R2D2, {"env": make, "framework": backend}, 120, 200_000)

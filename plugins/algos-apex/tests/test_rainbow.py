@@ -116,3 +116,9 @@ def test_the_noise_is_trained_and_the_policy_loads(tmp_path):
 def test_what_cannot_work_is_refused(config, message):
     with pytest.raises(rlcore.ConfigError, match=message):
         DQNTrainer(config, MaskedEnv)
+
+
+@pytest.mark.learning
+def test_the_preset_learns_cartpole(backend):
+    config = read_preset("DQN", "rainbow").config | {"env": "CartPole-v1", "framework": backend}
+    check_learning(DQN, config, 400, 150_000, greedy_episodes=10)

@@ -1,9 +1,11 @@
+import gymnasium
 import numpy as np
 import pytest
 
 import rlcore
 from rlcore.testing import (
     check_backend_parity,
+    check_learning,
     check_shard_equivalence,
     installed_backends,
 )
@@ -21,7 +23,8 @@ def mixed(pay=1.0):
         "done": np.tile([False, True], 300),
     }
     config = {"input": columns, "num_workers": 0, "seed": 0, "framework": "numpy", "lr": 0.01}
-    return config | {"model": {"fcnet_hiddens": [8]}, "optimizer": {"grads_per_step": 300}}
+    config |= {"batch_size": 100, "optimizer": {"grads_per_step": 300}}
+    return config | {"model": {"fcnet_hiddens": [8]}}
 
 
 def test_returns_stay_within_their_episodes():
@@ -31,13 +34,13 @@ def test_returns_stay_within_their_episodes():
 
 
 def test_the_weights(backend):
-    with MARWILTrainer(mixed() | {"framework": backend}) as trainer:
+    with MARWILTrainer(mixed() | {"framework": backend, "beta": 1}) as trainer:
         policy = trainer.get_policy()
     policy.set_weights({name: 0 * x for name, x in policy.get_weights().items()})
     batch = {"obs": np.zeros((1, 3, 1), np.float32), "actions": np.zeros((1, 3), np.int64)}
     batch |= {"rewards": np.float32([[1, -1, 500]]), "valid": np.ones((1, 3), bool)}
     weights = policy.compute_gradients(batch)[1].per_sample["weights"]
-    np.testing.assert_allclose(weights, [[2.718, 0.368, 20]], atol=1e-3)
+    np.testing.assert_allclose(weights, [[2.718, 0.368, 1000]], atol=1e-3, rtol=1e-6)
 
 
 def test_with_beta_0_it_is_bc_and_needs_no_rewards():
@@ -85,3 +88,21 @@ def test_fake_gpus_give_one_devices_gradients(backend):
 def test_real_gpus_give_one_devices_gradients(framework):
     config = mixed() | {"framework": framework}
     check_shard_equivalence(MARWIL, config, [2], fake_gpus=False, tolerance=1e-3)
+
+
+@pytest.mark.learning
+@pytest.mark.parametrize("seed", range(3))
+def test_it_balances_a_pole_from_mostly_contrary_steps(backend, seed):
+    env, rng, rows = gymnasium.make("CartPole-v1"), np.random.default_rng(seed), []
+    env.reset(seed=seed)
+    while len(rows) < 25_000:
+        (obs, _), done, contrary = env.reset(), False, 0.8 * (len(rows) >= 5000)
+        while not done:
+            action = int(obs[2] + 0.3 * obs[3] > 0) ^ (rng.random() < contrary)
+            after, reward, *ends, _ = env.step(action)
+            rows.append((obs, action, reward, done := any(ends)))
+            obs = after
+    columns = map(np.array, zip(*rows, strict=True))
+    config = {"input": dict(zip(("obs", "action", "reward", "done"), columns, strict=True))}
+    config |= {"env": "CartPole-v1", "num_workers": 0, "framework": backend, "seed": seed}
+    check_learning(MARWIL, config, 300, 1_000_000, greedy_episodes=20)

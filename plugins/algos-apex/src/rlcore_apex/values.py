@@ -30,8 +30,10 @@ def projected(ops: Ops, places: Tensor, masses: Tensor, atoms: Array) -> Tensor:
     """Share each mass [..., K] between the two evenly spaced atoms around its place."""
     low, gap = float(atoms[0]), float(atoms[1] - atoms[0])
     at = ops.clip((places - low) * (1 / gap), 0.0, len(atoms) - 1.0)
-    distances = at[..., None] - ops.constant(np.arange(len(atoms), dtype=np.float32), at)
-    return ops.sum(ops.relu(1.0 - ops.abs(distances)) * masses[..., None], -2)
+    # Going by the mass that lands below each atom takes the fewest passes over [..., K, K].
+    indices = ops.constant(np.arange(len(atoms) + 1, dtype=np.float32), at)
+    below = ops.sum(ops.clip(indices - at[..., None], 0.0, 1.0) * masses[..., None], -2)
+    return below[..., 1:] - below[..., :-1]
 
 
 @dataclass(frozen=True)

@@ -28,17 +28,19 @@ from rlcore_bc.config import BCSettings
 from rlcore_bc.feeding.source import CheckedInput, check_input
 
 _UNITS = Units(value_heads=["value"])
-_HEAVIEST = 20.0
-"""A few lucky steps would otherwise be all that is cloned."""
+_HEAVIEST = 1000.0
+"""Without a limit, a few lucky steps are all that is cloned. With a low one, such as 20, a common
+bad action that was sometimes lucky outweighs a rare good one."""
 
 
 class MARWILSettings(BCSettings):
     refused = {key: advice for key, advice in BCSettings.refused.items() if key != "gamma"}
 
     lr: float = with_default(Settings, "lr", 3e-4)
+    batch_size: int = with_default(BCSettings, "batch_size", 500)
 
     beta: float = Field(
-        1.0, ge=0, le=1e6, description="How much an advantage adds to a step's weight. 0 is BC."
+        5.0, ge=0, le=1e6, description="How much an advantage adds to a step's weight. 0 is BC."
     )
     vf_coeff: NonNegativeFloat = Field(
         1.0, allow_inf_nan=False, description="Weight of half the value's mean squared error."
