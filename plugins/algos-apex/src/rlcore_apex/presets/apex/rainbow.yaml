@@ -1,3 +1,4 @@
 # Rainbow: a distribution of returns and noisy layers, beside the defaults' other four parts.
 num_atoms: 51
 noisy: true
+sigma0: 0.1

@@ -1,6 +1,10 @@
 # Rainbow: a distribution of returns and noisy layers, beside the defaults' other four parts.
 num_atoms: 51
 noisy: true
-n_step: 3
+sigma0: 0.1
 exploration_config:
   final_epsilon: 0.0
+# Atoms need a wider network. Half as many updates keep the time near that of the defaults.
+model:
+  fcnet_hiddens: [128, 128]
+training_intensity: 8
