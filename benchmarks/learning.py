@@ -163,7 +163,10 @@ def plot(scores):
     pages |= {"games": ["PPO", "DQN"], "r2d2": ["R2D2"], "appo": ["APPO"]}
     for page, algorithms in pages.items():
         rows = [row for row in ROWS if row.algorithm in algorithms and not row.until]
+        rows = [row for row in rows if scores.of(row.name)]
         rows = [row for row in rows if row.is_game == (page == "games")]
+        if not rows:
+            continue
         across = 3 if page == "games" else min(len(rows), 4)
         down = -(-len(rows) // across)
         figure = Figure((3 * across, 2.4 * down), layout="constrained")
