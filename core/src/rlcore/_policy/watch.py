@@ -100,13 +100,17 @@ class Watch:
                     raise UnwatchableError(f"reads more than {_MOST_VALUES:,} Python values")
             for space in self._namespaces:
                 waiting += self._named(space, self._names & space.keys())
+        # Most are functions' empty dicts, which one call can check together.
+        self._empty = [x for x, items in self._holders if not items and type(x) is dict]
+        self._others = [(x, items) for x, items in self._holders if items or type(x) is not dict]
 
     def is_unchanged(self) -> bool:
         return (
             all(space.get(name) is x for space, name, x in self._entries.values())
             and all(getattr(owner, name, ABSENT) is x for owner, name, x in self._attributes)
             and all(array.tobytes() == before for array, before in self._arrays)
-            and all(_holds(*pair) for pair in self._holders)
+            and not any(self._empty)
+            and all(_holds(*pair) for pair in self._others)
         )
 
     def undo(self) -> None:
