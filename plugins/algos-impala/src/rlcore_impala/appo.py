@@ -11,17 +11,13 @@ from pydantic import Field, PositiveInt
 
 from rlcore.api import (
     Batch,
-    Head,
     Loss,
-    Network,
     Networks,
     Objective,
     Ops,
-    Spaces,
     Target,
     Tensor,
     Units,
-    policy_head,
     trainer_class,
     with_default,
 )
@@ -45,12 +41,6 @@ class APPOSettings(ImpalaSettings):
         ImpalaSettings, "max_requests_in_flight_per_worker", 1
     )
 
-    initial_log_std: float = Field(
-        -1.0,
-        ge=-10,
-        le=10,
-        description="Log of the first deviation of Box actions, whose bounds are -1 and 1.",
-    )
     clip_param: float = Field(
         0.2,
         gt=0,
@@ -61,11 +51,6 @@ class APPOSettings(ImpalaSettings):
         1, description="Trained steps between target updates, which wait for a batch's last pass."
     )
     tau: float = Field(1.0, gt=0, le=1, description="How far an update moves the target network.")
-
-
-def networks(settings: APPOSettings, spaces: Spaces) -> Mapping[str, Network]:
-    heads = {"policy": policy_head(spaces, settings.initial_log_std), "value": Head(critic=True)}
-    return {"policy": Network(heads)}
 
 
 @Units(value_heads=["value"], size=2.0)
@@ -86,7 +71,6 @@ def appo_loss(ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor
 APPO = IMPALA.with_updates(
     name="APPO",
     settings=APPOSettings,
-    networks=networks,
     objectives=lambda settings: [Objective(appo_loss, trains=["policy"])],
     targets=lambda s: {"policy": Target(s.target_network_update_freq, s.tau)},
     coefficients=[*IMPALA.coefficients, "clip_param"],
