@@ -26,7 +26,7 @@ _LIBRARIES = sys.stdlib_module_names | _FRAMEWORKS
 _LIBRARIES |= {"rlcore", "numpy", "scipy", "gymnasium", "pydantic", "ray"}
 _RESTLESS = ("time", "datetime", "random", "_random", "secrets", "numpy.random")
 """What comes from these modules gives another answer each time."""
-_FIXED = (type(None), bool, int, float, str, bytes, np.generic, Section)
+_FIXED = (type(None), bool, int, float, str, bytes, np.generic, type(np.sum), Section)
 _MOST_VALUES, _MOST_BYTES = 2000, 2**20
 """Comparing more at every update would cost what compiling saves."""
 
