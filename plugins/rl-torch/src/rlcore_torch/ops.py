@@ -14,6 +14,14 @@ _NARROW = 16
 """A shorter last axis makes the CPU's kernels many times slower, so it is moved to the front."""
 
 
+def _channels_last(x: Tensor) -> Tensor:
+    """The CPU's own copy loops over the channels innermost, and takes twice as long for a few."""
+    is_done = x.is_contiguous(memory_format=torch.channels_last)
+    if x.is_cpu and x.shape[1] < _NARROW and not is_done:
+        return torch.stack(x.unbind(1), -1).permute(0, 3, 1, 2)
+    return x.contiguous(memory_format=torch.channels_last)
+
+
 class TorchOps(Ops):
     exp = staticmethod(torch.exp)
     log = staticmethod(torch.log)
@@ -106,7 +114,7 @@ class TorchOps(Ops):
         if x.is_floating_point():
             return super().scale_images(x, scale, transposed_next=transposed_next)
         if transposed_next:  # While they are bytes, there is a quarter as much to move.
-            x = x.contiguous(memory_format=torch.channels_last)
+            x = _channels_last(x)
         return x.float().mul_(scale)
 
     def adam(
