@@ -34,7 +34,6 @@ class APPOSettings(ImpalaSettings):
     gamma: float = with_default(ImpalaSettings, "gamma", 0.995)
     num_envs_per_worker: int = with_default(ImpalaSettings, "num_envs_per_worker", 16)
     rollout_fragment_length: int = with_default(ImpalaSettings, "rollout_fragment_length", 64)
-    entropy_coeff: float = with_default(ImpalaSettings, "entropy_coeff", 5e-4)
     # A batch moves the policy far, so the actors must be few batches behind.
     train_batch_size: int = with_default(ImpalaSettings, "train_batch_size", 2048)
     max_requests_in_flight_per_worker: int = with_default(

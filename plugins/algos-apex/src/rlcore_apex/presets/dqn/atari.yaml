@@ -2,7 +2,6 @@
 model:
   conv_filters: [[16, 8, 4], [32, 4, 2]]
   conv_features: 256
-precision: bfloat16
 clip_rewards: true
 num_envs_per_worker: 8
 compress_observations: true
