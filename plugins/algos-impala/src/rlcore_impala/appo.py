@@ -29,11 +29,10 @@ from rlcore_impala.loss import actor_critic_loss, corrected
 class APPOSettings(ImpalaSettings):
     refused = {"max_ratio_shift": "the clipping does its work; set clip_param instead."}
 
-    num_sgd_iter: int = with_default(ImpalaSettings, "num_sgd_iter", 8)
+    num_sgd_iter: int = with_default(ImpalaSettings, "num_sgd_iter", 20)
     lr: float = with_default(ImpalaSettings, "lr", 1e-3)
     gamma: float = with_default(ImpalaSettings, "gamma", 0.995)
-    num_envs_per_worker: int = with_default(ImpalaSettings, "num_envs_per_worker", 16)
-    rollout_fragment_length: int = with_default(ImpalaSettings, "rollout_fragment_length", 64)
+    rollout_fragment_length: int = with_default(ImpalaSettings, "rollout_fragment_length", 32)
     # A batch moves the policy far, so the actors must be few batches behind.
     train_batch_size: int = with_default(ImpalaSettings, "train_batch_size", 2048)
     max_requests_in_flight_per_worker: int = with_default(
