@@ -9,9 +9,12 @@ goes on from its last checkpoint. The exit status is 1 if a median misses its ro
 
 import argparse
 import json
+import multiprocessing
 import operator
 import os
+import resource
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -20,14 +23,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from filelock import FileLock
-from learning_rows import PEER, ROWS
+from learning_rows import PEER, POINTS, ROWS
 from tasks import mixed_cartpole
 
 import rlcore
 from rlcore.api import read_preset
 
 HERE = Path(__file__).parent
-POINTS = 20
 BY_NAME = {row.name: row for row in ROWS}
 
 
@@ -51,6 +53,25 @@ def clone(row, config, folder):
     return {"score": round(score, 3), "seconds": round(result["time_total_s"])}
 
 
+def train_until_killed(row, config, folder):
+    def stop(result):
+        if result["timesteps_total"] >= row.killed_at:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return False
+
+    rlcore.run(row.algorithm, config | {"checkpoint_freq": 1}, stop, out=folder)
+
+
+def timed_curve(results):
+    """Points of [steps, seconds, mean return]."""
+    picked = (results[(len(results) - 1) * point // POINTS] for point in range(1, POINTS + 1))
+    return [
+        [r["timesteps_total"], round(r["time_total_s"]), round(r["episode_reward_mean"], 2)]
+        for r in picked
+        if r["episode_reward_mean"] is not None
+    ]
+
+
 def train(row, seed, folder):
     if row.algorithm == PEER:
         from contenders import peer
@@ -64,7 +85,7 @@ def train(row, seed, folder):
     config |= {"env": row.env, "seed": seed} | row.settings
     if row.algorithm in ("BC", "MARWIL"):
         return clone(row, config, folder)
-    if row.algorithm in ("DQN", "R2D2", "SAC", "TD3"):
+    if row.algorithm in ("DQN", "R2D2", "SAC", "TD3") and not row.is_atari:
         config["store_buffer_in_checkpoints"] = True  # So that a resumed run loses nothing.
     self_plays, half_way = row.settings.get("multiagent", {}).get("self_play"), folder / "half-way"
     if self_plays and not half_way.exists():
@@ -72,12 +93,20 @@ def train(row, seed, folder):
             row.algorithm, config, {"timesteps_total": row.steps // 2}, out=folder, resume=True
         )
         shutil.copytree(max((folder / "checkpoints").iterdir()), half_way / "policy")
+    if row.is_killed(seed) and not folder.exists():
+        spawn = multiprocessing.get_context("spawn")
+        process = spawn.Process(target=train_until_killed, args=(row, config, folder))
+        process.start()
+        process.join()
+        if process.exitcode != -signal.SIGKILL:
+            sys.exit(f"{row.name} ended with status {process.exitcode} before it was killed.")
     stop = {"timesteps_total": row.steps}
-    stop |= {} if row.until is None else {"episode_reward_mean": row.until}
+    if bar := row.until or row.enough:
+        stop["episode_reward_mean"] = bar
     rlcore.run(row.algorithm, config, stop, out=folder, resume=True)
     results = [json.loads(line) for line in (folder / "result.jsonl").read_text().splitlines()]
     curve = []
-    for point in range(1, POINTS + 1) if row.until is None else ():
+    for point in range(1, POINTS + 1) if row.until is None and not row.is_atari else ():
         result = next(r for r in results if r["timesteps_total"] >= row.steps * point / POINTS)
         mean = result["self_play"]["rating"] if self_plays else result["episode_reward_mean"]
         curve.append(None if mean is None else float(f"{mean:.4g}"))
@@ -87,6 +116,9 @@ def train(row, seed, folder):
         "warnings": [text for result in results for text in result["warnings"]],
         "curve": curve,
     }
+    if row.is_atari:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        found |= {"curve": timed_curve(results), "peak_mb": round(peak / 1024)}
     if self_plays:
         figures = duel(folder, "random")
         figures["win_against_half_way"] = duel(folder, half_way, "--explore")["win"]
@@ -154,36 +186,6 @@ def report(row, scores):
     return holds and not warnings
 
 
-def plot(scores):
-    """One picture for each algorithm's page."""
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter
-
-    pages = {"ppo": ["PPO"], "impala": ["IMPALA"], "dqn": ["DQN"], "sac": ["SAC", "TD3"]}
-    pages |= {"games": ["PPO", "DQN"], "r2d2": ["R2D2"], "appo": ["APPO"]}
-    for page, algorithms in pages.items():
-        rows = [row for row in ROWS if row.algorithm in algorithms and not row.until]
-        rows = [row for row in rows if scores.of(row.name)]
-        rows = [row for row in rows if row.is_game == (page == "games")]
-        if not rows:
-            continue
-        across = 3 if page == "games" else min(len(rows), 4)
-        down = -(-len(rows) // across)
-        figure = Figure((3 * across, 2.4 * down), layout="constrained")
-        for index, row in enumerate(rows, 1):
-            axes = figure.add_subplot(down, across, index)
-            steps = [row.steps * point / POINTS for point in range(1, POINTS + 1)]
-            for run in scores.of(row.name):
-                axes.plot(steps, run["curve"], color="C0", alpha=0.7, linewidth=1.2)
-            axes.set_title(f"{row.algorithm}, {row.task} {row.label}", fontsize=9)
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-            axes.tick_params(labelsize=8)
-            axes.grid(alpha=0.3)
-        figure.supxlabel("Steps; one line for each seed", fontsize=9)
-        figure.supylabel("Mean return" + ", or rating" * (page == "games"), fontsize=9)
-        figure.savefig(HERE.parent / "docs" / "images" / f"{page}-scores.png", dpi=80)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("texts", nargs="*", metavar="TEXT")
@@ -226,7 +228,10 @@ def main():
             list(pool.map(start, [job for job in jobs if job not in done]))
     held = [report(row, scores) for row in rows]
     if args.plot:
-        plot(scores)
+        from learning_plots import plot_atari, plot_pages
+
+        plot_pages(scores)
+        plot_atari(scores)
     sys.exit(not all(held))
 
 

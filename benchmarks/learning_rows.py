@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from contenders.ours import PEERS_DQN
 
+POINTS = 20
+"""Of a run's curve."""
 PEER = "SB3"
 """Stands for Stable-Baselines3's DQN where a row names its algorithm."""
 
@@ -26,6 +28,17 @@ class Row:
     """Tells it from another row of this algorithm and task."""
     until: float | None = None
     """A mean return. The score is then the steps taken to it, and `must` and `aim` are the most."""
+    enough: float | None = None
+    """A mean return at which the run ends early, with that as its score."""
+    killed_at: int | None = None
+    """The step at which the last seed's process is killed. It resumes with an empty replay."""
+
+    def is_killed(self, seed):
+        return self.killed_at is not None and seed == self.seeds - 1
+
+    @property
+    def is_atari(self):
+        return self.env.startswith("ALE/")
 
     @property
     def is_game(self):
@@ -50,6 +63,9 @@ _JAX = {"framework": "jax"}
 _POSITIONS_LSTM = _POSITIONS | _TEN_EPISODES | _JAX | {"model": {"use_lstm": True}}
 _RAINBOW = {"preset": "rainbow", "label": "rainbow"}
 _TO_200 = {"until": 200, "label": "to-200"}
+_NOT_STICKY = {"env_config": {"repeat_action_probability": 0}}
+_ONE_WORKER = _NOT_STICKY | {"num_workers": 1}
+_ATARI = {"preset": "atari", "seeds": 1}
 _TICTACTOE = "pettingzoo.classic.tictactoe_v3:env"
 _FEW_LOSSES = {"loss_as_player_1": (0, 0.01), "loss_as_player_2": (0, 0.03)}
 _MANY_WINS = {"win_as_player_1": (0.9, 1), "win_as_player_2": (0.75, 1)}
@@ -94,6 +110,21 @@ ROWS = [
     Row("APPO", "Hopper-v5", 1_000_000, 1500, 3073, {"num_workers": 2}),
     Row("MARWIL", "CartPole-v1", 1_000_000, 300, 475, label="mixed"),
     Row("BC", "CartPole-v1", 1_000_000, label="mixed"),
+    Row(
+        "DQN",
+        "ALE/Pong-v5",
+        1_000_000,
+        1_000_000,
+        500_000,
+        _NOT_STICKY,
+        seeds=2,
+        preset="atari",
+        until=18,
+        killed_at=150_000,
+    ),
+    Row("DQN", "ALE/Breakout-v5", 1_000_000, 15, 40, _NOT_STICKY, **_ATARI),
+    Row("PPO", "ALE/Pong-v5", 2_000_000, 0, 18, _NOT_STICKY, enough=18, **_ATARI),
+    Row("IMPALA", "ALE/Pong-v5", 5_000_000, 0, 18, _ONE_WORKER, enough=18, **_ATARI),
     Row("PPO", "mpe2.simple_speaker_listener_v4:parallel_env", 1_000_000, -22, -15, preset="team"),
     Row("PPO", "mpe2.simple_spread_v4:parallel_env", 3_000_000, -45, -28, preset="team"),
     Row("PPO", _TICTACTOE, 1_000_000, settings=_SELF_PLAY, ranges=_FEW_LOSSES),

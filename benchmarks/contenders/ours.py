@@ -87,7 +87,7 @@ def pong(seed, steps, workers):
         "num_workers": workers,
         "timesteps_per_iteration": 640,
     }
-    return measure("IMPALA", read_preset("IMPALA", "atari").config | config, steps)
+    return measure("IMPALA", read_preset("IMPALA", "atari-84").config | config, steps)
 
 
 def impala(seed, steps, native, **more):

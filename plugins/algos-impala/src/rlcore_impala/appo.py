@@ -6,6 +6,7 @@ steps to it, and the clipping holds the policy near it.
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 
 from pydantic import Field, PositiveInt
 
@@ -72,7 +73,7 @@ APPO = IMPALA.with_updates(
     objectives=lambda settings: [Objective(appo_loss, trains=["policy"])],
     targets=lambda s: {"policy": Target(s.target_network_update_freq, s.tau)},
     coefficients=[*IMPALA.coefficients, "clip_param"],
-    presets=None,
+    presets=Path(__file__).with_name("presets") / "appo",
 )
 APPO_DEFAULT_CONFIG = APPO.default_config()
 APPOTrainer = trainer_class(APPO, "APPOTrainer")

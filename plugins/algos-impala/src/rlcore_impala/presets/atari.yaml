@@ -1,9 +1,14 @@
-# Atari games from pixels, as in --env ALE/Pong-v5. Add workers and a GPU where you have them.
-num_envs_per_worker: 16
-rollout_fragment_length: 20
-train_batch_size: 320
+# Atari on a CPU: a small network on half-size frames, in which each pixel is standardised.
+observation_filter: MeanStdFilter
+model:
+  dim: 42
+  conv_filters: [[16, 6, 3], [32, 3, 2]]
+  conv_features: 256
 clip_rewards: true
-lr: 4e-4
-vf_loss_coeff: 0.5
-entropy_coeff: 0.01
+metrics_num_episodes_for_smoothing: 20
+num_envs_per_worker: 16
+rollout_fragment_length: 10
+train_batch_size: 160
+lr: 1.0e-3
+entropy_coeff: 0.005
 timesteps_per_iteration: 5000

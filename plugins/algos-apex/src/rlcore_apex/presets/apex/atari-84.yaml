@@ -1,0 +1,8 @@
+# Atari at the scale of the defaults: 32 workers of 8 games each, and one GPU.
+num_envs_per_worker: 8
+rollout_fragment_length: 50
+clip_rewards: true
+compress_observations: true
+lr: 1.0e-4
+adam_epsilon: 1.5e-4
+grad_clip: 40

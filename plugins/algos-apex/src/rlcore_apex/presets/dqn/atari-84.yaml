@@ -1,0 +1,16 @@
+# Atari: a million compressed steps of replay, and a batch of 32 for every 4 steps.
+clip_rewards: true
+compress_observations: true
+buffer_size: 1_000_000
+learning_starts: 20_000
+n_step: 3
+prioritized_replay_alpha: 0.5
+lr: 6.25e-5
+adam_epsilon: 1.5e-4
+train_batch_size: 32
+training_intensity: 8
+target_network_update_freq: 8000
+timesteps_per_iteration: 10_000
+exploration_config:
+  final_epsilon: 0.01
+  epsilon_timesteps: 250_000
