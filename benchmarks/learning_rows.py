@@ -120,7 +120,7 @@ ROWS = [
         seeds=2,
         preset="atari",
         until=18,
-        killed_at=150_000,
+        killed_at=180_000,
     ),
     Row("DQN", "ALE/Breakout-v5", 1_000_000, 15, 40, _NOT_STICKY, **_ATARI),
     Row("PPO", "ALE/Pong-v5", 2_000_000, 0, 18, _NOT_STICKY, enough=18, **_ATARI),
