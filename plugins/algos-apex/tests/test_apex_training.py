@@ -143,9 +143,10 @@ def test_the_small_preset_learns_with_remote_workers_and_shards():
 
 @pytest.mark.slow
 @both
-def test_the_atari_presets_train_on_pong(algorithm, framework):
+@pytest.mark.parametrize("preset", ["atari", "atari-84"])
+def test_the_atari_presets_train_on_pong(algorithm, framework, preset):
     pytest.importorskip("ale_py")
-    config = read_preset(algorithm, "atari").config | {"framework": framework, "seed": 0}
+    config = read_preset(algorithm, preset).config | {"framework": framework, "seed": 0}
     config |= {"num_workers": 0, "num_gpus": 0, "buffer_size": 10_000, "train_batch_size": 32}
     config |= {"learning_starts": 2000, "timesteps_per_iteration": 2100, "min_iter_time_s": 0}
     with rlcore.build(algorithm, config | {"optimizer": {"debug": True}}, "ALE/Pong-v5") as trainer:

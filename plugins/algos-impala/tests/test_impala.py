@@ -136,7 +136,7 @@ def test_the_value_layer_learns_faster_by_its_factor():
 
 def test_atari_has_the_standard_preprocessing_and_unclipped_scores(framework):
     pytest.importorskip("ale_py")
-    config = read_preset(IMPALA, "atari").config | {
+    config = read_preset(IMPALA, "atari-84").config | {
         "framework": framework,
         "seed": 0,
         "num_envs_per_worker": 2,

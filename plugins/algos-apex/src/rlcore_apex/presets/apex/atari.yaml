@@ -1,8 +1,23 @@
-# Atari at the scale of the defaults: 32 workers of 8 games each, and one GPU.
-num_envs_per_worker: 8
-rollout_fragment_length: 50
+# Atari on a CPU: a small network on half-size frames, in which each pixel is standardised.
+observation_filter: MeanStdFilter
+model:
+  dim: 42
+  conv_filters: [[16, 6, 3], [32, 3, 2]]
+  conv_features: 256
 clip_rewards: true
-compress_observations: true
-lr: 1.0e-4
+metrics_num_episodes_for_smoothing: 20
+num_workers: 2
+num_gpus: 0
+optimizer:
+  num_replay_buffer_shards: 1
+buffer_size: 100_000
+learning_starts: 5000
+n_step: 5
+prioritized_replay_alpha: 0.5
+lr: 5.0e-4
 adam_epsilon: 1.5e-4
-grad_clip: 40
+train_batch_size: 64
+training_intensity: 4
+target_network_update_freq: 4000
+timesteps_per_iteration: 5000
+min_iter_time_s: 0
