@@ -1,5 +1,8 @@
 """Every `atari` preset shows its network the ball, and PPO's learns Pong."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -23,6 +26,16 @@ def test_it_trains_on_small_frames_without_their_background(algorithm):
     assert np.isfinite(info["learner"]["default_policy"]["total_loss"])
     assert (frames.shape[2:], frames.dtype) == ((4, 42, 42), np.uint8)
     assert np.median(background) == pytest.approx(np.median(frames) / 255, abs=0.01)
+
+
+def test_the_commands_free_their_games(tmp_path):
+    """ale-py prints a page of warnings at exit if a reference cycle keeps one alive."""
+    train = "train PPO --env ALE/Pong-v5 --preset atari --stop training_iteration=1 --out run"
+    short = " --set env_config.max_episode_steps=20 --set timesteps_per_iteration=1"
+    for command in (train + short, "evaluate run --episodes 1 --video pong.gif"):
+        words = [sys.executable, "-m", "rlcore", *command.split()]
+        done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=True)
+        assert "leaked" not in done.stderr
 
 
 @pytest.mark.learning

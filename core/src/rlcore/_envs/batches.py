@@ -249,18 +249,18 @@ class VectorEnvs(EnvBatch):
         never = np.zeros(self.num_envs, np.bool_)
         return Transition(observations, np.zeros(self.num_envs), never, never, ended)
 
-    def last_info(self, index: int) -> dict[str, Any]:
-        def pick(info: Any) -> Any:
-            if not isinstance(info, Mapping):
-                is_each = isinstance(info, list | tuple) or bool(getattr(info, "ndim", 0))
-                return info[index] if is_each and len(info) == self.num_envs else info
-            return {
-                key: pick(value)
-                for key, value in info.items()
-                if not str(key).startswith("_") and pick(info.get(f"_{key}", True))
-            }
+    def _pick(self, info: Any, index: int) -> Any:
+        if not isinstance(info, Mapping):
+            is_each = isinstance(info, list | tuple) or bool(getattr(info, "ndim", 0))
+            return info[index] if is_each and len(info) == self.num_envs else info
+        return {
+            key: self._pick(value, index)
+            for key, value in info.items()
+            if not str(key).startswith("_") and self._pick(info.get(f"_{key}", True), index)
+        }
 
-        info = pick(self._info) if self._info else {}
+    def last_info(self, index: int) -> dict[str, Any]:
+        info = self._pick(self._info, index) if self._info else {}
         info = (info.get("final_info") or info) if isinstance(info, Mapping) else {}
         return dict(info)
 
