@@ -92,9 +92,9 @@ def n_step_returns(
 ) -> NStepReturns:
     """Sum up to `n` discounted rewards from each step. All arrays are NumPy's, and `[T, B]`.
 
-    A sum stops early at the end of an episode, which the invalid row after it marks, and at the
-    end of the fragment. It bootstraps from there unless the episode terminated, so no step is
-    dropped and a time limit is never taken for a real end.
+    A sum stops early at a terminated step, before an invalid row, and at the end of the fragment.
+    It bootstraps from there unless the step was terminated, so no step is dropped and a time limit
+    is never taken for a real end.
     """
     if not rewards.shape == terminated.shape == valid.shape:
         raise ValueError(
@@ -106,7 +106,7 @@ def n_step_returns(
     n_steps = np.ones(rewards.shape, np.int32)
     running = valid  # [T - k, B]: step t + k belongs to the sum that starts at t
     for k in range(1, min(n, len(rewards))):
-        running = running[:-1] & valid[k:]
+        running = running[:-1] & valid[k:] & ~terminated[k - 1 : -1]
         returns[:-k] += np.where(running, gamma**k * rewards[k:], 0)
         ended[:-k] |= running & terminated[k:]
         n_steps[:-k] += running

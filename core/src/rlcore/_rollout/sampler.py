@@ -211,7 +211,7 @@ class Sampler(Source):
         columns = {k: np.zeros((length + 1, *x.shape), x.dtype) for k, x in running.inputs.items()}
         states = [np.zeros((length // chunk + 1, *x.shape), np.float32) for x in running.state]
         rewards = np.zeros((length, width))
-        terminated, truncated = np.zeros((2, length, width), np.bool_)
+        terminated, truncated, died = np.zeros((3, length, width), np.bool_)
         ended_before, env_seconds = running.ended, 0.0
         infos: dict[tuple[int, int], dict[str, Any]] = {}
         episodes: list[Episode] = []
@@ -228,6 +228,8 @@ class Sampler(Source):
             began = perf_counter()
             step = running.advance(actions, state)
             _, rewards[at], terminated[at], truncated[at], moved = step
+            if policy.settings.terminal_on_life_loss:
+                died[at] = running.lost_lives()
             now = perf_counter()
             env_seconds += now - began
             if spectator:
@@ -260,7 +262,7 @@ class Sampler(Source):
         columns |= {
             **{f"state/{i}": column for i, column in enumerate(states)},
             "rewards": policy.spaces.clip_rewards(rewards).astype(np.float32),
-            "terminated": terminated,
+            "terminated": terminated | (died & valid),
             "truncated": truncated,
             "valid": valid,
         }

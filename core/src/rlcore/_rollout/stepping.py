@@ -28,6 +28,7 @@ class RunningEnvs:
         self.state = [np.stack([x] * envs.num_envs) for x in self._initial]
         self.ended = np.zeros(envs.num_envs, np.bool_)
         """Which of them show an episode's last observation."""
+        self._lives = np.zeros(envs.num_envs)
         if self._spaces.previous_size:
             self.inputs["previous"] = self._spaces.previous(envs.num_envs, None, None)
 
@@ -51,6 +52,12 @@ class RunningEnvs:
             inputs["previous"] = previous * ~restarted[:, None]
         self.inputs = inputs
         return transition
+
+    def lost_lives(self) -> Array:
+        """Which of them have fewer lives than when this was last asked in their episode."""
+        lives = np.array([self._envs.last_info(i).get("lives", 0) for i in range(len(self.ended))])
+        before, self._lives = self._lives, lives * ~self.ended
+        return np.less(lives, before)
 
     def show(self, spectator: Spectator, step: Transition, among: Array) -> None:
         """Show the latest step of some environments. For one that had ended, it was a reset."""

@@ -165,6 +165,11 @@ class Settings(Section):
     clip_rewards: bool | PositiveFloat | None = Field(
         None, description="true trains on the reward's sign; a number clips it to that size."
     )
+    terminal_on_life_loss: bool = Field(
+        False,
+        description="Train as if the episode ended where the info's `lives` falls. The game goes "
+        "on, and is scored whole.",
+    )
     normalize_actions: bool = Field(
         True, description="Scale Box actions from [-1, 1] to their bounds. Otherwise only clip."
     )

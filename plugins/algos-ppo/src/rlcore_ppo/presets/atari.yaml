@@ -5,6 +5,7 @@ model:
   conv_filters: [[16, 6, 3], [32, 3, 2]]
   conv_features: 256
 clip_rewards: true
+terminal_on_life_loss: true
 metrics_num_episodes_for_smoothing: 20
 num_envs_per_worker: 16
 rollout_fragment_length: 64
