@@ -2,7 +2,7 @@
 
     python benchmarks/long_run.py IMPALA --env CartPole-v1 --minutes 30 --set num_workers=2
     python benchmarks/long_run.py APEX --env CartPole-v1 --minutes 30 --preset small
-    python benchmarks/long_run.py IMPALA --env ALE/Pong-v5 --minutes 10 --preset atari
+    python benchmarks/long_run.py IMPALA --env ALE/Pong-v5 --minutes 10 --preset atari-84
 
 "Early" is the second quarter of the run, when buffers have filled, and "late" is the last. Memory
 is each process's own (USS), which leaves out the object store; that has a row of its own.

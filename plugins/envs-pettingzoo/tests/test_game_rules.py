@@ -358,6 +358,11 @@ def test_a_broken_step_names_the_agent(fault, message):
         trainer.train()
 
 
+def test_lives_are_refused_for_a_game():
+    with pytest.raises(rlcore.ConfigError, match="terminal_on_life_loss is for one agent"):
+        build(lambda: Unlike(THREE), terminal_on_life_loss=True)
+
+
 def test_game_settings_are_refused_for_one_agent():
     with pytest.raises(rlcore.ConfigError, match="self_play needs a game, and CartPole-v1 has one"):
         build("CartPole-v1", multiagent={"self_play": True})

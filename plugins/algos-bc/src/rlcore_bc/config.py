@@ -17,6 +17,7 @@ class BCSettings(AsyncGradientsSettings):
         "gamma": "cloning discounts nothing; remove it.",
         "rollout_fragment_length": "remove it; set batch_size, and with an LSTM model.max_seq_len.",
         "metrics_num_episodes_for_smoothing": "training plays none; see evaluation_duration.",
+        "terminal_on_life_loss": "recorded episodes end where the file says; remove it.",
         "num_multi_gpu_tower_stacks": AsyncGradientsSettings.refused["num_multi_gpu_tower_stacks"],
     }
 

@@ -47,6 +47,8 @@ class Venue:
             raise
 
     def _study(self, env: Any, keys: Any) -> None:
+        if self.settings.terminal_on_life_loss:
+            raise ConfigError("terminal_on_life_loss is for one agent, not a game. Turn it off.")
         self.self_play = _self_play(self.teams.self_play)
         self.cast = cast = Cast(env, keys)
         self.lineup = lineup = Lineup(self.teams, cast)
