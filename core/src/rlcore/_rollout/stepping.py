@@ -56,8 +56,9 @@ class RunningEnvs:
     def lost_lives(self) -> Array:
         """Which of them have fewer lives than when this was last asked in their episode."""
         lives = np.array([self._envs.last_info(i).get("lives", 0) for i in range(len(self.ended))])
-        before, self._lives = self._lives, lives * ~self.ended
-        return np.less(lives, before)
+        lost: Array = lives < self._lives
+        self._lives = lives * ~self.ended
+        return lost
 
     def show(self, spectator: Spectator, step: Transition, among: Array) -> None:
         """Show the latest step of some environments. For one that had ended, it was a reset."""
