@@ -32,7 +32,8 @@ def installed(source, folder):
         packages = f"'{ROOT}/core' '{ROOT}/plugins/algos-ppo'"
         line = f"pip wheel --no-deps {packages}; "
         line += 'pip install "$(ls rlcore-*.whl)[mlflow,plot]" rlcore_ppo-*.whl'
-    shell(line, folder, python, URL=ROOT.as_uri(), PIP_NO_COMPILE="0")
+    # The pip that Python 3.11 comes with takes no URL without a host after "name @".
+    shell(line, folder, python, URL=f"file://localhost{ROOT}", PIP_NO_COMPILE="0")
     return python
 
 
