@@ -7,9 +7,10 @@ model:
 clip_rewards: true
 terminal_on_life_loss: true
 metrics_num_episodes_for_smoothing: 20
+buffer_size: 500_000
 learning_starts: 5000
 prioritized_replay_alpha: 0.5
-lr: 5.0e-4
+lr_schedule: [[0, 5.0e-4], [500_000, 1.0e-4]]
 adam_epsilon: 1.5e-4
 train_batch_size: 64
 training_intensity: 4
