@@ -12,6 +12,7 @@ from platformdirs import user_cache_path
 
 from rlcore import ConfigError
 from rlcore.api import Array, Backend, CustomModel, Tensor, cpu_features
+from rlcore_jax.kernels import compiler_options
 from rlcore_jax.loop import Loop
 from rlcore_jax.ops import Bfloat16Ops, JaxOps
 from rlcore_jax.replicas import ByReplica, is_tracing
@@ -78,7 +79,7 @@ class JaxBackend(Backend):
         return gradients, aux
 
     def compile(self, fn: Callable[..., Any], *, small: bool) -> Callable[..., Any]:
-        return ByReplica(fn) if self._spread else jax.jit(fn)
+        return ByReplica(fn) if self._spread else jax.jit(fn, compiler_options=compiler_options())
 
     def compile_loop(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         return Loop(fn)

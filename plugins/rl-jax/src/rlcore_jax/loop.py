@@ -9,15 +9,16 @@ import numpy as np
 from jax import lax
 
 from rlcore.api import Array, Tensor
+from rlcore_jax.kernels import compiler_options
 
-_LENGTH = 32
-"""Shorter rounds are padded to this and stop early, so that one program serves them all."""
+_LENGTH = 16
+"""Rounds are padded to a multiple of this and stop early, so that few programs serve them all."""
 
 
 def _padded(x: Array) -> Array:
-    if len(x) >= _LENGTH:
+    if not (missing := -len(x) % _LENGTH):
         return x
-    room = np.empty((_LENGTH, *x.shape[1:]), x.dtype)
+    room = np.empty((len(x) + missing, *x.shape[1:]), x.dtype)
     room[: len(x)] = x
     return room
 
@@ -25,7 +26,7 @@ def _padded(x: Array) -> Array:
 class Loop:
     def __init__(self, fn: Callable[..., Any]) -> None:
         self._fn = fn
-        self._compiled = jax.jit(self._run)
+        self._compiled = jax.jit(self._run, compiler_options=compiler_options())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Loop, (self._fn,)

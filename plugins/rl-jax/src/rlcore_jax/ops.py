@@ -9,7 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from rlcore.api import Array, Ops, Tensor
+from rlcore_jax import convolution, kernels
 
+_LARGE = 2**12
+"""Elements from which a faster kernel is worth compiling."""
 _LEAST_SIDE = 32
 """A thinner product is bound by memory, and gains nothing from bfloat16."""
 
@@ -20,14 +23,15 @@ def _same(function: Callable[..., Any]) -> Any:
 
 
 class JaxOps(Ops):
+    product_dtype: Any = jnp.float32
+
     exp = _same(jnp.exp)
     log = _same(jnp.log)
     sqrt = _same(jnp.sqrt)
     abs = _same(jnp.abs)
-    tanh = _same(jnp.tanh)
     sigmoid = _same(jax.nn.sigmoid)
     softplus = _same(jax.nn.softplus)
-    relu = _same(jax.nn.relu)
+    relu = _same(kernels.relu)
     log_softmax = _same(jax.nn.log_softmax)
     where = _same(jnp.where)
     sum = _same(jnp.sum)
@@ -36,6 +40,9 @@ class JaxOps(Ops):
     stack = _same(jnp.stack)
     unstack = _same(jnp.unstack)
     stop_gradient = _same(lax.stop_gradient)
+
+    def tanh(self, x: Tensor) -> Tensor:
+        return kernels.tanh(x) if jnp.size(x) >= _LARGE else jnp.tanh(x)
 
     def argmax(self, x: Tensor) -> Tensor:
         return jnp.argmax(x, -1)
@@ -55,6 +62,9 @@ class JaxOps(Ops):
     def constant(self, value: Array, like: Tensor) -> Tensor:
         return jnp.asarray(value)  # It is bound to no device, so it follows what it meets.
 
+    def dense(self, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+        return (kernels.product(x, w) if x.ndim == w.ndim == 2 else x @ w) + b
+
     def discounted_sum(self, x: Tensor, discount: Tensor) -> Tensor:
         def step(later: Tensor, now: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
             total = now[0] + now[1] * later
@@ -66,8 +76,7 @@ class JaxOps(Ops):
     def conv2d(
         self, x: Tensor, w: Tensor, b: Tensor, stride: int, padding: tuple[int, int, int, int]
     ) -> Tensor:
-        sides, layouts = [padding[:2], padding[2:]], ("NHWC", "OHWI", "NHWC")
-        return lax.conv_general_dilated(x, w, (stride, stride), sides, None, None, layouts) + b
+        return convolution.convolve(x, w, b, stride, tuple(padding), self.dense, self.product_dtype)
 
     def lstm(
         self, x: Tensor, w: Tensor, h: Tensor, c: Tensor, keep: Tensor | None
@@ -86,13 +95,9 @@ class JaxOps(Ops):
 class Bfloat16Ops(JaxOps):
     """Thin layers stay in float32. Among them are most heads, whose rounding would matter most."""
 
+    product_dtype = jnp.bfloat16
+
     def dense(self, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
         if min(w.shape) < _LEAST_SIDE:
             return super().dense(x, w, b)
         return self.to_float(x.astype(jnp.bfloat16) @ w.astype(jnp.bfloat16)) + b
-
-    def conv2d(
-        self, x: Tensor, w: Tensor, b: Tensor, stride: int, padding: tuple[int, int, int, int]
-    ) -> Tensor:
-        # The float32 bias makes the sum float32.
-        return super().conv2d(x.astype(jnp.bfloat16), w.astype(jnp.bfloat16), b, stride, padding)
