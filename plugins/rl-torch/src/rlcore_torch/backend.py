@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from rlcore.api import Array, Backend, CustomModel, Tensor
+from rlcore_torch.memory import keep_freed_memory
 from rlcore_torch.models import TorchModel
 from rlcore_torch.ops import Bfloat16Ops, TorchOps
 from rlcore_torch.products import has_bfloat16
@@ -109,6 +110,8 @@ class TorchBackend(Backend):
         return [torch.zeros_like(p) if g is None else g for g, p in pairs], aux
 
     def compile(self, fn: Callable[..., Any], *, small: bool) -> Callable[..., Any]:
+        if not small:
+            keep_freed_memory()
         rerun = _rerun() if small else None
         compiled: Callable[..., Any] = rerun(fn) if rerun else fn
         return compiled
