@@ -1,9 +1,9 @@
 """Sample into replay shards and learn from them, all at once (Horgan et al. 2018)."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
@@ -11,13 +11,12 @@ from rlcore._builtin.optimizers.replaying import ReplayOptimizer
 from rlcore._builtin.replay.memory import check_fit, least_bytes_per_step, worker_bytes
 from rlcore._builtin.replay.settings import ReplayOptions, ReplaySettings
 from rlcore._builtin.replay.shard import shard_builder
-from rlcore._builtin.replay.shard_set import ShardRecord, capacities
+from rlcore._builtin.replay.shard_set import capacities
 from rlcore._builtin.replay.transitions import Transitions
 from rlcore._builtin.replay.windows import for_replay
 from rlcore.api import (
     Actor,
     ActorSpec,
-    Array,
     Columns,
     Delivery,
     OptimizerContext,
@@ -77,13 +76,6 @@ def _transitions(worker: RolloutWorker, fragment: Columns) -> Transitions:
     return for_replay(unpack(fragment), worker.get_policy().settings)
 
 
-class _Drawn(NamedTuple):
-    batch: Columns | StagedBatch
-    ids: Array
-    shard: ShardRecord
-    valid: Array
-
-
 class AsyncReplayOptimizer(ReplayOptimizer):
     """Workers send transitions straight to the shards, and the learner prefetches from those.
 
@@ -119,7 +111,6 @@ class AsyncReplayOptimizer(ReplayOptimizer):
         super().__init__(context)
         self._remote = context.helpers[0].spec.remote
         self._undelivered: deque[tuple[str, Delivery]] = deque()
-        self._queues: dict[str, deque[_Drawn]] = {key: deque() for key in self.policies}
         self._fragment_steps = self.settings.rollout_fragment_length * self.workers.envs_per_worker
         self._staleness: dict[int, int] = {}
         """Each worker's steps since it got weights, from the least recently asked to the most."""
@@ -143,15 +134,11 @@ class AsyncReplayOptimizer(ReplayOptimizer):
     def _due(self) -> list[str]:
         """The policies that have a batch, and are to learn from it now."""
         least = self.settings.train_batch_size if self.settings.training_intensity else 0
-        return [key for key, x in self._replays.items() if self._queues[key] and x.owed >= least]
+        return [key for key, x in self._replays.items() if x.queue and x.owed >= least]
 
     def _forget_lost_shards(self) -> None:
-        """Batches already drawn still train. Their errors go to the old record, and no further."""
-        for key, replay in self._replays.items():
+        for replay in self._replays.values():
             replay.forget_lost()
-            if not replay.is_learning:
-                replay.owed = 0.0
-                self._queues[key].clear()
 
     def _request(self) -> None:
         settings, replays = self.settings, self._replays.values()
@@ -185,17 +172,11 @@ class AsyncReplayOptimizer(ReplayOptimizer):
             )
 
     def _prefetch(self, key: str) -> None:
-        replay, queue = self._replays[key], self._queues[key]
-        fetching = len(queue) + sum(shard.open_draws for shard in replay.records)
-
-        def arrived(batch: Columns, ids: Array, shard: ShardRecord) -> None:
-            queue.append(_Drawn(batch, ids, shard, batch["valid"]))
-
-        for _ in range(self.settings.learner_queue_size - fetching if replay.is_learning else 0):
-            replay.draw(self.policies[key].rng, arrived)
+        self._replays[key].prefetch(self.settings.learner_queue_size, self.policies[key].rng)
 
     def _learn(self, key: str) -> None:
-        settings, policy, queue = self.settings, self.policies[key], self._queues[key]
+        settings, policy, replay = self.settings, self.policies[key], self._replays[key]
+        queue = replay.queue
         with self.timers.stage("learn"):
             for i in range(min(len(queue), 1 + settings.num_multi_gpu_tower_stacks)):
                 if not isinstance(batch := queue[i].batch, StagedBatch):
@@ -205,7 +186,7 @@ class AsyncReplayOptimizer(ReplayOptimizer):
         with self.timers.stage("learn"):
             learned = policy.learn_on_batch(batch)
             policy.update_target(policy.num_steps_trained)
-        self._replays[key].owed = max(self._replays[key].owed - learned.steps, 0.0)
+        replay.owed = max(replay.owed - learned.steps, 0.0)
         if settings.prioritized_replay:
             # A copy, as a view would pin the whole batch in Ray's object store.
             shard.errors.append((ids.copy(), self._td_errors(learned, valid)))
@@ -213,11 +194,6 @@ class AsyncReplayOptimizer(ReplayOptimizer):
     def report(self, result: dict[str, Any]) -> None:
         result["info"] |= {
             "replay_size": 0,
-            "learner_queue_length": sum(map(len, self._queues.values())),
+            "learner_queue_length": sum(len(replay.queue) for replay in self._replays.values()),
         }
         super().report(result)
-
-    def set_state(self, state: Mapping[str, Array]) -> None:
-        super().set_state(state)
-        for queue in self._queues.values():
-            queue.clear()

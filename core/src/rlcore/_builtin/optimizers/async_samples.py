@@ -62,23 +62,24 @@ class AsyncSamplesOptimizer(Optimizer):
         self._group = -(-_width(self.settings) // self.workers.envs_per_worker)
         """Fragments that make a batch."""
         self._references: dict[str, list[Any]] = {key: [] for key in self.policies}
-        self._queue: deque[tuple[str, Columns]] = deque()
-        self._staged: deque[tuple[str, StagedBatch]] = deque()
+        self._queue: deque[tuple[str, Columns | StagedBatch]] = deque()
         self._unpublished = 0
 
     def step(self) -> bool:
         remote = bool(self.workers.remote_workers())
-        if not self._queue and not self._staged:
+        if not self._queue:
             self._request()
             self._receive(1.0)
         elif remote:
             self._receive(0.0)
-        if not self._queue and not self._staged:
+        if not self._queue:
             return False
         with self.timers.stage("learn"):
-            self._stage(1)
-            key, batch = self._staged.popleft()
-            self._stage(self.settings.num_multi_gpu_tower_stacks)
+            for i in range(min(len(self._queue), 1 + self.settings.num_multi_gpu_tower_stacks)):
+                key, batch = self._queue[i]
+                if not isinstance(batch, StagedBatch):
+                    self._queue[i] = key, self.policies[key].stage(batch)
+            key, batch = self._queue.popleft()
         if remote:
             self._request()
         with self.timers.stage("learn"):
@@ -91,14 +92,9 @@ class AsyncSamplesOptimizer(Optimizer):
             self.workers.sync_weights()
         return True
 
-    def _stage(self, count: int) -> None:
-        while self._queue and len(self._staged) < count:
-            key, batch = self._queue.popleft()
-            self._staged.append((key, self.policies[key].stage(batch)))
-
     def _request(self) -> None:
         ready = [aggregator for aggregator in self._aggregators if aggregator.ready]
-        if len(self._queue) + len(self._staged) >= self.settings.learner_queue_size:
+        if len(self._queue) >= self.settings.learner_queue_size:
             return
         waiting = max(map(len, self._references.values()))
         if waiting >= self._group * (1 + len(ready)) or (self._aggregators and not ready):
@@ -124,4 +120,4 @@ class AsyncSamplesOptimizer(Optimizer):
                     del waiting[: self._group]
 
     def report(self, result: dict[str, Any]) -> None:
-        result["info"]["learner_queue_length"] = len(self._queue) + len(self._staged)
+        result["info"]["learner_queue_length"] = len(self._queue)

@@ -1,15 +1,16 @@
 """The driver's view of replay shards that are actors: what each holds, and the calls on them."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlcore._builtin.replay.settings import ReplaySettings
 from rlcore._builtin.replay.shard import TdErrors
 from rlcore._builtin.replay.transitions import Transitions
-from rlcore.api import Actor, Array, Columns, Delivery
+from rlcore.api import Actor, Array, Columns, Delivery, StagedBatch
 
 _OPEN_ADDS = 8
 """Fragments that may be on their way into one shard."""
@@ -42,6 +43,13 @@ class ShardRecord:
         return errors
 
 
+class Drawn(NamedTuple):
+    batch: Columns | StagedBatch
+    ids: Array
+    shard: ShardRecord
+    valid: Array
+
+
 class ShardSet:
     """One policy's replay."""
 
@@ -54,6 +62,8 @@ class ShardSet:
         ]
         self.owed = 0.0
         """Steps of training that `training_intensity` asks for and that are not yet done."""
+        self.queue: deque[Drawn] = deque()
+        """The batches that `prefetch` has brought."""
         self._next = 0
 
     @property
@@ -75,10 +85,16 @@ class ShardSet:
         self.owed += (self._settings.training_intensity or 0) * min(past_start, steps)
 
     def forget_lost(self) -> None:
-        """Give each shard that was replaced a new, empty record."""
+        """Give each shard that was replaced a new, empty record.
+
+        Batches already drawn still train. Their errors go to the old record, and no further.
+        """
         for number, old in enumerate(self.records):
             if old.generation != old.actor.generation:
                 self.records[number] = ShardRecord(old.actor, old.capacity, old.actor.generation)
+        if not self.is_learning:
+            self.owed = 0.0
+            self.queue.clear()
 
     def add(self, delivery: Delivery) -> bool:
         """Send transitions to the next shard in turn that has room, if any has."""
@@ -91,10 +107,13 @@ class ShardSet:
                 return True
         return False
 
-    def draw(
-        self, rng: np.random.Generator, then: Callable[[Columns, Array, ShardRecord], None]
-    ) -> None:
-        """Ask for a batch, without waiting. `then` gets it, its ids and its shard."""
+    def prefetch(self, depth: int, rng: np.random.Generator) -> None:
+        """Ask for batches, without waiting, until `depth` are in the queue or on their way."""
+        fetching = len(self.queue) + sum(shard.open_draws for shard in self.records)
+        for _ in range(depth - fetching if self.is_learning else 0):
+            self._draw(rng)
+
+    def _draw(self, rng: np.random.Generator) -> None:
         # By size, so that the few steps in a new shard are not trained on over and over.
         edges = np.cumsum([shard.size for shard in self.records])
         shard = self.records[edges.searchsorted(rng.integers(edges[-1]), "right")]
@@ -104,7 +123,7 @@ class ShardSet:
             if drawn is None:  # All that was sent to it was lost on the way.
                 shard.received = 0
             else:
-                then(*drawn, shard)
+                self.queue.append(Drawn(*drawn, shard, drawn[0]["valid"]))
 
         shard.open_draws += 1
         shard.actor.send("draw", self.policy_id, shard.take_errors(), then=arrived)
@@ -130,3 +149,4 @@ class ShardSet:
             allowance = sum(part.rough_bytes for part in mine) / _SLOWEST_BYTES_PER_S
             held = old.actor.call("restore", self.policy_id, mine, allowance=allowance)
             self.records[number] = ShardRecord(old.actor, old.capacity, old.actor.generation, held)
+        self.queue.clear()
