@@ -11,6 +11,7 @@ import pytest
 from gymnasium import spaces
 
 import rlcore
+from rlcore._plugins import host
 from rlcore.testing import REFERENCE, MatchEnv, RandomEnv, actor_pid
 
 pytestmark = pytest.mark.ray
@@ -216,6 +217,17 @@ def test_a_function_may_take_any_time_unless_the_caller_sets_a_limit(caplog):
         assert train_until(trainer, lambda result: result["num_worker_restarts"])
         with pytest.raises(rlcore.ConfigError, match="timeout_seconds"):
             foreach_worker(print, timeout_seconds=0)
+
+
+@pytest.mark.parametrize(("package", "node"), [("rlcore", "has rlcore "), ("absent", "lacks it")])
+def test_a_node_with_other_packages_than_the_driver_is_named(monkeypatch, package, node):
+    (core,) = [plugin for plugin in host.installed_plugins() if plugin.name == "rlcore"]
+    monkeypatch.setattr(core, "name", package)
+    monkeypatch.setattr(core, "version", "99")
+    with pytest.raises(
+        rlcore.ConfigError, match=f"driver has {package} 99, but the node .* {node}"
+    ):
+        rlcore.build(REFERENCE, CONFIG | {"num_workers": 1})
 
 
 def test_the_workers_of_a_stopped_trainer_say_so():

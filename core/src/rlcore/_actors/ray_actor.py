@@ -3,10 +3,10 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic, sleep
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 from ray.exceptions import ObjectLostError, RayActorError, RayError, RayTaskError
@@ -16,6 +16,9 @@ from rlcore._actors.host import BUILD, raised_on, ray_class
 from rlcore._actors.shipping import import_path
 from rlcore._base.errors import ConfigError, Error, RunError, WorkerError
 from rlcore.interfaces.actors import Actor, ActorSpec
+
+if TYPE_CHECKING:
+    from rlcore._actors.ray_actors import RayActors
 
 _log = logging.getLogger("rlcore")
 _PROBATION = 10
@@ -39,17 +42,9 @@ class Call:
 
 
 class RayActor(Actor):
-    def __init__(
-        self,
-        spec: ActorSpec,
-        shipped: bytes,
-        packages: tuple[Mapping[str, str], Collection[str]],
-        max_restarts: int,
-        call_all: Callable[..., list[Any]],
-    ) -> None:
-        self.spec = spec
-        self._shipped, (self._packages, self._optional) = shipped, packages
-        self._max_restarts, self._call_all = max_restarts, call_all
+    def __init__(self, spec: ActorSpec, group: "RayActors") -> None:
+        self.spec, self._group = spec, group
+        self._shipped = group.ship(spec.build)
         self.failures: list[str] = []
         """The failures in a row so far."""
         self._answers_due = 0
@@ -62,14 +57,15 @@ class RayActor(Actor):
         self.node_id: str | None = None
         self.handle = ray_class().options(**placement.options(self.spec)).remote()
         path = import_path() if runtime.is_private_ray() else []
-        hello = self.handle.hello.remote(list(self._packages), path, self.spec.num_gpus > 0)
+        hello = self.handle.hello.remote(list(self._group.packages), path, self.spec.num_gpus > 0)
         self._open(Call(hello, self._placed, allowance=math.inf))
 
     def _placed(self, found: tuple[str, int, str, dict[str, str]]) -> None:
         self.node_id, self.pid, self._node, versions = found
-        for package, version in self._packages.items():
+        for package, version in self._group.packages.items():
             # Whether a worker needs the backend shows only when it has seen the spaces.
-            if versions.get(package, version if package in self._optional else None) != version:
+            assumed = version if package in self._group.optional else None
+            if versions.get(package, assumed) != version:
                 has = f"has {package} {versions[package]}" if package in versions else "lacks it"
                 self._fatal = ConfigError(
                     f"The driver has {package} {version}, but the node {self._node} {has}. "
@@ -114,7 +110,7 @@ class RayActor(Actor):
         call.abandoned, call.allowance = True, 0
 
     def call(self, method: str, *args: Any, allowance: float = math.inf) -> Any:
-        return self._call_all([(self, method, args)], allowance)[0]
+        return self._group.call_all([(self, method, args)], allowance)[0]
 
     def check(self) -> None:
         if self._fatal:
@@ -162,10 +158,10 @@ class RayActor(Actor):
         else:
             self.failures.append(cause)
             self._answers_due = _PROBATION if raised else 1
-        if len(self.failures) > self._max_restarts:
+        if len(self.failures) > self._group.max_restarts:
             times = "once" if len(self.failures) == 1 else f"{len(self.failures)} times in a row"
             self._fatal = WorkerError(
-                f"{name} failed {times}, and max_worker_restarts is {self._max_restarts}. "
+                f"{name} failed {times}, and max_worker_restarts is {self._group.max_restarts}. "
                 f"The first cause:\n{self.failures[0]}"
             )
             raise self._fatal
@@ -177,7 +173,7 @@ class RayActor(Actor):
         """Ray takes a while to give a node up, so wait for its verdict before ending the run."""
         if self.node_id in (None, ray.get_runtime_context().get_node_id()):
             return False
-        deadline = monotonic() + _VERDICT_S * (len(self.failures) >= self._max_restarts)
+        deadline = monotonic() + _VERDICT_S * (len(self.failures) >= self._group.max_restarts)
         while self.node_id in (node["NodeID"] for node in placement.live_nodes()):
             if monotonic() >= deadline:
                 return False

@@ -13,6 +13,8 @@ from rlcore._actors import placement, runtime
 from rlcore._actors.ray_actor import Call, RayActor
 from rlcore._actors.shipping import ship
 from rlcore._base.errors import ConfigError, RunError, WorkerError
+from rlcore._plugins import host
+from rlcore._settings.base import Settings
 from rlcore.interfaces.actors import ActorSpec
 
 _log = logging.getLogger("rlcore")
@@ -22,25 +24,26 @@ _STOP_TIMEOUT_S = 15
 
 
 class RayActors:
-    def __init__(
-        self,
-        packages: tuple[dict[str, str], set[str]],
-        code: Sequence[Any],
-        max_restarts: int,
-        limit: float,
-    ) -> None:
+    def __init__(self, settings: Settings, code: Sequence[Any], limit: float) -> None:
         """An actor that takes over `limit` seconds to answer has hung."""
-        self._packages, self._code = packages, code
-        self._max_restarts, self._limit = max_restarts, limit
+        self._code, self._limit, self.max_restarts = code, limit, settings.max_worker_restarts
         self.actors: list[RayActor] = []
+        modules = [str(getattr(item, "__module__", "")) for item in code]
+        tops = {"rlcore", *(module.partition(".")[0] for module in modules)}
+        plugins = host.installed_plugins()
+        needed = {plugin.name for plugin in plugins if plugin.module.partition(".")[0] in tops}
+        backend = host.find("backend", str(settings.framework))
+        self.optional = {str(backend and backend.plugin)} - needed
+        self.packages = {p.name: p.version for p in plugins if p.name in needed | self.optional}
+        """The versions of the plugins that workers may import. A node may lack the `optional`."""
 
     def check_running(self) -> None:
         """Without this, Ray would start itself again, and not privately."""
         if not runtime.is_running():
             raise RunError("Ray was shut down under this trainer. Build or restore another.")
 
-    def ship(self, value: Any, *code: Any) -> bytes:
-        return ship(ray.cloudpickle, value, [*self._code, *code], runtime.is_private_ray())
+    def ship(self, fn: Callable[..., Any]) -> bytes:
+        return ship(ray.cloudpickle, fn, [*self._code, fn], runtime.is_private_ray())
 
     def share(self, value: Any) -> Any:
         return ray.put(value)
@@ -50,8 +53,7 @@ class RayActors:
         started: list[RayActor] = []
         try:
             for spec in specs:
-                shipped = self.ship(spec.build, spec.build)
-                actor = RayActor(spec, shipped, self._packages, self._max_restarts, self.call_all)
+                actor = RayActor(spec, self)
                 started.append(actor)
                 self.actors.append(actor)
             self._await(started, poll)

@@ -1,6 +1,7 @@
 """Pickle users' code so that another process can load it, even where their files are not."""
 
 import os
+import pickle
 import sys
 import types
 from collections.abc import Iterable, Iterator
@@ -82,13 +83,6 @@ def import_path() -> list[str]:
     return [os.path.abspath(entry) for entry in sys.path]
 
 
-class Parcel:
-    """A shipped function. It is unpickled when it is called."""
-
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-
-    def __call__(self, *args: Any) -> Any:
-        import pickle
-
-        return pickle.loads(self._data)(*args)
+def call_shipped(data: bytes, *args: Any) -> Any:
+    """Call a shipped function. It is unpickled only now."""
+    return pickle.loads(data)(*args)

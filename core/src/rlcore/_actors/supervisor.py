@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rlcore._actors import runtime
 from rlcore._actors.local import ChildActor, LocalActor
-from rlcore._actors.shipping import Parcel
+from rlcore._actors.shipping import call_shipped
 from rlcore._base.errors import RunError
 from rlcore._base.machine import PROCESS_BYTES, check_memory
 from rlcore._base.timers import Timers
-from rlcore._plugins import host
 from rlcore._settings.base import Settings
 from rlcore.interfaces.actors import Actor, Actors, ActorSpec
 
@@ -66,19 +66,8 @@ class Supervisor(Actors):
             settings = self._settings
             gpus = 0 if settings.fake_gpus else settings.learner_gpus
             self._free_gpus = reserve_learner_gpus(gpus, specs)
-            restarts = settings.max_worker_restarts
-            self._ray = RayActors(self._packages(), self._code, restarts, self._limit)
+            self._ray = RayActors(settings, self._code, self._limit)
         return self._ray
-
-    def _packages(self) -> tuple[dict[str, str], set[str]]:
-        """The versions of the plugins that workers may import, and those that a node may lack."""
-        modules = [str(getattr(item, "__module__", "")) for item in self._code]
-        tops = {"rlcore", *(module.partition(".")[0] for module in modules)}
-        plugins = host.installed_plugins()
-        needed = {plugin.name for plugin in plugins if plugin.module.partition(".")[0] in tops}
-        backend = host.find("backend", str(self._settings.framework))
-        optional = {str(backend and backend.plugin)} - needed
-        return {p.name: p.version for p in plugins if p.name in needed | optional}, optional
 
     def start(self, specs: Sequence[ActorSpec]) -> list[Actor]:
         """Build the actors, and wait until all are ready."""
@@ -123,7 +112,7 @@ class Supervisor(Actors):
 
     def portable(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """A user's function in a form that any node can call."""
-        return Parcel(self._remote().ship(fn, fn))
+        return partial(call_shipped, self._remote().ship(fn))
 
     def stop(self) -> None:
         self._stopped = True
