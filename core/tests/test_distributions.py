@@ -9,6 +9,11 @@ from rlcore.testing import REFERENCE, RandomEnv
 MIXED = spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)])
 
 
+@pytest.mark.parametrize("name", ["exp", "log", "sqrt", "abs", "tanh"])
+def test_numpy_ops_take_their_argument_by_name(name):
+    assert getattr(numpy_ops, name)(x=2.0) == getattr(np, name)(2.0)
+
+
 def test_sampled_frequencies_match_the_probabilities_and_the_mask():
     logits = np.tile(np.log([1, 2, 100, 5], dtype=np.float32), (40_000, 1))
     distribution = Categorical(numpy_ops, logits, np.array([1, 1, 0, 1], np.float32))

@@ -25,8 +25,20 @@ def _reduce_last(ufunc: np.ufunc, x: Array) -> Any:
 class NumpyOps(Ops):
     """`Ops` on plain arrays, with no gradients."""
 
-    exp, log, sqrt = staticmethod(np.exp), staticmethod(np.log), staticmethod(np.sqrt)
-    abs, tanh = staticmethod(np.abs), staticmethod(np.tanh)
+    def exp(self, x: Tensor) -> Tensor:
+        return np.exp(x)
+
+    def log(self, x: Tensor) -> Tensor:
+        return np.log(x)
+
+    def sqrt(self, x: Tensor) -> Tensor:
+        return np.sqrt(x)
+
+    def abs(self, x: Tensor) -> Tensor:
+        return np.abs(x)
+
+    def tanh(self, x: Tensor) -> Tensor:
+        return np.tanh(x)
 
     def sigmoid(self, x: Tensor) -> Tensor:
         return 0.5 * np.tanh(0.5 * x) + 0.5

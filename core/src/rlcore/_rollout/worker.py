@@ -95,7 +95,7 @@ class RolloutWorker:
         """A worker with policies of its own, which wait for weights."""
         worker = cls(spec, *arguments)
         try:
-            for policy_id, spaces in worker.describe().spaces.items():
+            for policy_id, spaces in worker.description().spaces.items():
                 architecture, device = Architecture(spec.of(policy_id), spaces, 1, policy_id), None
                 if spec.settings.worker_gpus and architecture.needs_framework:
                     device = find_devices(architecture.backend, 1, False, spec.settings)[0]
@@ -108,7 +108,7 @@ class RolloutWorker:
     def attach(self, learners: Mapping[str, LearningPolicy]) -> None:
         """Make this the local worker of a trainer."""
         self._learners = dict(learners)
-        for key, spaces in self.describe().spaces.items() if self.source else ():
+        for key, spaces in self.description().spaces.items() if self.source else ():
             self._equip(learners[key].architecture, spaces.width, learners[key].devices[0])
 
     def _equip(self, architecture: Architecture, width: int, device: Any) -> None:
@@ -118,7 +118,15 @@ class RolloutWorker:
         self._acting[key] = policy = ActingPolicy(architecture, place, seed, self._clock, device)
         policy.env, self._measurers[key] = self._spec.env, Measurer(policy)
 
-    def describe(self) -> Description:
+    def describe(self) -> tuple[Any, Any, int]:
+        """The first policy's observation and action spaces, and the width of its fragments."""
+        return next(iter(self.description().spaces.values()))[:3]
+
+    def left_out(self) -> list[str]:
+        """The parts of the observation that no network can take."""
+        return list(self.source.left_out) if self.source else []
+
+    def description(self) -> Description:
         source = self.source
         assert source is not None
         spaces = {key: self._spec.shown(key, x) for key, x in source.spaces_by_policy().items()}

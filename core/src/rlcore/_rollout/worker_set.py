@@ -60,7 +60,7 @@ class RolloutWorkerSet(WorkerSet):
         if count:
             described = self._start(min(count, _FIRST_WAVE))
         else:
-            self._members[0], described = _Member(local), self._local.describe()
+            self._members[0], described = _Member(local), self._local.description()
         self.spaces: dict[str, PolicySpaces]
         self.spaces, self.envs_per_worker, left_out, coordinator = described
         self.coordinator: Coordinator = coordinator or Coordinator()
@@ -83,7 +83,7 @@ class RolloutWorkerSet(WorkerSet):
             for index in range(len(before) + 1, len(before) + count + 1)
         ]
         actors = before[:1] + self._supervisor.start(specs)
-        described = self._supervisor.call_all([(x, "describe", ()) for x in actors], allowance=0)
+        described = self._supervisor.call_all([(x, "description", ()) for x in actors], allowance=0)
         first, *others = ([(key, *x[:2]) for key, x in each[0].items()] for each in described)
         for actor, other in zip(actors[1:], others, strict=True):
             if other != first:

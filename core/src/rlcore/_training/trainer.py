@@ -182,7 +182,7 @@ class Trainer:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
+    def __exit__(self, _: object = None, error: BaseException | None = None, *__: object) -> None:
         self._tracking.failed = isinstance(error, Exception)
         try:
             self.stop()
