@@ -12,6 +12,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+from pyarrow.fs import LocalFileSystem
 
 import rlcore
 from rlcore import tune
@@ -79,12 +80,20 @@ def train_command(config, *flags):
         ("PPO", {"config": SMALL, "stop": 100}, "stop takes a dict"),
         ("PPO", {"config": SMALL, "resources_per_trial": {"cpu": 1}}, "Set num_workers"),
         ("PPO", {"config": SMALL, "resume": True}, "resume needs `name`"),
+        ("PPO", {"config": SMALL, "storage_filesystem": LocalFileSystem()}, "needs a storage_path"),
     ],
 )
 def test_a_mistake_is_refused_before_ray_starts(name, options, message, monkeypatch):
     monkeypatch.setattr(runtime, "init", lambda *_: pytest.fail("Ray was started"))
     with pytest.raises(rlcore.ConfigError, match=message):
         tune.run(name, **options)
+    assert not os.listdir()
+
+
+def test_a_tuner_refuses_a_filesystem_without_a_path():
+    given = tune.RunConfig(storage_filesystem=LocalFileSystem())
+    with pytest.raises(rlcore.ConfigError, match="needs a storage_path"):
+        tune.Tuner("PPO", param_space=SMALL, run_config=given)
     assert not os.listdir()
 
 

@@ -12,14 +12,10 @@ from rlcore._base.errors import ConfigError
 PROCESS_BYTES = 80e6
 """The least that an actor's process takes."""
 _ALWAYS_FITS = 2**26
-_CGROUPS = (
-    ("/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
-    (
-        "/sys/fs/cgroup/memory",
-        "memory.limit_in_bytes",
-        "memory.usage_in_bytes",
-        "total_inactive_file",
-    ),
+_CGROUP = Path("/sys/fs/cgroup")
+_MEMORY_FILES = (
+    (_CGROUP, "memory.max", "memory.current", "inactive_file"),
+    (_CGROUP / "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 )
 
 
@@ -28,7 +24,7 @@ def available_bytes() -> int:
     import psutil
 
     available = int(psutil.virtual_memory().available)
-    for folder, limit, used, cached in _CGROUPS:
+    for folder, limit, used, cached in _MEMORY_FILES:
         # There may be no such file, and "max" stands for no limit.
         with suppress(OSError, ValueError, KeyError):
             room = int(Path(folder, limit).read_text()) - int(Path(folder, used).read_text())
@@ -55,9 +51,6 @@ def check_memory(needed: float, what: str, lower: str) -> None:
             f"{what} would need about {gigabytes(needed)} of memory, and {gigabytes(room)} are "
             f"available. Lower {lower}."
         )
-
-
-_CGROUP = Path("/sys/fs/cgroup")
 
 
 def allowed_cores() -> int:

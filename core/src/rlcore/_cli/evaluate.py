@@ -17,8 +17,9 @@ from rlcore._cli import options
 from rlcore._cli.seeds import seed_folders
 from rlcore._config.experiment import parse_assignments
 from rlcore._extras.seed_statistics import interquartile_mean, interval
-from rlcore._format.checkpoint import checkpoint_folders, open_checkpoint
+from rlcore._format.checkpoint import Checkpoint, checkpoint_folders, open_checkpoint
 from rlcore._rollout.callbacks import SUCCESS
+from rlcore._rollout.spec import RunSpec
 from rlcore._training.evaluation import Evaluator
 from rlcore._training.loading import load_run, saved_policy
 from rlcore._training.setup import set_up
@@ -51,10 +52,24 @@ def evaluate(
     seeds = seed_folders(Path(folder).expanduser())
     if seeds and video:
         raise ConfigError(f"--video films one run. Name it, as in {next(iter(seeds.values()))}.")
-    job = config, trust, policy, episodes, seed, explore
+
+    def evaluated(run: Path) -> dict[str, Any]:
+        checkpoint = open_checkpoint(run)
+        spec = _spec(checkpoint, config, trust, policy)
+        policies = {key: saved_policy(checkpoint.of(key), spec) for key in checkpoint.policy_ids}
+        if video:
+            from rlcore._extras.video import film
+
+            film(spec, policies, video.expanduser(), seed, explore)
+        supervisor = Supervisor(spec.settings, spec.users_code(), Timers(), ())
+        if spec.policy.algorithm.source_plays:
+            spec = set_up(spec, checkpoint.spaces()[:2], supervisor)
+        evaluator = Evaluator(spec, policies, supervisor, beside_training=False)
+        return evaluator.evaluate(episodes, seed, explore)
+
     with options.json_lines(json) as emit, numpy_threads(1):
         if not seeds:
-            (emit or _print)(_evaluated(folder, *job, video))
+            (emit or _print)(evaluated(folder))
             if video and not emit:
                 print(f"The video is in {video}")
             return
@@ -63,7 +78,7 @@ def evaluate(
             if not checkpoint_folders(run):
                 print(f"{run} is left out: it has no checkpoint.", file=sys.stderr)
                 continue
-            result = _evaluated(run, *job, None)
+            result = evaluated(run)
             means.append(result["episode_reward_mean"])
             emit({"seed": number} | result) if emit else _print(result, f"seed {number}  |  ")
         if not means:
@@ -73,35 +88,16 @@ def evaluate(
             print(f"Interquartile mean {middle:.2f} (95% interval {low:.2f} to {high:.2f})")
 
 
-def _evaluated(
-    folder: Path,
-    config: dict[str, Any],
-    trust: bool,
-    policy: str | None,
-    episodes: int,
-    seed: int | None,
-    explore: bool,
-    video: Path | None,
-) -> dict[str, Any]:
-    checkpoint = open_checkpoint(folder)
+def _spec(
+    checkpoint: Checkpoint, config: dict[str, Any], trust: bool, policy: str | None
+) -> RunSpec:
     if policy:
         set_dotted(config, "multiagent.policies_to_train", checkpoint.of(policy).policy_id)
     spec = load_run(checkpoint, config, trust, with_env=True)
     if policy and len(checkpoint.policy_ids) > 1 and not spec.multiagent.opponent:
         raise ConfigError("--policy picks who meets the --opponent. Without one, all play.")
-    views = {key: checkpoint.of(key) for key in checkpoint.policy_ids}
-    own = [key for key in views if "config" in checkpoint.data["policies"][key]]
-    spec = replace(spec, own={key: load_run(views[key], config, trust).policy for key in own})
-    policies = {key: saved_policy(view, spec) for key, view in views.items()}
-    if video:
-        from rlcore._extras.video import film
-
-        film(spec, policies, video.expanduser(), seed, explore)
-    supervisor = Supervisor(spec.settings, spec.users_code(), Timers(), ())
-    if spec.policy.algorithm.source_plays:
-        spec = set_up(spec, checkpoint.spaces()[:2], supervisor)
-    evaluator = Evaluator(spec, policies, supervisor, beside_training=False)
-    return evaluator.evaluate(episodes, seed, explore)
+    own = [key for key, saved in checkpoint.data["policies"].items() if "config" in saved]
+    return replace(spec, own={x: load_run(checkpoint.of(x), config, trust).policy for x in own})
 
 
 def _print(result: dict[str, Any], prefix: str = "") -> None:

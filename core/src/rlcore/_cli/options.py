@@ -15,6 +15,9 @@ from rlcore._plugins import host
 if TYPE_CHECKING:
     from rlcore.interfaces.algorithm import Algorithm
 
+Emit = Callable[[Any], None] | None
+"""With --json, what prints a value as one line."""
+
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, or a checkpoint in it.")]
 Algo = Annotated[
     str | None, typer.Argument(metavar="ALGO", help="An algorithm that `rlcore plugins` lists.")
@@ -48,7 +51,7 @@ def named_algorithm(name: str | None, command: str) -> "Algorithm":
 
 
 @contextmanager
-def json_lines(enabled: bool) -> Iterator[Callable[[Any], None] | None]:
+def json_lines(enabled: bool) -> Iterator[Emit]:
     """Give a function that prints JSON. Meanwhile all other output goes to standard error."""
     if not enabled:
         yield None

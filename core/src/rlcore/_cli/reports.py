@@ -6,6 +6,7 @@ import sysconfig
 import traceback
 import warnings
 from pathlib import Path
+from typing import Any
 
 _CORE = Path(__file__).parent.parent
 
@@ -31,15 +32,9 @@ def shorten_warnings() -> None:
     """Leave out the place of a warning that points into the core."""
     usual = warnings.formatwarning
 
-    def formatted(
-        message: Warning | str,
-        category: type[Warning],
-        filename: str,
-        lineno: int,
-        line: str | None = None,
-    ) -> str:
+    def formatted(message: Any, category: Any, filename: str, *args: Any, **kwargs: Any) -> str:
         if category is UserWarning and Path(filename).is_relative_to(_CORE):
             return f"Warning: {message}\n"
-        return usual(message, category, filename, lineno, line)
+        return usual(message, category, filename, *args, **kwargs)
 
     warnings.formatwarning = formatted

@@ -125,17 +125,9 @@ class _Pool:
             process.join()
 
 
-def _plans(plan: Plan, folders: Mapping[int, Path], model: Path | None) -> dict[int, Plan]:
-    """A seed that had not started takes its settings from `model`, which had."""
+def _plans(plan: Plan, folders: Mapping[int, Path]) -> dict[int, Plan]:
     return {
-        seed: replace(
-            plan,
-            layers=[*plan.layers, {"seed": seed}],
-            out=folder,
-            resume=True,
-            like=model,
-            patience=_ORPHANS_END_S,
-        )
+        seed: replace(plan, layers=[*plan.layers, {"seed": seed}], out=folder)
         for seed, folder in folders.items()
     }
 
@@ -162,8 +154,10 @@ def run_seeds(plan: Plan, count: int | None, address: str | None, emit: Any) -> 
         if not known:
             folder.refuse_if_used()
         replace_text(path / SEEDS, json.dumps({"seeds": seeds}) + "\n")
-        plan = replace(plan, algorithm=plan.algorithm and algorithm.name)
-        pool = _Pool(_plans(plan, seed_folders(path), model), width, address)
+        name = plan.algorithm and algorithm.name
+        # A seed that had not started takes its settings from `model`, which had.
+        plan = replace(plan, algorithm=name, resume=True, like=model, patience=_ORPHANS_END_S)
+        pool = _Pool(_plans(plan, seed_folders(path)), width, address)
         title = f"{algorithm.name}: {len(seeds)} seeds, {width} at a time, in {path}"
         try:
             with (

@@ -1,26 +1,25 @@
 """What `rlcore train --seeds` shows as its runs go."""
 
-import math
 import sys
-import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, Self
 
 from rlcore._base.errors import Error
+from rlcore._cli.options import Emit
 from rlcore._format.results import with_nans
 from rlcore._views.live import View, rows
-from rlcore._views.progress import SECONDS_BETWEEN_LINES, summary
+from rlcore._views.progress import paced, summary
 from rlcore._views.screen import screen
 
 
 class SeedsProgress(ExitStack):
-    def __init__(self, title: str, seeds: Sequence[int], emit: Callable[[Any], None] | None):
+    def __init__(self, title: str, seeds: Sequence[int], emit: Emit):
         super().__init__()
         self._title, self._emit = title, emit
         self._views: dict[str, View | str] = {f"seed {seed}": "waiting" for seed in seeds}
-        self._printed_at: dict[str, float] = {}
-        self._changed: Callable[[], None] | None = None
+        self._print_if_due = paced(self._print)
+        self._changed: Callable[[], object] | None = None
         self.failures: dict[int, Error] = {}
         self.needs_trust = False
 
@@ -43,12 +42,12 @@ class SeedsProgress(ExitStack):
             self._changed()
         elif self._emit and kind == "result":
             self._emit({"seed": seed} | told)
-        elif kind != "started":
-            self._print(label, force=kind == "ended")
+        elif kind == "result":
+            self._print_if_due(label, key=label)
+        elif kind == "ended":
+            self._print(label)
 
-    def _print(self, label: str, force: bool) -> None:
-        view, now = self._views[label], time.monotonic()
-        if force or now - self._printed_at.get(label, -math.inf) >= SECONDS_BETWEEN_LINES:
-            self._printed_at[label] = now
-            text = view if isinstance(view, str) else summary(view.result) if view.result else ""
-            print(f"{label}  |  {text}", flush=True)
+    def _print(self, label: str) -> None:
+        view = self._views[label]
+        text = view if isinstance(view, str) else summary(view.result) if view.result else ""
+        print(f"{label}  |  {text}", flush=True)

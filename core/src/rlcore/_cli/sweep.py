@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from rlcore._base.errors import ConfigError, Problems
 from rlcore._base.files import replace_text
 from rlcore._base.nests import Place
+from rlcore._cli.options import Emit
 from rlcore._config.files import read_mapping
 from rlcore._config.layers import merged
 from rlcore._format.results import to_json
@@ -87,7 +88,7 @@ def run_sweep(
     limits: Mapping[str, Any],
     out: Path | None,
     resume: bool,
-    emit: Callable[[Any], None] | None,
+    emit: Emit,
 ) -> None:
     template, grid = _take_grids(algorithm, layers)
     job = Job(algorithm, limits, template)

@@ -4,8 +4,6 @@ import logging
 import math
 import shlex
 import signal
-import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -16,10 +14,11 @@ from ray.tune.experiment import Trial
 from rlcore._base.errors import CheckpointError, ConfigError, RunError, Terminated
 from rlcore._base.process import handling, variable
 from rlcore._cli.next_steps import evaluate_command, plot_command, say_next
+from rlcore._cli.options import Emit
 from rlcore._format.checkpoint import open_checkpoint
 from rlcore._format.results import to_json
 from rlcore._format.trust import needs_trust
-from rlcore._views.progress import SECONDS_BETWEEN_LINES, headline, number, summary
+from rlcore._views.progress import headline, number, paced, summary
 from rlcore.tune._driver import failure_of, failure_report
 from rlcore.tune._folders import own_result
 
@@ -30,11 +29,9 @@ _LOUD_LOGGERS = ("ray.tune.tune", "ray.tune.analysis.experiment_analysis")
 class SweepProgress(Callback):
     """While it is entered, Tune is quiet and SIGTERM acts as Ctrl-C."""
 
-    def __init__(
-        self, title: str, folder: Path, keys: list[str], emit: Callable[[Any], None] | None
-    ) -> None:
+    def __init__(self, title: str, folder: Path, keys: list[str], emit: Emit) -> None:
         self._title, self._folder, self._keys, self._emit = title, folder, keys, emit
-        self._printed_at: dict[str, float] = {}
+        self._print_if_due = paced(self._print)
         self._terminated = self._unfinished = False
 
     def __enter__(self) -> Self:
@@ -66,19 +63,20 @@ class SweepProgress(Callback):
     def _path(self, trial: Trial) -> Path:
         return self._folder / str(trial.relative_logdir)
 
+    def _print(self, trial: Trial, text: str) -> None:
+        print(f"{self._label(trial)}  |  {text}", flush=True)
+
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **_: Any
     ) -> None:
-        now = time.monotonic()
         if self._emit:
             about = {"trial": self._path(trial), "params": self._values(trial)}
             self._emit(about | own_result(result))
-        elif now - self._printed_at.get(trial.trial_id, -math.inf) >= SECONDS_BETWEEN_LINES:
-            self._printed_at[trial.trial_id] = now
-            print(f"{self._label(trial)}  |  {summary(result)}", flush=True)
+        else:
+            self._print_if_due(trial, summary(result), key=trial.trial_id)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        print(f"{self._label(trial)}  |  failed", flush=True)
+        self._print(trial, "failed")
 
     def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
         # After Ctrl-C Tune marks every trial as finished, and returns as usual.

@@ -1,10 +1,9 @@
 """`rlcore train` and `rlcore resume`."""
 
 import gc
-from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -124,9 +123,7 @@ def resume(
         _execute(plan, seeds, address, emit)
 
 
-def _execute(
-    plan: Plan, seeds: int | None, address: str | None, emit: Callable[[Any], None] | None
-) -> None:
+def _execute(plan: Plan, seeds: int | None, address: str | None, emit: options.Emit) -> None:
     if seeds or (plan.resume and plan.out and (plan.out / SEEDS).exists()):
         from rlcore._cli.seeds import run_seeds
 

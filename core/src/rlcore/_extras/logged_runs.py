@@ -15,7 +15,6 @@ from rlcore._base.errors import ConfigError, explained, suggest
 from rlcore._base.nests import get_nested
 from rlcore._base.types import Array
 from rlcore._config.files import read_mapping
-from rlcore._format.checkpoint import MANIFEST
 from rlcore._format.results import (
     RESULTS,
     dotted_settings,
@@ -53,7 +52,7 @@ def _runs_in(given: Path) -> list[Path]:
         given = given.parent
     if not given.is_dir():
         raise ConfigError(f"{given} is not a folder. Give the --out of `rlcore train`.")
-    folder = run_root(given) if (given / MANIFEST).exists() else given
+    folder = run_root(given)
     found = [folder] if (folder / RESULTS).exists() else []
     found = found or sorted(file.parent for file in folder.rglob(RESULTS))
     if not found:

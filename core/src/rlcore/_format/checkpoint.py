@@ -217,6 +217,5 @@ def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
         raise CheckpointError(f"{folder} holds no checkpoint. Give a run folder, or one in it.")
     checkpoints.sort(key=lambda each: each.data["saved_at"], reverse=True)
     # An earlier state that the user saved into a run's folder does not turn the run back.
-    steps = [each.timestep for each in checkpoints]
-    reached = next((n for n, each in zip(steps, checkpoints, strict=True) if "run" in each.data), 0)
-    return next(each for n, each in zip(steps, checkpoints, strict=True) if n >= reached)
+    reached = next((each.timestep for each in checkpoints if "run" in each.data), 0)
+    return next(each for each in checkpoints if each.timestep >= reached)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlcore._base.nests import rebuilt
 from rlcore._base.types import Array, Weights
 from rlcore._data.keys import SavedKey, is_plain
 from rlcore._plugins.references import reference_to
@@ -16,6 +17,10 @@ from rlcore._plugins.references import reference_to
 TAG = "$rlcore"
 """The key that marks a stored value which is not plain JSON, and says what it is."""
 _STORED_DTYPES = {np.dtype(code) for code in "?bBhHiIqQefd"}
+_SPACES = {
+    name: getattr(spaces, name)
+    for name in ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
+}
 
 
 @dataclass(frozen=True)
@@ -25,23 +30,22 @@ class Unavailable:
     reason: str
 
 
-def _space_parts(space: Any) -> dict[str, Any] | None:
-    kind = type(space)
-    if kind is spaces.Box:
+def _space_parts(kind: str, space: Any) -> dict[str, Any]:
+    if kind == "Box":
         # Most bounds are one number, which spares an image's worth of data.
         bounds = (space.low, space.high)
         low, high = (x.ravel()[:1] if x.size and (x == x.flat[0]).all() else x for x in bounds)
         return {"low": low, "high": high, "shape": list(space.shape), "dtype": space.dtype.name}
-    if kind is spaces.Discrete:
+    if kind == "Discrete":
         return {"n": int(space.n), "start": int(space.start), "dtype": space.dtype.name}
-    if kind is spaces.MultiDiscrete:
+    if kind == "MultiDiscrete":
         return {"nvec": space.nvec, "start": space.start, "dtype": space.dtype.name}
-    if kind is spaces.MultiBinary:
+    if kind == "MultiBinary":
         return {"n": space.n}
-    if kind is spaces.Dict:
+    if kind == "Dict":
         keys = [key if is_plain(key) else SavedKey.of(key) or key for key in space.spaces]
         return {"spaces": list(zip(keys, space.spaces.values(), strict=True))}
-    return {"spaces": list(space.spaces)} if kind is spaces.Tuple else None
+    return {"spaces": list(space.spaces)}
 
 
 def _build_space(kind: str, parts: dict[str, Any]) -> Any:
@@ -51,19 +55,7 @@ def _build_space(kind: str, parts: dict[str, Any]) -> Any:
             parts[side] = np.full(parts["shape"], bound.ravel()[0]) if bound.size == 1 else bound
     if kind == "Discrete" and parts["dtype"] == "int64":
         del parts["dtype"]  # Gymnasium 1.1 has no other.
-    kinds = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
-    return {name: getattr(spaces, name) for name in kinds}[kind](**parts)
-
-
-def _as_plain_space(space: Any) -> Any:
-    """A subclass of one of Gymnasium's spaces, as that space."""
-    kinds = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Dict)
-    kind = next((kind for kind in (*kinds, spaces.Tuple) if isinstance(space, kind)), None)
-    if kind is None or type(space) is kind:
-        return space
-    plain = object.__new__(kind)
-    plain.__dict__.update(space.__dict__)
-    return plain
+    return _SPACES[kind](**parts)
 
 
 def encode(value: Any, arrays: Weights, depth: int = 0) -> Any:
@@ -85,8 +77,9 @@ def encode(value: Any, arrays: Weights, depth: int = 0) -> Any:
     if isinstance(value, SavedKey):
         return {TAG: "key", "value": inner([value.kind, value.text, value.twin])}
     # The depth guards against a list that holds itself, which a space cannot.
-    if parts := _space_parts(value := _as_plain_space(value)):
-        return {TAG: "space", "kind": type(value).__name__, "value": encode(parts, arrays)}
+    for kind, base in _SPACES.items():
+        if isinstance(value, base):  # A subclass is stored as Gymnasium's own space.
+            return {TAG: "space", "kind": kind, "value": encode(_space_parts(kind, value), arrays)}
     if depth < 30:
         if type(value) is list:
             return [inner(item) for item in value]
@@ -106,12 +99,8 @@ def encode(value: Any, arrays: Weights, depth: int = 0) -> Any:
 
 def decode(data: Any, arrays: Mapping[str, Array], load: Callable[[str], Any]) -> Any:
     """The inverse of `encode`. `load` turns a "module:Name" into an object or an `Unavailable`."""
-    if isinstance(data, list):
-        return [decode(item, arrays, load) for item in data]
-    if not isinstance(data, dict):
-        return data
-    if TAG not in data:
-        return {key: decode(item, arrays, load) for key, item in data.items()}
+    if not isinstance(data, dict) or TAG not in data:
+        return rebuilt(data, lambda _, item: decode(item, arrays, load))
     value = decode(data["value"], arrays, load)
     readers: dict[str, Callable[[Any], Any]] = {
         "float": float,

@@ -53,10 +53,10 @@ class PolicySpec:
         """The model gets those of the backend's `offered` options that it names."""
         assert self.model is not None
         names = _signature(self.model).parameters
-        options = {key: x for key, x in offered.items() if key in names}
-        options |= self.settings.model.custom_model_config
-        _check_call(self.model, "model.custom_model_config", arguments, options)
-        return self.model(*arguments, **options)
+        taken = {key: x for key, x in offered.items() if key in names}
+        options = self.settings.model.custom_model_config
+        _check_call(self.model, "model.custom_model_config", arguments, options, **taken)
+        return self.model(*arguments, **taken | options)
 
     def build_exploration(self, context: ExplorationContext) -> Exploration:
         return self.exploration(context, **_exploration_options(self.settings))
@@ -75,10 +75,12 @@ def _signature(target: Any) -> inspect.Signature:
     return signature_of(target.__init__ if inspect.isclass(target) else target)
 
 
-def _check_call(target: Any, setting: str, arguments: Any, options: dict[str, Any]) -> None:
-    """Refuse options that `target` does not take, by the name of their setting."""
+def _check_call(
+    target: Any, setting: str, arguments: Any, options: dict[str, Any], /, **offered: Any
+) -> None:
+    """Refuse options that `target` does not take, by their setting. `offered` is not the user's."""
     positional = bool(inspect.isclass(target)) + len(arguments)
-    if problem := binding_problem(_signature(target), options, positional):
+    if problem := binding_problem(_signature(target), offered | options, positional):
         name = getattr(target, "__name__", target)
         raise ConfigError(f"Cannot build {name} with {setting} {options}: {problem}")
 

@@ -10,19 +10,16 @@ import numpy as np
 
 from rlcore._base.errors import ConfigError, suggest
 from rlcore._base.nests import get_nested
-from rlcore._base.signatures import signature_of
+from rlcore._base.signatures import binding_problem, signature_of
 from rlcore.interfaces.episodes import Callbacks, Episode, Spectator
 
 SUCCESS = "is_success"
 _HOOKS = {
-    "on_episode_start": ("episode",),
-    "on_episode_step": ("episode", "info"),
-    "on_episode_end": ("episode",),
-    "on_train_result": ("trainer", "result"),
-    "on_evaluate_end": ("trainer", "result"),
-    "on_checkpoint": ("trainer", "path"),
-    "on_run_end": ("trainer", "result"),
+    name: tuple(signature_of(method).parameters)[1:]
+    for name, method in vars(Callbacks).items()
+    if name.startswith("on_")
 }
+"""What each is given."""
 
 
 def _methods(given: Any) -> Mapping[str, Any]:
@@ -35,7 +32,7 @@ def _methods(given: Any) -> Mapping[str, Any]:
     return methods
 
 
-def _by_keyword(name: str, method: Any) -> Callable[..., None] | None:
+def _by_keyword(name: str, method: Callable[..., None] | None) -> Callable[..., None] | None:
     if name not in _HOOKS:
         raise ConfigError(
             f"callbacks has {name!r}, which is never called. The hooks are "
@@ -48,14 +45,10 @@ def _by_keyword(name: str, method: Any) -> Callable[..., None] | None:
     offered, signature = _HOOKS[name], signature_of(method)
     takes_all = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
     wanted = [key for key in offered if takes_all or key in signature.parameters]
-    for keys, positional in ((wanted, ()), ([], offered)):
-        try:
-            signature.bind(*positional, **dict.fromkeys(keys))
-        except TypeError:
-            continue
-        if positional:
-            return lambda *values: method(*values)
+    if not binding_problem(signature, dict.fromkeys(wanted)):
         return lambda *values: method(**{key: values[offered.index(key)] for key in wanted})
+    if not binding_problem(signature, {}, len(offered)):
+        return method
     raise ConfigError(f"callbacks: {name} is given ({', '.join(offered)}), not {signature}.")
 
 
@@ -78,7 +71,7 @@ class BoundCallbacks(Spectator):
         self._hooks: dict[str, list[Callable[..., None]]] = {}
         for each in given if isinstance(given, list | tuple) else [given]:
             for name, method in _methods(each).items():
-                if hook := _by_keyword(name, method):
+                if (hook := _by_keyword(name, method)) is not None:
                     self._hooks.setdefault(name, []).append(hook)
         self._info_keys, self._worker_index = info_keys, worker_index
         self._is_first, self._open, self._shown = True, dict[int, Episode](), 0
@@ -122,8 +115,7 @@ class BoundCallbacks(Spectator):
                     *(key, suggest(key, map(str, episode.info))),
                 )
         self._is_first = False
-        if "on_episode_end" in self._hooks:
-            self.call("on_episode_end", episode)
+        self.call("on_episode_end", episode)
 
     def ended(self, episodes: Sequence[Episode]) -> list[Episode]:
         """A source's episodes as plain numbers, once the callbacks have seen them."""

@@ -80,16 +80,15 @@ class RunFolder:
 
     def __enter__(self) -> Self:
         self._made |= not self.path.exists()
-        try:
+        with explained(ConfigError, f"Cannot write to {self.path}"):
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire()
+            try:
+                self._lock.acquire()
+            except Timeout:
+                raise ConfigError(
+                    f"Another run is writing to {self.path}. Give another folder."
+                ) from None
             self._found = set(self.path.iterdir())
-        except Timeout:
-            raise ConfigError(
-                f"Another run is writing to {self.path}. Give another folder."
-            ) from None
-        except OSError as error:
-            raise ConfigError(f"Cannot write to {self.path}: {error.strerror}.") from None
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from rlcore._actors.local import LocalActor
 from rlcore._actors.supervisor import Supervisor
 from rlcore._base.errors import ConfigError, Problems
+from rlcore._base.nests import map_leaves
 from rlcore._config.layers import merged, resolve_settings
 from rlcore._config.validation import examined
 from rlcore._envs.factory import resolve_env
@@ -42,12 +43,6 @@ def resolve_multiagent(settings: Settings) -> MultiAgentSettings:
     return teams.model_copy(update={"policies": policies, "policy_mapping_fn": mapping})
 
 
-def resolve_callbacks(given: Any) -> Any:
-    if isinstance(given, list):
-        return list(map(resolve_callbacks, given))
-    return load_reference(given) if isinstance(given, str) else given
-
-
 def resolve_run(algorithm: Algorithm, settings: Settings) -> RunSpec:
     """Look up every name in the settings, and fix the framework and the seed."""
     problems = Problems()
@@ -58,7 +53,7 @@ def resolve_run(algorithm: Algorithm, settings: Settings) -> RunSpec:
     if settings.env is None and algorithm.source is None:
         problems.add(f"{algorithm.name} needs an environment. Give `env`, or --env.")
     with problems.noted():
-        callbacks = resolve_callbacks(settings.callbacks)
+        callbacks = map_leaves(load_reference, settings.callbacks, (list,), only=str)
     with problems.noted():
         asked_for(settings)
     teams = settings.multiagent

@@ -11,7 +11,7 @@ from rlcore._format.results import flatten
 
 Result = Mapping[str, Any]
 Show = Callable[[Result], None]
-SECONDS_BETWEEN_LINES = 3.0
+_SECONDS_BETWEEN_LINES = 3.0
 
 
 class Followed(NamedTuple):
@@ -64,23 +64,39 @@ def summary(result: Result) -> str:
     )
 
 
+def paced(
+    show: Callable[..., None], seconds: float = _SECONDS_BETWEEN_LINES
+) -> Callable[..., bool]:
+    """A function that calls `show` at most once in `seconds` for each `key`, and says if it did."""
+    shown_at: dict[str, float] = {}
+
+    def call(*arguments: Any, key: str = "") -> bool:
+        if is_due := time.monotonic() - shown_at.get(key, -math.inf) >= seconds:
+            show(*arguments)
+            shown_at[key] = time.monotonic()
+        return is_due
+
+    return call
+
+
+def _print_line(result: Result) -> None:
+    print(f"{summary(result)}  |  {time_shares(result)}", flush=True)
+
+
 @contextmanager
 def _lines(run: Followed) -> Iterator[Show]:
     print(run.title, flush=True)
-    printed_at, unprinted = -math.inf, None
+    print_if_due, unprinted = paced(_print_line), None
 
-    def show(result: Result, force: bool = False) -> None:
-        nonlocal printed_at, unprinted
-        unprinted = result
-        if force or time.monotonic() - printed_at >= SECONDS_BETWEEN_LINES:
-            print(f"{summary(result)}  |  {time_shares(result)}", flush=True)
-            printed_at, unprinted = time.monotonic(), None
+    def show(result: Result) -> None:
+        nonlocal unprinted
+        unprinted = None if print_if_due(result) else result
 
     try:
         yield show
     finally:
         if unprinted:
-            show(unprinted, force=True)
+            _print_line(unprinted)
 
 
 def in_notebook() -> bool:

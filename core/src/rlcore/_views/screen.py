@@ -1,16 +1,14 @@
 """A picture that is drawn again in its place, in a terminal or a notebook."""
 
 import io
-import math
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from rich.console import Console, RenderableType
 from rich.live import Live
 
-from rlcore._views.progress import in_notebook
+from rlcore._views.progress import in_notebook, paced
 
 Render = Callable[[int, bool], RenderableType]
 """It takes the width, and whether only ASCII can be shown."""
@@ -39,21 +37,13 @@ def _in_terminal(render: Render, live: Live) -> Callable[[], None]:
 
 
 @contextmanager
-def screen(render: Render) -> Iterator[Callable[[], None]]:
+def screen(render: Render) -> Iterator[Callable[[], object]]:
     """Give the function to call when something has changed."""
     with ExitStack() as stack:
         if in_notebook():
             draw = _in_cell(render)
         else:
             draw = _in_terminal(render, stack.enter_context(Live(auto_refresh=False)))
-        drawn_at = -math.inf
-
-        def changed() -> None:
-            nonlocal drawn_at
-            if time.monotonic() - drawn_at >= _REFRESH_S:
-                draw()
-                drawn_at = time.monotonic()
-
         draw()
         stack.callback(draw)
-        yield changed
+        yield paced(draw, _REFRESH_S)

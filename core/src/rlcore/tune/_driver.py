@@ -29,14 +29,6 @@ class TrialError(RunError, tune.TuneError):
     """Some trials failed. The message holds their causes."""
 
 
-class _MarkStart(tune.Callback):
-    """In its first step Tune makes every trial that it can, before it starts any."""
-
-    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        if sweep := driving.get():
-            sweep.started = True
-
-
 def failure_of(trial: Trial) -> BaseException | None:
     """What a failed trial raised."""
     if trial.status != Trial.ERROR:
@@ -87,7 +79,8 @@ def drive_algorithm(
     # A paused member of a population may be waiting to restore any of the others' checkpoints.
     prunes = not population or "keep_checkpoints_num" in space
     options["checkpoint_config"] = _checkpointing(options, keep if prunes else None)
-    options["callbacks"] = [_MarkStart(), RunLogs(job), *options.get("callbacks", ())]
+    sweep = Driving(job)
+    options["callbacks"] = [sweep, RunLogs(job), *options.get("callbacks", ())]
     options.setdefault("reuse_actors", population)
     options.setdefault("trial_name_creator", trial_name)
     options.setdefault("trial_dirname_creator", folder_name)
@@ -95,7 +88,7 @@ def drive_algorithm(
     options["raise_on_failed_trial"] = False
 
     trainable = trainable_class(job.algorithm.name, DriverContext(job, space, foreseen))
-    token = driving.set(Driving(job))
+    token = driving.set(sweep)
     try:
         with carrying(cloudpickle, choices_in(space), runtime.is_private_ray()):
             analysis = drive(trainable, space, defaults, options)

@@ -14,7 +14,7 @@ from ray import cloudpickle
 from rlcore._actors import runtime
 from rlcore._actors.shipping import import_path, ship
 from rlcore._base.errors import ConfigError
-from rlcore._base.nests import get_dotted
+from rlcore._base.nests import get_dotted, rebuilt
 from rlcore._envs.factory import resolve_env
 from rlcore._format.trust import NAMING_KEYS
 from rlcore._format.values import TAG
@@ -116,12 +116,8 @@ class DriverContext:
 
     def with_references(self, stored: Any, value: Any) -> Any:
         """Name in a checkpoint's settings what the driver can import, though a trial cannot."""
-        if isinstance(stored, list):
-            return [self.with_references(*pair) for pair in zip(stored, value, strict=True)]
-        if not isinstance(stored, dict):
-            return stored
-        if TAG not in stored:
-            return {key: self.with_references(item, value[key]) for key, item in stored.items()}
+        if not isinstance(stored, dict) or TAG not in stored:
+            return rebuilt(stored, lambda key, item: self.with_references(item, value[key]))
         reference = f"{getattr(value, '__module__', '')}:{getattr(value, '__qualname__', '')}"
         known = stored[TAG] == "missing" and reference in self._references
         return {TAG: "import", "value": reference} if known else stored

@@ -73,6 +73,11 @@ def checked_space(config: Any) -> dict[str, Any]:
     return dict(config or {})
 
 
+def check_storage(path: Any, filesystem: Any) -> None:
+    if filesystem is not None and not path:
+        raise ConfigError("storage_filesystem needs a storage_path, the folder on it.")
+
+
 def storage_folder(path: Any, filesystem: Any) -> str:
     """Tune takes no relative path, and its own default is in the home folder."""
     if filesystem is not None or "://" in str(path):
@@ -106,6 +111,7 @@ def run(
     algorithm, space = algorithm_of(run_or_experiment), checked_space(config)
     if (folder := options.pop("local_dir", None)) and not options.get("storage_path"):
         options["storage_path"] = folder
+    check_storage(options.get("storage_path"), options.get("storage_filesystem"))
     if options.get("resume") and not options.get("name"):
         raise ConfigError("resume needs `name`, the sweep's folder under runs/ or storage_path.")
     if algorithm is None:

@@ -4,7 +4,6 @@ import logging
 import time
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -25,10 +24,13 @@ CUT_SHORT = "checkpoint_cut_short"
 """Where a trial saves when it is ended from outside, which Tune's own checkpoints leave out."""
 
 
-@dataclass
-class Driving:
-    job: Job
-    started: bool = False
+class Driving(tune.Callback):
+    def __init__(self, job: Job) -> None:
+        self.job, self.started = job, False
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        # In its first step Tune makes every trial that it can, before it starts any.
+        self.started = True
 
 
 driving: ContextVar[Driving | None] = ContextVar("driving", default=None)

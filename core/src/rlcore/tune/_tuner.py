@@ -11,6 +11,7 @@ from rlcore._base.errors import CheckpointError
 from rlcore._training.run_folder import new_run_path
 from rlcore.tune._run import (
     algorithm_of,
+    check_storage,
     checked_space,
     import_ray_tune,
     job_for,
@@ -19,7 +20,7 @@ from rlcore.tune._run import (
 )
 
 if TYPE_CHECKING:
-    from ray.tune import ResultGrid, RunConfig, TuneConfig
+    from ray.tune import ResultGrid, RunConfig, TuneConfig, Tuner as RaysTuner
 
 
 def _located(path: str | os.PathLike[str], filesystem: Any) -> str:
@@ -51,11 +52,12 @@ class Tuner:
         known_as = algorithm.name if algorithm else trainable
         if config.storage_path == DEFAULT_STORAGE_PATH:
             config.storage_path = None
+            check_storage(None, config.storage_filesystem)
             name = tune.Experiment.get_trainable_name(known_as)
             config.name = config.name or new_run_path(name, space.get("env")).name
         config.storage_path = storage_folder(config.storage_path, config.storage_filesystem)
         self._trainable = trainable
-        self._tuner = tune.Tuner(
+        self._tuner: RaysTuner = tune.Tuner(
             known_as, param_space=space, tune_config=tune_config, run_config=config
         )
 
@@ -85,9 +87,7 @@ class Tuner:
 
         # Ray has no hook between a Tuner's arguments and its call of `run`.
         with patch("ray.tune.impl.tuner_internal.run", run_ours):
-            results: ResultGrid = self._tuner.fit()
-        return results
+            return self._tuner.fit()
 
     def get_results(self) -> ResultGrid:
-        results: ResultGrid = self._tuner.get_results()
-        return results
+        return self._tuner.get_results()
