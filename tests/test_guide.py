@@ -33,7 +33,9 @@ def installed(source, folder):
         line = f"pip wheel --no-deps {packages}; "
         line += 'pip install "$(ls rlcore-*.whl)[mlflow,plot]" rlcore_ppo-*.whl'
     # The pip that Python 3.11 comes with takes no URL without a host after "name @".
-    shell(line, folder, python, URL=f"file://localhost{ROOT}", PIP_NO_COMPILE="0")
+    shell(
+        line, folder, python, URL=ROOT.as_uri().replace("//", "//localhost", 1), PIP_NO_COMPILE="0"
+    )
     return python
 
 
