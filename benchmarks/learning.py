@@ -27,7 +27,7 @@ from learning_rows import PEER, POINTS, ROWS
 from tasks import mixed_cartpole
 
 import rlcore
-from rlcore.api import read_preset
+from rlcore.api import cpu_features, read_preset
 
 HERE = Path(__file__).parent
 BY_NAME = {row.name: row for row in ROWS}
@@ -83,6 +83,8 @@ def train(row, seed, folder):
         }
     config = read_preset(row.algorithm, row.preset).config if row.preset else {}
     config |= {"env": row.env, "seed": seed} | row.settings
+    if config.get("precision") == "bfloat16" and "bfloat16" not in cpu_features():
+        sys.exit(f"{row.name} needs a processor with bfloat16. Here it would run in float32.")
     if row.algorithm in ("BC", "MARWIL"):
         return clone(row, config, folder)
     if row.algorithm in ("DQN", "R2D2", "SAC", "TD3") and not row.is_atari:

@@ -16,6 +16,7 @@ def plot_pages(scores):
     for page, algorithms in pages.items():
         rows = [row for row in ROWS if row.algorithm in algorithms and not row.until]
         rows = [row for row in rows if scores.of(row.name) and not row.is_atari]
+        rows = [row for row in rows if "precision" not in row.settings]
         rows = [row for row in rows if row.is_game == (page == "games")]
         if not rows:
             continue

@@ -61,6 +61,7 @@ _POSITIONS = {"wrappers": ["tasks:WithoutVelocities"]}
 _JAX = {"framework": "jax"}
 """It takes half of torch's time for an LSTM."""
 _POSITIONS_LSTM = _POSITIONS | _TEN_EPISODES | _JAX | {"model": {"use_lstm": True}}
+_BFLOAT16 = {f"bfloat16-{x}": {"framework": x, "precision": "bfloat16"} for x in ("torch", "jax")}
 _RAINBOW = {"preset": "rainbow", "label": "rainbow"}
 _TO_200 = {"until": 200, "label": "to-200"}
 _NOT_STICKY = {"env_config": {"repeat_action_probability": 0}}
@@ -88,6 +89,16 @@ ROWS = [
     Row("SAC", "HalfCheetah-v5", 100_000, 3500, 5500, _TEN_EPISODES),
     Row("SAC", "Pendulum-v1", 15_000, -180, -150, _TEN_EPISODES),
     Row("TD3", "HalfCheetah-v5", 100_000, 3000, 4500, _TEN_EPISODES),
+    *(
+        row
+        for label, settings in _BFLOAT16.items()
+        for row in (
+            Row("PPO", "Hopper-v5", 1_000_000, 2000, 2400, settings, label=label),
+            Row("IMPALA", "LunarLander-v3", 3_000_000, 200, None, settings, label=label),
+            Row("DQN", "LunarLander-v3", 300_000, 200, 250, settings, label=label),
+            Row("SAC", "Pendulum-v1", 15_000, -180, -150, settings | _TEN_EPISODES, label=label),
+        )
+    ),
     Row("R2D2", "CartPole-v1", 300_000, 300, 475, _POSITIONS, label="positions"),
     Row("DQN", "CartPole-v1", 300_000, settings=_POSITIONS, label="positions"),
     Row("R2D2", "popgym-RepeatPreviousEasy-v0", 500_000, 0.9, 0.99, _JAX),
