@@ -3,7 +3,8 @@
     python benchmarks/speed.py [WORKLOAD ...] [--seeds N] [--frameworks NAME ...]
 
 A ratio is the median over seeds of runs made back to back, with its lowest and highest; beside each
-rate stands the return that the run reached. rejax and sbx are installed on first use.
+rate stands the return that the run reached. Under it is where rlcore's time went, and the share
+that its matrix products alone would take at the best rate. Peers are installed on first use.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+from arithmetic import PER_STEP, best_rate
 from contenders.pinned import contender
 
 CALL = (
@@ -29,7 +31,8 @@ CALL = (
 
 def timed(arguments, one_thread=True):
     """A process's last line if that is JSON, with its seconds and its peak megabytes."""
-    env = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"}
+    unset = "OMP_NUM_THREADS", "PYTHONDONTWRITEBYTECODE", "OPENBLAS_"
+    env = {key: value for key, value in os.environ.items() if not key.startswith(unset)}
     paths = str(Path(__file__).with_name("contenders")), env.get("PYTHONPATH")
     env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     env |= {"OMP_NUM_THREADS": "1"} if one_thread else {}
@@ -67,29 +70,51 @@ def report(title, ours, theirs, key="rate", unit="steps/s", lower_is_better=Fals
     print(f"{title:60} {spread:24} {side(ours)} | {side(theirs)}", flush=True)
 
 
+def profile(workload, runs, cores=1):
+    def share(run, stage):
+        return run["timers"][stage] / run["timed"]
+
+    stages = [f"{x} {statistics.median(share(r, x) for r in runs):.0%}" for x in runs[0]["timers"]]
+    products = statistics.median(r["rate"] for r in runs) * PER_STEP[workload] / best_rate() / cores
+    print(f"    {', '.join(stages)}; products {products:.0%}", flush=True)
+
+
+def note_returns(title, peers):
+    returns = [run["return"] for run in peers if not math.isnan(run["return"])]
+    if returns:
+        print(f"{title}, whose returns lie from {min(returns):.0f} to {max(returns):.0f}")
+    else:
+        print(f"{title}, which finished no episode")
+
+
 def in_turn(seeds, *contenders):
     """Each contender's runs, taken a seed at a time so that a busy moment hits all alike."""
     return list(zip(*([each(seed) for each in contenders] for seed in seeds), strict=True))
 
 
 def solve(seeds):
-    def ours(framework):
+    def ours(framework, seed):
         line = "-m rlcore train IMPALA --env CartPole-v1 --stop episode_reward_mean=450 --json"
+        result = timed([*line.split(), f"--framework={framework}", f"--seed={seed}"], False)
+        seconds, training = result["seconds"], result["time_total_s"]
+        # A result's timers are for its own iteration, so the last one's shares stand for all.
+        scale = training / result["time_this_iter_s"]
+        timers = {stage: spent * scale for stage, spent in result["timers"].items()}
+        return result | {
+            "return": result["episode_reward_mean"],
+            "rate": result["timesteps_total"] / seconds,
+            "timers": {"start and exit": seconds - training} | timers,
+            "timed": seconds,
+        }
 
-        def once(seed):
-            result = timed([*line.split(), f"--framework={framework}", f"--seed={seed}"], False)
-            return result | {"return": result["episode_reward_mean"]}
-
-        return once
-
-    *both, peer = in_turn(
-        seeds, ours("numpy"), ours("torch"), lambda s: run("peer", "solve", seed=s)
-    )
+    calls = partial(ours, "numpy"), partial(ours, "torch"), lambda s: run("peer", "solve", seed=s)
+    in_turn(seeds[:1], *calls)  # Python compiles each module that it has not yet met.
+    *both, peer = in_turn(seeds, *calls)
+    note_returns("To 450, against SB3 PPO", peer)
     for name, runs in zip(("NumPy", "torch"), both, strict=True):
-        report(
-            f"IMPALA on {name} to 450: times faster than SB3 PPO", runs, peer, "seconds", "s", True
-        )
-        report("  times less memory", runs, peer, "megabytes", "MB", True)
+        report(f"  IMPALA on {name}: times faster", runs, peer, "seconds", "s", True)
+        profile("solve", runs)
+        report("    times less memory", runs, peer, "megabytes", "MB", True)
 
 
 def ppo(seeds):
@@ -117,20 +142,25 @@ RACES = {
 """The peer, the workload, its options, and further ones for rlcore."""
 
 
+def backend(name):
+    framework, _, precision = name.partition("/")
+    return {"framework": framework, "precision": precision or "float32"}
+
+
 def race(name, seeds, frameworks):
     peer, workload, options, more = RACES[name]
     with ExitStack() as stack:
         calls = [partial(stack.enter_context(contender(peer)), workload, **options)]
         for each in frameworks:
-            framework, _, precision = each.partition("/")
-            ours = options | more | {"framework": framework, "precision": precision or "float32"}
+            ours = options | more | backend(each)
             calls.append(partial(stack.enter_context(contender(each)), workload, **ours))
         theirs, *found = in_turn(seeds, *(lambda s, call=call: call(seed=s) for call in calls))
-    low, high = (pick(run["return"] for run in theirs) for pick in (min, max))
-    print(f"{workload.upper()} against {peer}, whose returns lie from {low:.0f} to {high:.0f}")
+    low = min(run["return"] for run in theirs)
+    note_returns(f"{workload.upper()} against {peer}", theirs)
     for framework, runs in zip(frameworks, found, strict=True):
         is_below = statistics.median(run["return"] for run in runs) < low
         report(f"  on {framework}{', with a return BELOW those' * is_below}", runs, theirs)
+        profile(workload, runs)
 
 
 def compare(title, seeds, name, against, **options):
@@ -144,15 +174,17 @@ def dqn(seeds):
     compare("DQN against SB3", seeds, "dqn", "peer", steps=50_000)
 
 
-def pong(seeds):
-    work = {"steps": 12_800, "one_thread": False}
-    remote, local, peer = in_turn(
-        seeds,
-        *(lambda s, n=n: run("ours", "pong", seed=s, workers=n, **work) for n in (1, 0)),
-        lambda s: run("peer", "pong", seed=s, **work),
-    )
-    report("IMPALA on Pong with a Ray worker against SB3 A2C, all cores", remote, peer)
-    report("  in one process", local, peer)
+def pong(seeds, frameworks):
+    work = {"steps": 20_000, "one_thread": False}
+    kinds = [each for each in frameworks if each != "numpy"]
+    ours = [
+        lambda s, each=each: run("ours", "pong", seed=s, **work, **backend(each)) for each in kinds
+    ]
+    peer, *found = in_turn(seeds, lambda s: run("peer", "pong", seed=s, **work), *ours)
+    note_returns("IMPALA on Pong, on all cores, against SB3 A2C", peer)
+    for kind, runs in zip(kinds, found, strict=True):
+        report(f"  on {kind}", runs, peer)
+        profile("pong", runs, len(os.sched_getaffinity(0)))
 
 
 def limit(seeds):
@@ -182,10 +214,11 @@ def pipeline(seeds):
     compare(title, seeds, "pipeline", "limits", steps=60_000, one_thread=False)
 
 
-WORKLOADS = {each.__name__: each for each in (solve, ppo, dqn, pong, limit, overlap, pipeline)}
+WORKLOADS = {each.__name__: each for each in (solve, ppo, dqn, limit, overlap, pipeline)}
 
 if __name__ == "__main__":
-    names = [*RACES, *WORKLOADS]
+    on_each = {name: partial(race, name) for name in RACES} | {"pong": pong}
+    names = [*on_each, *WORKLOADS]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(names))
     parser.add_argument("--seeds", type=int, help="by default 15 for solve, and 7 for the others")
@@ -193,11 +226,11 @@ if __name__ == "__main__":
         "--frameworks",
         nargs="+",
         default=["jax", "torch", "tf", "numpy"],
-        help="those that race rejax and sbx; as in torch/bfloat16, with a precision",
+        help="for Pong and the races with rejax and sbx; as in torch/bfloat16, with a precision",
     )
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(names):
         parser.error(f"no workload {', '.join(unknown)}")
     for name in args.workloads or names:
         seeds = range(args.seeds or (15 if name == "solve" else 7))
-        race(name, seeds, args.frameworks) if name in RACES else WORKLOADS[name](seeds)
+        on_each[name](seeds, args.frameworks) if name in on_each else WORKLOADS[name](seeds)

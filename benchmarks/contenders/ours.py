@@ -38,10 +38,9 @@ def measure(algorithm, config, steps, warm_updates=1):
         while result["timesteps_total"] < steps:
             result = trainer.train()
             timers = {stage: spent + result["timers"][stage] for stage, spent in timers.items()}
-        rate = (result["timesteps_total"] - first["timesteps_total"]) / (
-            time.perf_counter() - began
-        )
-    return {"rate": rate, "return": result["episode_reward_mean"], "timers": timers}
+        timed = time.perf_counter() - began
+    rate = (result["timesteps_total"] - first["timesteps_total"]) / timed
+    return {"rate": rate, "return": result["episode_reward_mean"], "timers": timers, "timed": timed}
 
 
 def ppo(seed, envs, length, minibatch, steps, native=True, framework="torch", **more):
@@ -79,15 +78,15 @@ def sac(seed, steps, framework="torch", **more):
     return measure("SAC", config | ONE_THREAD | more, steps, warm_updates)
 
 
-def pong(seed, steps, workers):
+def pong(seed, steps, framework="torch", **more):
     config = {
         "env": "ALE/Pong-v5",
         "seed": seed,
-        "framework": "torch",
-        "num_workers": workers,
+        "framework": framework,
+        "num_workers": 1,
         "timesteps_per_iteration": 640,
     }
-    return measure("IMPALA", read_preset("IMPALA", "atari-84").config | config, steps)
+    return measure("IMPALA", read_preset("IMPALA", "atari-84").config | config | more, steps)
 
 
 def impala(seed, steps, native, **more):
