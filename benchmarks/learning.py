@@ -72,6 +72,12 @@ def timed_curve(results):
     ]
 
 
+def check_processor(rows):
+    names = [row.name for row in rows if row.settings.get("precision") == "bfloat16"]
+    if names and "bfloat16" not in cpu_features():
+        sys.exit(f"This processor lacks bfloat16, and would run {', '.join(names)} in float32.")
+
+
 def train(row, seed, folder):
     if row.algorithm == PEER:
         from contenders import peer
@@ -83,8 +89,6 @@ def train(row, seed, folder):
         }
     config = read_preset(row.algorithm, row.preset).config if row.preset else {}
     config |= {"env": row.env, "seed": seed} | row.settings
-    if config.get("precision") == "bfloat16" and "bfloat16" not in cpu_features():
-        sys.exit(f"{row.name} needs a processor with bfloat16. Here it would run in float32.")
     if row.algorithm in ("BC", "MARWIL"):
         return clone(row, config, folder)
     if row.algorithm in ("DQN", "R2D2", "SAC", "TD3") and not row.is_atari:
@@ -203,6 +207,7 @@ def main():
     scores = Scores(args.scores, args.runs)
     if args.one:
         name, seed = args.one[0], int(args.one[1])
+        check_processor([BY_NAME[name]])
         found = train(BY_NAME[name], seed, args.runs / name / str(seed))
         scores.change(add=[{"row": name, "seed": seed} | found])
         print(f"{name}, seed {seed}: {found['score']:.4g} in {found['seconds']} s", flush=True)
@@ -214,6 +219,7 @@ def main():
         parser.error(f"no row matches. The rows are {', '.join(BY_NAME)}")
     rows += [BY_NAME[r.against] for r in rows if r.against and BY_NAME[r.against] not in rows]
     if args.again:
+        check_processor(rows)  # Before scores are dropped that could not be made again.
         scores.change(drop=[row.name for row in rows])
         for row in rows:
             shutil.rmtree(args.runs / row.name, ignore_errors=True)
