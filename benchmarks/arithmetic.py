@@ -1,6 +1,7 @@
 """The multiply-adds that one environment step of a workload needs, and this machine's best rate."""
 
 import timeit
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -37,6 +38,7 @@ PER_STEP = {
 }
 
 
+@cache
 def best_rate():
     """Multiply-adds a second on one core: the fastest of many float32 products of side 256."""
     x = np.ones((256, 256), np.float32)

@@ -80,11 +80,13 @@ def profile(workload, runs, cores=1):
 
 
 def note_returns(title, peers):
+    """Print the range of the peer's returns, and give the lowest."""
     returns = [run["return"] for run in peers if not math.isnan(run["return"])]
     if returns:
         print(f"{title}, whose returns lie from {min(returns):.0f} to {max(returns):.0f}")
     else:
         print(f"{title}, which finished no episode")
+    return min(returns, default=math.nan)
 
 
 def in_turn(seeds, *contenders):
@@ -155,8 +157,7 @@ def race(name, seeds, frameworks):
             ours = options | more | backend(each)
             calls.append(partial(stack.enter_context(contender(each)), workload, **ours))
         theirs, *found = in_turn(seeds, *(lambda s, call=call: call(seed=s) for call in calls))
-    low = min(run["return"] for run in theirs)
-    note_returns(f"{workload.upper()} against {peer}", theirs)
+    low = note_returns(f"{workload.upper()} against {peer}", theirs)
     for framework, runs in zip(frameworks, found, strict=True):
         is_below = statistics.median(run["return"] for run in runs) < low
         report(f"  on {framework}{', with a return BELOW those' * is_below}", runs, theirs)
