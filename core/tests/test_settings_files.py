@@ -62,3 +62,110 @@ def test_a_broken_file_is_refused_with_its_name_and_line(name, text, message, tm
     (tmp_path / name).write_text(text)
     with pytest.raises(rlcore.ConfigError, match=f"{name}.*{message}"):
         read_experiment(tmp_path / name)
+
+
+def settings_in(text, tmp_path, schema=Settings):
+    (tmp_path / "a.yaml").write_text(text)
+    return resolve_settings(schema, read_experiment(tmp_path / "a.yaml").config)
+
+
+def assigned(*flags):
+    return resolve_settings(Settings, parse_assignments("--set", flags, nest=True))
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1:30", "1:30"),
+        ("2024-01-15", "2024-01-15"),
+        ("=", "="),
+        ("y", "y"),
+        ("'NO'", "NO"),
+        ("!!str off", "off"),
+        ("'0123'", "0123"),
+        ("0o17", 15),
+        ("0", 0),
+        ("-0.5", -0.5),
+        ("1_000_000", 10**6),
+        ("[256,256]", [256, 256]),
+        ("[[16,[4,4], 2], [1, 500]]", [[16, [4, 4], 2], [1, 500]]),
+        ("[a:B, {c:D: 1}]", ["a:B", {"c:D": 1}]),
+        ("{on: 1, no: true}", {"on": 1, "no": True}),
+    ],
+)
+def test_values_are_read_as_yaml_1_2(text, value, tmp_path):
+    for settings in (
+        settings_in(f"env_config:\n  x: {text}", tmp_path),
+        assigned(f"env_config.x={text}"),
+    ):
+        assert repr(settings.env_config) == repr({"x": value})
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("0123", "0123"),
+        ("-089", "-089"),
+        ("2024_01_15", "2024_01_15"),
+        ("[1,024, 512]", "1,024"),
+        ("[1,024]", "024"),
+        ("[1,500, 512]", "1,500"),
+        ("[0,5, 1]", "0,5"),
+        ("{size: 1,500}", "1,500"),
+        ("{007: a}", "007"),
+    ],
+)
+def test_an_ambiguous_number_is_refused(text, named, tmp_path):
+    with pytest.raises(rlcore.ConfigError, match=f"a.yaml, line 2: {named} is"):
+        settings_in(f"env_config:\n  x: {text}", tmp_path)
+    with pytest.raises(rlcore.ConfigError, match=f"--stop.*: {named} is"):
+        parse_assignments("--stop", [f"x={text}"], nest=False)
+
+
+def test_a_bare_word_is_what_its_setting_takes(tmp_path):
+    class Mine(Settings):
+        country: str = ""
+
+    text = """
+        country: NO
+        compile: off
+        clip_rewards: Yes
+        info_keys: [on, off]
+        model: {use_lstm: &memory yes, grayscale: *memory}
+        monitor: no
+        trackers: {csv: on}
+        multiagent: {self_play: on, policies: {left: {model: {use_lstm: no}}}}
+    """
+    found = settings_in(text, tmp_path, Mine)
+    assert (found.country, type(found.country), found.info_keys) == ("NO", str, ["on", "off"])
+    assert found.compile is False and found.trackers == {"csv": {}}
+    assert found.clip_rewards is found.model.grayscale is found.multiagent.self_play is True
+    assert found.multiagent.policies["left"]["model"]["use_lstm"] is False
+
+
+@pytest.mark.parametrize(
+    ("flag", "key"),
+    [
+        ("env_config.country=NO", "env_config.country"),
+        ("env_config={compile: [off]}", "env_config.compile"),
+        ("model.custom_options.norm=yes", "model.custom_options.norm"),
+        ("env_schedule.wind=[[0, off]]", "env_schedule.wind"),
+        ("wrappers=[{a:B: {clip: on}}]", "wrappers.a:B.clip"),
+    ],
+)
+def test_a_bare_word_that_goes_to_a_users_code_is_refused_by_name(flag, key):
+    with pytest.raises(rlcore.ConfigError, match=f"{key}: a bare .* switch or text"):
+        assigned(flag)
+
+
+def test_words_in_json_stay_text(tmp_path):
+    (tmp_path / "a.json").write_text('{"env_config": {"country": "NO", "code": "0123"}}')
+    config = read_experiment(tmp_path / "a.json").config
+    assert resolve_settings(Settings, config).env_config == {"country": "NO", "code": "0123"}
+
+
+def test_merge_keys_work_and_hide_no_repeated_key(tmp_path):
+    text = "env_config:\n  a: &a {x: 1, y: 2}\n  b:\n    <<: *a\n    y: 3\n"
+    assert settings_in(text, tmp_path).env_config["b"] == {"x": 1, "y": 3}
+    with pytest.raises(rlcore.ConfigError, match="line 6: the key 'y' is given twice"):
+        settings_in(f"{text}    y: 4\n", tmp_path)

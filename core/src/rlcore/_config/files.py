@@ -5,15 +5,15 @@ import os
 import re
 import tomllib
 from collections import Counter
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from rlcore._base.errors import ConfigError, explained
 from rlcore._base.files import text_encoding
 from rlcore._base.nests import walk
+from rlcore._config.yaml_nodes import doubts
 
-_MOST_VALUES, _DEEPEST = 100_000, 100
+_DEEPEST = 100
 _MOST_BYTES = 2_000_000
 """Of YAML and TOML, which are slow to parse. A run's own settings.json may be far larger."""
 _PASTED = {
@@ -27,39 +27,21 @@ def _cause(line: str, problem: object) -> object:
     return next((cause for mark, cause in _PASTED.items() if mark in line), problem)
 
 
-@cache
-def _yaml_loader() -> Any:
-    import yaml
-
-    class Loader(yaml.SafeLoader):
-        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-            seen = set()
-            for key, _ in node.value:
-                if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                    if key.value in seen:
-                        problem = f"the key {key.value!r} is given twice"
-                        raise yaml.MarkedYAMLError(None, None, problem, key.start_mark)
-                    seen.add(key.value)
-            return super().construct_mapping(node, deep)
-
-    # YAML 1.1 wants a dot and a signed exponent, so it would read 5e-4 and 1e5 as text.
-    Loader.add_implicit_resolver(
-        "tag:yaml.org,2002:float",
-        re.compile(r"^[-+]?(\d[\d_]*\.?[\d_]*|\.\d+)[eE][-+]?\d+$"),
-        list("-+0123456789."),
-    )
-    return Loader
-
-
 def parse_yaml(text: str, where: str) -> Any:
-    import yaml
+    from ruamel import yaml
 
     if found := re.search(r"^(?:[ -]*|[ -]*[\w.]+:)\xa0", text, re.MULTILINE):
         line = text.count("\n", 0, found.start()) + 1
         raise ConfigError(f"{where}, line {line}: {_cause(found[0], None)}.")
+    reader = yaml.YAML(typ="safe", pure=True)  # Its optional C parser knows only YAML 1.1.
+    reader.composer.warn_double_anchors = False
     try:
-        value = yaml.load(text, _yaml_loader())
-    except yaml.MarkedYAMLError as error:
+        if (root := reader.compose(text)) is None:
+            return None
+        for node, doubt in doubts(root, text):
+            raise yaml.error.MarkedYAMLError(None, None, doubt, node.start_mark)
+        return reader.constructor.construct_document(root)
+    except yaml.error.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         began = error.context_mark
         context = f" ({error.context} from line {began.line + 1})" if began else ""
@@ -68,17 +50,8 @@ def parse_yaml(text: str, where: str) -> Any:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise ConfigError(f"{where}, line {line}: {error.reason}.") from None
-    except ValueError as error:
-        raise ConfigError(f"{where}: {error}.") from None
-    # Anchors can describe a tree that is endless, or too large to copy.
-    stack, count = [value], 0
-    while stack:
-        item, count = stack.pop(), count + 1
-        if count > _MOST_VALUES:
-            raise ConfigError(f"{where} expands to more than {_MOST_VALUES:,} values.")
-        if isinstance(item, dict | list):
-            stack.extend(item.values() if isinstance(item, dict) else item)
-    return value
+    except (ValueError, TypeError, LookupError, OverflowError, AssertionError) as error:
+        raise ConfigError(f"{where} cannot be read as YAML: {error}.") from None
 
 
 def _parse_json(text: str, where: str) -> Any:

@@ -1,13 +1,15 @@
 """Bring one layer of given settings into its main spellings."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rlcore._base.errors import ConfigError
-from rlcore._base.nests import ABSENT, get_dotted, remove_dotted, set_dotted
+from rlcore._base.nests import ABSENT, get_dotted, rebuilt, remove_dotted, set_dotted
 from rlcore._config.rllib import FOREIGN, RENAMED, RETIRED
+from rlcore._config.yaml_nodes import BareWord
 from rlcore._settings.base import Settings
-from rlcore._settings.section import plain_copy
+from rlcore._settings.section import admits, plain_copy
 
 
 def declared_spellings(schema: type[Settings]) -> dict[str, str]:
@@ -59,11 +61,34 @@ def _by_name(trackers: Any) -> Any:
     return {name: {} if x in (None, True) else x for name, x in found.items()}
 
 
+def _words_read(schema: type[Settings], value: Any, key: str = "") -> Any:
+    """YAML's bare yes, no, on and off are switches or text, as the settings that hold them are."""
+    if type(value) in (dict, list):
+        step = ".{}" if type(value) is dict else ""
+        return rebuilt(value, lambda name, x: _words_read(schema, x, key + step.format(name)))
+    if not isinstance(value, BareWord):
+        return value
+    fields = {name: field for name, field, _ in schema.walk()}
+    fields |= {other: fields[x] for other, x in all_spellings(schema).items() if x in fields}
+    # A policy has settings as a run has, and a tracker's name is a switch.
+    own = re.sub(r"^\.(multiagent\.)?policies\.[^.]+(?=\.)|^\.trackers(?=\.[^.]+$)", "", key)[1:]
+    own = own.removesuffix(".grid_search")
+    if own in fields and not admits(fields[own].annotation, bool):
+        return str(value)
+    is_on = value.lower() in ("yes", "on")
+    if any(own.startswith(f"{name}.") for name in fields):
+        raise ConfigError(
+            f"{key[1:]}: a bare {value} could be a switch or text. Write {str(is_on).lower()}, or "
+            f'"{value}" with its quotes.'
+        )
+    return is_on
+
+
 def normalised(schema: type[Settings], given: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of the layer. A spelling that contradicts another stays, for validation to refuse."""
     if not isinstance(given, Mapping):
         raise ConfigError(f"Settings must be a dict, not {given!r}.")
-    layer = schema.translate(plain_copy(dict(given)))
+    layer = schema.translate(_words_read(schema, plain_copy(dict(given))))
     for key in list(idle_keys(schema, layer)):
         remove_dotted(layer, key)
     for key in ("exploration", "exploration_config"):

@@ -12,8 +12,9 @@ _MOST_DIGITS = 100
 """Products of such numbers still fit in a float."""
 
 
-def _admits_flag(annotation: Any) -> bool:
-    return annotation in (bool, Any) or any(map(_admits_flag, typing.get_args(annotation)))
+def admits(annotation: Any, *kinds: Any) -> bool:
+    """Whether one of the `kinds` is the type, or a part of it."""
+    return annotation in kinds or any(admits(x, *kinds) for x in typing.get_args(annotation))
 
 
 def plain_copy(value: Any) -> Any:
@@ -43,9 +44,8 @@ class Section(BaseModel):
     def _refuse_lookalikes(cls, value: Any, info: ValidationInfo) -> Any:
         """Pydantic would take true for 1, and NaN for a number."""
         assert info.field_name is not None
-        if isinstance(value, bool) and not _admits_flag(
-            cls.model_fields[info.field_name].annotation
-        ):
+        annotation = cls.model_fields[info.field_name].annotation
+        if isinstance(value, bool) and not admits(annotation, bool, Any):
             raise ValueError("it does not take true or false")
         if isinstance(value, float) and math.isnan(value):
             raise ValueError("it must be a number")
