@@ -1,5 +1,7 @@
 """The errors that a user can fix."""
 
+import itertools
+import re
 import signal
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -41,12 +43,33 @@ class Terminated(SystemExit):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """Return " Did you mean ...?" for the nearest choice, or "" when none is near."""
-    import difflib
+    """Return " Did you mean ...?" for the choice that `word` is likely a misspelling of, or ""."""
+    by_letters, typed = {_letters(choice): choice for choice in choices}, _letters(word)
+    # In reverse, so that of an environment's versions the latest comes first.
+    for slips, near in itertools.product(range(3), sorted(by_letters, reverse=True)):
+        if slips <= _most_slips(typed, near) and _is_within(typed, near, slips):
+            return f" Did you mean {by_letters[near]!r}?"
+    return ""
 
-    by_lower = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
-    return f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""
+
+def _letters(name: str) -> str:
+    return re.sub(r"[-_./ ]", "", name.lower())
+
+
+def _most_slips(a: str, b: str) -> int:
+    """Short names, such as TD3 and TD7, differ by a letter on purpose."""
+    length = max(len(a), len(b))
+    if a[:1] == b[:1] and length >= (5 if a[-1:] == b[-1:] else 10):
+        return 2
+    return int(length > 3 or set(a) == set(b))
+
+
+def _is_within(a: str, b: str, slips: int) -> bool:
+    """A slip adds, drops or changes a letter, or swaps two."""
+    while a and a[:1] == b[:1]:
+        a, b = a[1:], b[1:]
+    mended = (a[1:], b), (a, b[1:]), (a[1:], b[1:]), (a[1::-1] + a[2:], b)
+    return a == b or (slips > 0 and any(_is_within(*pair, slips - 1) for pair in mended))
 
 
 _PARTS = "_parts"

@@ -164,6 +164,7 @@ _FOREIGN = [
     ),
     Foreign("categorical_distribution_temperature", "SoftQ has a temperature; remove it.", (1.0,)),
     # Learning.
+    Foreign("num_cpus", "set num_workers or num_learner_threads instead."),
     Foreign("learning_rate", "set lr instead."),
     Foreign("vtrace", "an algorithm that has V-trace always uses it; remove it.", (True,)),
     Foreign("vtrace_drop_last_ts", "no step is ever dropped; remove it.", (False,)),
@@ -193,6 +194,9 @@ _FOREIGN = [
     ),
     Foreign("grad_clip_by", "grad_clip limits the global norm; remove it.", ("global_norm",)),
     Foreign("minibatch_buffer_size", "set num_sgd_iter instead, to reuse a batch.", (1,)),
+    Foreign(
+        "minibatch_size", "an update takes all of train_batch_size; remove it.", ("auto", None)
+    ),
     Foreign("replay_proportion replay_ratio", "set num_sgd_iter instead, to reuse a batch.", _OFF),
     Foreign("train_batch_size_per_learner", "set train_batch_size, the total, instead.", _OFF),
     Foreign(
@@ -201,9 +205,10 @@ _FOREIGN = [
         _OFF,
     ),
     Foreign(
-        "num_cpus_for_driver num_cpus_for_local_worker num_cpus_for_main_process",
+        "num_cpus_for_driver num_cpus_for_local_worker num_cpus_for_main_process "
+        "num_cpus_per_learner",
         "set num_learner_threads instead.",
-        (1,),
+        (1, "auto"),
     ),
     Foreign(
         "min_train_timesteps_per_iteration min_train_timesteps_per_reporting",

@@ -1,14 +1,17 @@
 """Check merged settings, and say of each mistake what to do about it."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from rlcore._base.errors import Problems, suggest
+from rlcore._base.errors import ConfigError, Problems, suggest
 from rlcore._base.nests import ABSENT, get_dotted, remove_dotted, set_dotted
+from rlcore._config.names import find_algorithm
 from rlcore._config.rllib import FOREIGN
-from rlcore._config.spellings import all_spellings
+from rlcore._config.spellings import all_spellings, declared_spellings
+from rlcore._plugins import host
 from rlcore._settings.base import Settings
 from rlcore._settings.model import ModelSettings
 from rlcore._settings.multiagent import MultiAgentSettings
@@ -126,7 +129,7 @@ class _Report:
             for name, item in value.items() if isinstance(value, dict) else ():
                 self._extra(f"{key}.{name}", item)
         elif row := FOREIGN.get(key):
-            self.unsupported(key, row.advice, f"cannot be {value!r:.200}")
+            self.unsupported(key, row.advice + self._owners(key), f"cannot be {value!r:.200}")
         else:
             self._messages[key] = f"Unknown setting {key!r}.{self._hint(key)}"
 
@@ -141,6 +144,18 @@ class _Report:
         groups = {x.partition(".")[0] for x in self._known}
         if group not in groups and (siblings := self._spelt_within(group)):
             return suggest(name, siblings) or f" Remove it: {group} takes {', '.join(siblings)}."
-        moved = next((x for x in self._known if x.rpartition(".")[2] == name), key)
-        nearest = suggest(moved, [*self._known, *groups, *self._spellings])
+        # The name may be right, or nearly so, and stand in the wrong group.
+        moved = next((x for x in self._known if suggest(name, [x.rpartition(".")[2]])), key)
+        nearest = suggest(key, [*self._known, *groups, *self._spellings])
+        nearest = self._owners(key) or nearest or suggest(moved, self._known)
         return nearest or " Remove it, or see `rlcore config ALGO`."
+
+    def _owners(self, key: str) -> str:
+        """A sentence on the installed algorithms that have this setting, if any has."""
+        owners = []
+        for name in host.names("algorithm"):
+            with suppress(ConfigError):  # One that fails to load has no part in this mistake.
+                schema = find_algorithm(name).settings
+                keys = {*(x for x, _, _ in schema.walk()), *declared_spellings(schema)}
+                owners += [name] * (key in keys and key not in schema.refused)
+        return f" It is a setting of {', '.join(sorted(owners))}." if owners else ""

@@ -2,7 +2,14 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, FiniteFloat, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    FiniteFloat,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
 
 from rlcore.api import ModelSettings, SyncReplaySettings, with_default
 
@@ -59,6 +66,11 @@ class SACSettings(TwinCriticSettings):
     target_entropy: FiniteFloat | None = Field(
         None, description="What the temperature steers toward. By default -1 for each action value."
     )
+
+    @field_validator("target_entropy", mode="before")
+    @classmethod
+    def _auto_is_the_default(cls, value: Any) -> Any:
+        return None if isinstance(value, str) and value == "auto" else value
 
 
 class TD3Settings(TwinCriticSettings):
