@@ -45,7 +45,8 @@ def export(
         )
     # Not through a policy, which would load the framework for convolutions.
     architecture = Architecture(load_run(checkpoint, config, trust).policy, checkpoint.spaces())
-    model = policy_model(architecture, architecture.checked(checkpoint.arrays("weights")))
+    masks = get_dotted(checkpoint.data, "trainer.source.masks") is not False
+    model = policy_model(architecture, architecture.checked(checkpoint.arrays("weights")), masks)
     with output_file(out, ".onnx") as partial, explained(RunError, f"Could not write {out}"):
         partial.write_bytes(model.SerializeToString())
     print(f"The policy of {checkpoint.folder} is in {out}", *signature(model), sep="\n  ")

@@ -99,26 +99,31 @@ class ObservationCodec:
         self.has_mask = MASK_KEY in self.keys
         self.convolved = any(leaf.image and leaf.image.convolved for leaf in self.leaves)
 
-    def convert(self, leaves: Sequence[Array], last: Array | None = None) -> Columns:
+    def convert(
+        self, leaves: Sequence[Array], last: Array | None = None, mask: Array | None = None
+    ) -> Columns:
         """Columns [N, ...] from the arrays of `nest`. They may share memory with them.
 
-        `last` [N] marks episodes' last observations, whose action mask may be empty.
+        `last` [N] marks episodes' last observations, whose action mask may be empty. `mask`
+        [N, choices] is one that came beside them, and narrows any that they hold.
         """
         columns = {leaf.key: leaf.convert(x) for leaf, x in zip(self.leaves, leaves, strict=True)}
-        if self.has_mask:
-            mask = columns[MASK_KEY]
+        if mask is not None:
+            own = columns.get(MASK_KEY)
+            columns[MASK_KEY] = mask if own is None else own * mask.reshape(own.shape)
+        if (mask := columns.get(MASK_KEY)) is not None:
             allowed = np.logical_or.reduceat(mask.reshape(len(mask), -1) > 0, self._firsts, axis=1)
             empty = ~allowed.all(axis=1)
             if empty.any():
                 if last is None or (empty & ~last).any():
-                    raise MisfitError("observation['action_mask'] is all zero for a choice")
+                    raise MisfitError("the action_mask is all zero for a choice")
                 columns[MASK_KEY] = mask = mask.copy()
                 mask[empty] = 1
         return columns
 
-    def encode(self, batch: Any, last: Array | None = None) -> Columns:
+    def encode(self, batch: Any, last: Array | None = None, mask: Array | None = None) -> Columns:
         """Columns [N, ...] from a list of observations or a nest of arrays."""
-        return self.convert(self.nest.from_any(batch), last)
+        return self.convert(self.nest.from_any(batch), last, mask)
 
     def model_space(self, filtered: bool) -> Space[Any]:
         """The space of what a custom model is given."""

@@ -1,5 +1,6 @@
 """An environment's spaces, with the conversions that the settings ask for."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from gymnasium import Space
 from rlcore._base.errors import ConfigError
 from rlcore._base.types import Array
 from rlcore._data.actions import ActionCodec
+from rlcore._data.masks import MaskReader
 from rlcore._data.observations import MASK_KEY, ObservationCodec
 from rlcore._data.space_nests import Nest, choices
 from rlcore._settings.base import Settings
@@ -41,6 +43,11 @@ class Spaces:
                     f"action_mask has {leaf.size} entries, but the action space {action_space} has "
                     f"{self.actions.num_logits} discrete choices. Give it one entry for each."
                 )
+
+    @cached_property
+    def masks(self) -> MaskReader:
+        """Reads action masks that are no part of the observation, for `observations.encode`."""
+        return MaskReader(self.action_space, self.action_space)
 
     def clip_rewards(self, rewards: Array) -> Array:
         """Rewards as the learner sees them."""

@@ -5,18 +5,20 @@ its action, and returns the first observation of the next episode.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rlcore._base.errors import ConfigError, EnvError, Error, Terminated
 from rlcore._base.types import Array
 from rlcore._data.parts import in_order_of, used_parts
 from rlcore._data.space_nests import MisfitError, Nest
+from rlcore._envs.layers import MASK, MASK_METHOD, mask_method, with_mask_in_info
 
 
 class Transition(NamedTuple):
@@ -36,6 +38,10 @@ class EnvBatch(ABC):
     """Whether every step is for all the environments."""
     spec: Any = None
     """The Gymnasium `EnvSpec` that makes one such environment, if there is one."""
+    masks: Mapping[int, Any] = {}
+    """By index, the action masks that came beside the latest observations."""
+    is_arranged = False
+    """Whether it serves a policy that was there before it."""
 
     def __init__(
         self,
@@ -49,6 +55,7 @@ class EnvBatch(ABC):
         self.num_envs, self.label = count, label
         observations, self.left_out = used_parts(observations, keys)
         self.observation_space, self.action_space = observations, actions
+        self.own_action_space = actions
         self._observations, self._actions = (
             Nest(observations, "observation"),
             Nest(actions, "action"),
@@ -57,6 +64,7 @@ class EnvBatch(ABC):
 
     def arrange(self, observations: Space[Any], actions: Space[Any]) -> None:
         """Give and take leaves in the order of these spaces' keys, which may be a policy's."""
+        self.is_arranged = True
         self.observation_space = in_order_of(self.observation_space, observations)
         self.action_space = in_order_of(self.action_space, actions)
         self._observations = Nest(self.observation_space, "observation")
@@ -106,10 +114,21 @@ _OLD_STEP = (
 )
 
 
-def _after_reset(result: Any) -> Any:
+def _after_reset(result: Any) -> tuple[Any, Any]:
     if type(result) is not tuple or len(result) != 2 or not isinstance(result[1], Mapping):
         raise MisfitError(f"reset() must return (observation, info), not {result!r:.80}")
-    return result[0]
+    return result
+
+
+def _masks_in(infos: Iterable[Any]) -> dict[int, Any]:
+    return {
+        i: x[MASK] for i, x in enumerate(infos) if isinstance(x, dict) and x.get(MASK) is not None
+    }
+
+
+def _replaced(masks: Mapping[int, Any], chosen: Array, new: Mapping[int, Any]) -> dict[int, Any]:
+    kept = {i: x for i, x in masks.items() if not chosen[i]}
+    return kept | {i: x for i, x in new.items() if chosen[i]}
 
 
 def _check_step(result: Any) -> None:
@@ -138,7 +157,7 @@ class SeparateEnvs(EnvBatch):
                 if not hasattr(env, name):
                     raise ConfigError(f"{label} lacks {name}, which every Env needs: {env!r}.")
         super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, label, keys)
-        self.envs = envs
+        self.envs, self._stepped = envs, list(map(with_mask_in_info, envs))
         self.spec = getattr(envs[0], "spec", None)
         self._ended: Sequence[bool] = [False] * len(envs)
         self._infos: Sequence[Any] = ()
@@ -146,21 +165,28 @@ class SeparateEnvs(EnvBatch):
     def reset(self, seed: int) -> list[Array]:
         self._ended = [False] * self.num_envs
         try:
-            results = [env.reset(seed=seed + i) for i, env in enumerate(self.envs)]
+            results = [env.reset(seed=seed + i) for i, env in enumerate(self._stepped)]
         except TypeError as error:
             if "argument 'seed'" in str(error):
                 raise MisfitError(
                     "reset() must take `seed` and `options`, as in Gymnasium"
                 ) from None
             raise
-        return self._observations.from_each([_after_reset(result) for result in results])
+        obs, infos = zip(*map(_after_reset, results), strict=True)
+        self.masks = _masks_in(infos)
+        return self._observations.from_each(obs)
+
+    @staticmethod
+    def _restart(env: Any) -> tuple[Any, ...]:
+        obs, info = _after_reset(env.reset())
+        return obs, 0.0, False, False, info
 
     def step(self, actions: Sequence[Array]) -> Transition:
         actions = [actions[i] for i in self._action_order]
         results = [
-            (_after_reset(env.reset()), 0.0, False, False, None) if ended else env.step(action)
+            self._restart(env) if ended else env.step(action)
             for env, action, ended in zip(
-                self.envs, self._actions.build_each(actions), self._ended, strict=True
+                self._stepped, self._actions.build_each(actions), self._ended, strict=True
             )
         ]
         try:
@@ -176,6 +202,7 @@ class SeparateEnvs(EnvBatch):
             _column(truncated, np.bool_, self.num_envs, "truncated"),
         )
         self._ended = (step.terminated | step.truncated).tolist()
+        self.masks = _masks_in(self._infos)
         return step
 
     def last_info(self, index: int) -> dict[str, Any]:
@@ -183,7 +210,7 @@ class SeparateEnvs(EnvBatch):
         return dict(info) if isinstance(info, Mapping) else {}
 
     def close(self) -> None:
-        envs, self.envs = self.envs, ()
+        envs, self.envs, self._stepped = self.envs, (), []
         with ExitStack() as stack:
             for env in envs:
                 stack.callback(getattr(env, "close", lambda: None))
@@ -208,11 +235,18 @@ class VectorEnvs(EnvBatch):
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self.lockstep = self._mode is AutoresetMode.NEXT_STEP
         self._info: Mapping[str, Any] = {}
-        self._awaiting: tuple[Array, list[Array]] | None = None
+        self._awaiting: tuple[Array, list[Array], Mapping[int, Any]] | None = None
+        self._ask, inner = mask_method(env), env.unwrapped
+        if isinstance(inner, SyncVectorEnv) and not self._ask:
+            inner.envs = list(map(with_mask_in_info, inner.envs))
+        elif isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", MASK_METHOD)):
+            self._ask = self._ask or partial(inner.call, MASK_METHOD)
 
     def reset(self, seed: int) -> list[Array]:
         self._awaiting = None
-        return self._observations.from_batch(_after_reset(self.env.reset(seed=seed)))
+        obs, info = _after_reset(self.env.reset(seed=seed))
+        self.masks = self._latest_masks(info)
+        return self._observations.from_batch(obs)
 
     def step(self, actions: Sequence[Array]) -> Transition:
         if self._awaiting:
@@ -220,6 +254,7 @@ class VectorEnvs(EnvBatch):
         result = self.env.step(self._actions.build([actions[i] for i in self._action_order]))
         _check_step(result)
         obs, rewards, terminated, truncated, self._info = result
+        self.masks = self._latest_masks(self._info)
         step = Transition(
             self._observations.from_batch(obs),
             _column(rewards, np.float64, self.num_envs, "the reward"),
@@ -228,7 +263,7 @@ class VectorEnvs(EnvBatch):
         )
         if self.lockstep or not (ended := step.terminated | step.truncated).any():
             return step
-        self._awaiting = ended, step.observations
+        self._awaiting = ended, step.observations, self.masks
         if self._mode is AutoresetMode.DISABLED:
             return step
         if "final_obs" not in self._info:
@@ -239,15 +274,29 @@ class VectorEnvs(EnvBatch):
         shown = [leaf.copy() for leaf in step.observations]
         for leaf, values in zip(shown, last, strict=True):
             leaf[ended] = values
+        self.masks = _replaced(self.masks, ended, self._masks_of(self._info.get("final_info")))
         return step._replace(observations=shown)
 
-    def _finish_reset(self, ended: Array, observations: list[Array]) -> Transition:
-        self._awaiting = None
+    def _finish_reset(self, ended: Array, observations: list[Array], masks: Any) -> Transition:
+        self._awaiting, self.masks = None, masks
         if self._mode is AutoresetMode.DISABLED:
-            result = self.env.reset(options={"reset_mask": ended})
-            observations = self._observations.from_batch(_after_reset(result))
+            obs, info = _after_reset(self.env.reset(options={"reset_mask": ended}))
+            observations = self._observations.from_batch(obs)
+            self.masks = _replaced(masks, ended, self._latest_masks(info))
         never = np.zeros(self.num_envs, np.bool_)
         return Transition(observations, np.zeros(self.num_envs), never, never, ended)
+
+    def _latest_masks(self, info: Any) -> dict[int, Any]:
+        asked = self._ask() if self._ask else None
+        return self._masks_of(info if asked is None else {MASK: asked})
+
+    def _masks_of(self, info: Any) -> dict[int, Any]:
+        if not isinstance(info, Mapping):
+            return _masks_in(info) if np.iterable(info) else {}
+        if MASK not in info:
+            return {}
+        given = np.flatnonzero(info.get(f"_{MASK}", np.ones(self.num_envs))).tolist()
+        return {i: x for i in given if (x := self._pick(info[MASK], i)) is not None}
 
     def _pick(self, info: Any, index: int) -> Any:
         if not isinstance(info, Mapping):

@@ -1,42 +1,23 @@
 """`env_schedule`: attributes and setters of environments that follow the run's steps."""
 
-import inspect
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.vector import VectorEnv
 
 from rlcore._base.errors import ConfigError, suggest
-from rlcore._base.nests import ABSENT
 from rlcore._base.signatures import binding_problem, signature_of
+from rlcore._envs.layers import layers, owner_of
 from rlcore._settings.schedule import value_at
 
 Points = Sequence[Sequence[Any]]
 
 
-def members(env: Any) -> list[Any]:
-    """A vector's own environments where this process has them, and else the object itself."""
-    inner = getattr(env, "unwrapped", env)
-    return list(inner.envs) if isinstance(inner, SyncVectorEnv) else [env]
-
-
-def _layers(env: Any) -> Iterator[Any]:
-    """From the outermost wrapper to the environment."""
-    inner = getattr(env, "unwrapped", env)
-    while env is not inner and env is not None:
-        yield env
-        held = getattr(env, "__dict__", {})
-        env = held.get("env", held.get("aec_env"))
-    yield inner
-
-
 def _owner(env: Any, name: str) -> Any:
-    # Statically, since some wrappers pass on what is read and keep what is written.
-    for layer in _layers(env):
-        if inspect.getattr_static(layer, name, ABSENT) is not ABSENT:
-            return layer
-    hint = suggest(name, (x for layer in _layers(env) for x in dir(layer)))
+    if (found := owner_of(env, name)) is not None:
+        return found
+    hint = suggest(name, (x for layer in layers(env) for x in dir(layer)))
     if isinstance(env, VectorEnv):
         hint += (
             " A vector environment offers only its own attributes. Set native_vector_env to false, "

@@ -16,8 +16,9 @@ from rlcore._base.errors import ConfigError
 from rlcore._base.machine import check_memory, used_bytes
 from rlcore._base.signatures import binding_problem, signature_of
 from rlcore._envs.batches import EnvBatch, SeparateEnvs, VectorEnvs
-from rlcore._envs.curriculum import Curriculum, Points, members
+from rlcore._envs.curriculum import Curriculum, Points
 from rlcore._envs.ids import EnvFamily, check_old_env, find_env_spec
+from rlcore._envs.layers import members
 from rlcore._envs.wrappers import Wrapper, resolve_wrappers, warn_of_statistics, wrapped
 from rlcore._plugins import host
 from rlcore._plugins.references import load_reference

@@ -74,7 +74,9 @@ class Symbol:
         return x
 
     def described(self, name: str | None = None) -> onnx.ValueInfoProto:
-        shape = ["batch" if size is None else size for size in self.shape]
+        # An input's default has one row, and axes of one name must have one size.
+        batch = "batch_or_1" if self.name in self.ops._constants else "batch"
+        shape = [batch if size is None else size for size in self.shape]
         kind = helper.np_dtype_to_tensor_dtype(self.dtype)
         return helper.make_tensor_value_info(name or self.name, kind, shape)
 
@@ -91,8 +93,10 @@ class OnnxOps(Ops):
         self._constants: dict[str, onnx.TensorProto] = {}
         self._nodes: list[onnx.NodeProto] = []
 
-    def input(self, name: str, dtype: Any, shape: Sequence[int]) -> Symbol:
-        """A new input of the graph: a batch of values of this shape."""
+    def input(self, name: str, dtype: Any, shape: Sequence[int], default: Any = None) -> Symbol:
+        """A new input of the graph: a batch of values of this shape. A `default` is one row's."""
+        if default is not None:
+            self.symbol(np.full((1, *shape), default), dtype, name)
         self._inputs.append(Symbol(self, name, np.dtype(dtype), (None, *map(int, shape))))
         return self._inputs[-1]
 

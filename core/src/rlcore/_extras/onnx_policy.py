@@ -16,13 +16,14 @@ from rlcore._base.nests import Place
 from rlcore._base.types import Weights
 from rlcore._data.actions import ActionCodec
 from rlcore._data.images import LUMA, Image
-from rlcore._data.observations import Leaf
+from rlcore._data.observations import MASK_KEY, Leaf
 from rlcore._data.space_nests import Nest, choices
 from rlcore._extras.onnx_ops import OnnxOps, Symbol
 from rlcore._policy.architecture import Architecture
 
 
-def policy_model(architecture: Architecture, weights: Weights) -> onnx.ModelProto:
+def policy_model(architecture: Architecture, weights: Weights, masks: bool) -> onnx.ModelProto:
+    """With `masks`, a policy whose observation holds none gets an optional input for them."""
     ops, spaces, algorithm = OnnxOps(), architecture.spaces, architecture.algorithm
     given = zip(
         spaces.observations.leaves, _inputs(ops, "obs", spaces.observations.nest), strict=True
@@ -35,6 +36,8 @@ def policy_model(architecture: Architecture, weights: Weights) -> onnx.ModelProt
             state.append(ops.where(starts, first, ops.input(f"state_in/{i}", "f", first.shape)))
         if spaces.previous_size:
             columns["previous"] = ops.where(starts, 0.0, _previous(ops, architecture))
+    if masks and MASK_KEY not in columns and (size := spaces.actions.num_logits):
+        columns[MASK_KEY] = ops.to_float(ops.input("action_mask", np.int8, (size,), default=1))
 
     tensors = {
         name: ops.symbol(x, name=f"weights/{name}")
@@ -51,12 +54,14 @@ def policy_model(architecture: Architecture, weights: Weights) -> onnx.ModelProt
 
 def signature(model: onnx.ModelProto) -> Iterator[str]:
     """A line for each input and output."""
+    defaults = {x.name for x in model.graph.initializer}
     for role, values in (("input", model.graph.input), ("output", model.graph.output)):
         for value in values:
             tensor = value.type.tensor_type
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
             shape = ", ".join(str(size.dim_param or size.dim_value) for size in tensor.shape.dim)
-            yield f"{role:<6} {value.name}: {dtype}[{shape}]"
+            note = ", optional" if value.name in defaults else ""
+            yield f"{role:<6} {value.name}: {dtype}[{shape}]{note}"
 
 
 def _name(prefix: str, path: Place) -> str:

@@ -218,9 +218,11 @@ class ActingPolicy(Policy):
         prev_reward: Any = None,
         explore: bool | None = None,
         full_fetch: bool = False,
+        action_mask: Any = None,
     ) -> Any:
         full = full_fetch or state is not None
-        actions, *rest = self._compute(obs, state, prev_action, prev_reward, explore, full)
+        given = obs, state, prev_action, prev_reward, action_mask
+        actions, *rest = self._compute(*given, explore, full)
         nest = self.spaces.actions.nest.build(actions)
         return (nest, *rest) if full else nest
 
@@ -232,6 +234,7 @@ class ActingPolicy(Policy):
         prev_reward: Any = None,
         explore: bool | None = None,
         full_fetch: bool = False,
+        action_mask: Any = None,
     ) -> Any:
         full = full_fetch or state is not None
         actions, after, extra = self._compute(
@@ -239,6 +242,7 @@ class ActingPolicy(Policy):
             None if state is None else [[part] for part in state],
             None if prev_action is None else [prev_action],
             None if prev_reward is None else [prev_reward],
+            None if action_mask is None else [action_mask],
             explore,
             full,
         )
@@ -249,12 +253,17 @@ class ActingPolicy(Policy):
         return action, [part[0] for part in after], scalars
 
     def _compute(
-        self, obs: Any, state: Any, action: Any, reward: Any, explore: bool | None, full: bool
+        self, obs: Any, state: Any, action: Any, reward: Any, masks: Any, explore: Any, full: bool
     ) -> tuple[list[Array], list[Array], Columns]:
         spaces = self.spaces
         try:
-            columns = spaces.observations.encode(obs)
-            count = len(next(iter(columns.values())))
+            leaves = spaces.observations.nest.from_any(obs)
+            count = len(leaves[0])
+            if masks is not None:
+                if not hasattr(masks, "__len__") or len(masks) != count:
+                    raise MisfitError(f"action_mask must hold {count} masks, one an observation")
+                masks = spaces.masks(masks)
+            columns = spaces.observations.convert(leaves, None, masks)
             if spaces.previous_size:
                 if action is not None:
                     action = spaces.actions.encode(action)

@@ -9,12 +9,14 @@ import numpy as np
 from rlcore._base.errors import ConfigError
 from rlcore._base.types import Array, Columns
 from rlcore._data.numpy_ops import numpy_ops
+from rlcore._data.observations import MASK_KEY
 from rlcore._data.space_nests import MisfitError
 from rlcore._envs.batches import EnvBatch, Transition, VectorEnvs
-from rlcore._envs.curriculum import members
+from rlcore._envs.layers import members
 from rlcore._policy.acting import ActingPolicy
 from rlcore._rollout.stepping import RunningEnvs, play
 from rlcore.interfaces.algorithm import Algorithm
+from rlcore.interfaces.coordinator import Coordinator
 from rlcore.interfaces.episodes import Episode, Spectator
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID, Policy, pick_policy
 from rlcore.interfaces.source import Sampled, Source, SourceContext
@@ -91,7 +93,9 @@ class _Choices:
     def _keep(self, at: Any, heads: Columns) -> None:
         for name, values in heads.items():
             if name not in self._heads:
-                self._heads[name] = np.zeros((self._length + 1, *values.shape), values.dtype)
+                # The rows before the first mask allowed everything.
+                first, shape = name == "action_mask", (self._length + 1, *values.shape)
+                self._heads[name] = np.full(shape, first, values.dtype)
             self._heads[name][at] = values
 
     def finish(self, at: Any, inputs: Columns, state: Sequence[Array], seen: Columns) -> Columns:
@@ -137,6 +141,21 @@ class _Tally:
         self._open[:, envs[is_last]] -= reached[:, is_last]
         order = np.argsort(rows, kind="stable")
         return rows[order], envs[order], episodes[0, order], episodes[1, order].astype(np.int64)
+
+
+class _MaskNotes(Coordinator):
+    """Checkpoints say whether the environments gave masks. None is for a run that cannot tell."""
+
+    seen: bool | None = None
+
+    def count(self, notes: Any) -> None:
+        self.seen = bool(self.seen or notes)
+
+    def get_state(self) -> tuple[Any, Mapping[str, Array]]:
+        return {"masks": self.seen}, {}
+
+    def set_state(self, data: Any, arrays: Mapping[str, Array]) -> None:
+        self.seen = (data or {}).get("masks")
 
 
 class Sampler(Source):
@@ -186,6 +205,9 @@ class Sampler(Source):
         envs: Any = self.envs
         return members(envs.env) if isinstance(envs, VectorEnvs) else list(envs.envs)
 
+    def coordinator(self) -> Coordinator:
+        return _MaskNotes()
+
     def close(self) -> None:
         self.envs.close()
 
@@ -219,6 +241,8 @@ class Sampler(Source):
         while True:
             at, full = cursor.at, cursor.furthest == length
             for key, values in running.inputs.items():
+                if key not in columns:  # The first mask has come.
+                    columns[key] = np.ones((length + 1, *values.shape), values.dtype)
                 columns[key][at] = values
             for column, values in zip(states, running.state, strict=True):
                 cursor.write_every(chunk, column, values)
@@ -266,4 +290,6 @@ class Sampler(Source):
             "truncated": truncated,
             "valid": valid,
         }
-        yield Sampled({DEFAULT_POLICY_ID: columns}, episodes, env_seconds=env_seconds)
+        yield Sampled(
+            {DEFAULT_POLICY_ID: columns}, episodes, None, env_seconds, MASK_KEY in columns
+        )

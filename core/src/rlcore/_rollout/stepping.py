@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rlcore._base.types import Array
+from rlcore._data.masks import MaskReader
+from rlcore._data.space_nests import MisfitError
 from rlcore._envs.batches import EnvBatch, Transition
 from rlcore.interfaces.episodes import Episode, Spectator
 from rlcore.interfaces.policy import Policy
@@ -22,9 +24,11 @@ class RunningEnvs:
     def __init__(self, envs: EnvBatch, policy: Policy, seed: int) -> None:
         self._envs, self._spaces = envs, policy.spaces
         self._initial = policy.get_initial_state()
+        self._reader: MaskReader | None = None
+        self._reads_masks = not self._spaces.observations.has_mask
         self.observations = envs.reset(seed)
         """As the environments gave them, and `actions` as they took them: an array a leaf."""
-        self.inputs = self._spaces.observations.convert(self.observations)
+        self.inputs = self._spaces.observations.convert(self.observations, None, self._masks())
         self.state = [np.stack([x] * envs.num_envs) for x in self._initial]
         self.ended = np.zeros(envs.num_envs, np.bool_)
         """Which of them show an episode's last observation."""
@@ -38,7 +42,7 @@ class RunningEnvs:
         transition = self._envs.step(self.actions)
         self.observations, moved = transition.observations, transition.moved
         self.ended = transition.terminated | transition.truncated
-        inputs = spaces.observations.convert(self.observations, self.ended)
+        inputs = spaces.observations.convert(self.observations, self.ended, self._masks())
         if self._initial:
             # A step that is not for all environments is only for those that restart.
             kept = state if moved is None else self.state
@@ -52,6 +56,24 @@ class RunningEnvs:
             inputs["previous"] = previous * ~restarted[:, None]
         self.inputs = inputs
         return transition
+
+    def _masks(self) -> Array | None:
+        """The column of the masks that come beside the observations, from the first one on."""
+        envs = self._envs
+        if not (self._reads_masks and (envs.masks or self._reader)):
+            return None
+        reader = self._reader or MaskReader(envs.own_action_space, self._spaces.action_space)
+        try:
+            masks = reader(list(map(envs.masks.get, range(envs.num_envs))))
+        except MisfitError as error:
+            if self._reader or not envs.is_arranged:
+                raise
+            # A run that was saved on such an environment never obeyed them, and must still go on.
+            logging.getLogger("rlcore").warning("%s: %s. It is not obeyed.", envs.label, error)
+            self._reads_masks = False
+            return None
+        self._reader = reader
+        return masks
 
     def lost_lives(self) -> Array:
         """Which of them have fewer lives than when this was last asked in their episode."""

@@ -63,8 +63,12 @@ class Policy(ABC):
         prev_reward: Any = None,
         explore: bool | None = None,
         full_fetch: bool = False,
+        action_mask: Any = None,
     ) -> Any:
-        """`compute_single_action` for a batch: a sequence of observations, or a nest of arrays."""
+        """`compute_single_action` for a batch: a sequence of observations, or a nest of arrays.
+
+        `action_mask` is a sequence with one mask for each.
+        """
 
     @abstractmethod
     def compute_single_action(
@@ -75,10 +79,12 @@ class Policy(ABC):
         prev_reward: Any = None,
         explore: bool | None = None,
         full_fetch: bool = False,
+        action_mask: Any = None,
     ) -> Any:
         """Take an observation as the environment gives it; return an action that it takes.
 
-        With a `state` or `full_fetch`, return `(action, state, extra)`.
+        With a `state` or `full_fetch`, return `(action, state, extra)`. `action_mask` is the mask
+        that the environment gave in its info or from `action_masks()`.
         """
 
     def compute_action(self, *args: Any, **kwargs: Any) -> Any:
