@@ -7,8 +7,6 @@ import pytest
 # A GPU's TF32 products keep 10 bits, and the tests compare devices within 1e-4.
 os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "float32"
-# The trackers' clients would report to their makers.
-os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -13,9 +13,10 @@ from pydantic import ValidationError
 
 from rlcore._base.errors import ConfigError
 from rlcore._format.logs import ALWAYS
-from rlcore._format.results import dotted_settings, plain
+from rlcore._format.results import RESULTS, dotted_settings, plain
 from rlcore._plugins import host
 from rlcore._settings.base import Settings
+from rlcore._training.tracking_key import key_of, write_key
 from rlcore.interfaces.tracker import Tracker, TrackerContext
 
 _RETRY_S, _CLOSE_S = 30.0, 30.0
@@ -67,6 +68,9 @@ class _Courier(threading.Thread):
             is_last = self._closing.is_set()
             try:
                 self._deliver(is_last)
+            except ConfigError as error:
+                _log.warning("The tracker %s is given up: %s Training goes on.", self.name, error)
+                return
             except (Exception, SystemExit) as error:
                 if is_last or not self._failures:
                     then = "What it missed is in the results." if is_last else "Training goes on."
@@ -92,10 +96,13 @@ class _Courier(threading.Thread):
 
 
 class Tracking:
-    """Nothing is contacted before the first result."""
+    """No tracker's run is begun before the first result."""
 
     def __init__(self, algorithm: str, settings: Settings, name: str) -> None:
         self._asked, self._couriers = asked_for(settings), list[_Courier]()
+        for kind, options in self._asked.values():
+            kind.check_options(options)
+        self._has_begun = False
         self._settings = dotted_settings(algorithm, settings.to_dict())
         self.key, self.name, self.failed = secrets.token_hex(8), name, False
         self.folder: Path | None = None
@@ -108,6 +115,12 @@ class Tracking:
 
     def log(self, result: Mapping[str, Any], iteration: int, timestep: int) -> None:
         """The counts are those from before this result."""
+        if self.folder and not self._has_begun:
+            # A checkpoint that was taken out of its run has that run's key, but not its results.
+            has_results = (self.folder / RESULTS).exists() or not iteration
+            self.key = key_of(self.folder, self.key if has_results else secrets.token_hex(8))
+            write_key(self.folder, self.key)
+        self._has_begun = True
         self._couriers = self._couriers or [
             _Courier(name, kind, self.context(options, iteration, timestep))
             for name, (kind, options) in self._asked.items()

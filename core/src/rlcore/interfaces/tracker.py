@@ -14,7 +14,7 @@ class TrackerContext:
     """The run that a tracker serves."""
 
     key: str
-    """It is the same after every resume, and no other run has it."""
+    """It is the same after a resume or a move. No other run has it, nor a copy of this one."""
     name: str
     settings: Mapping[str, Any]
     """Plain values by dotted key, with the algorithm's name as `run`."""
@@ -29,7 +29,8 @@ class TrackerContext:
 class Tracker(ABC):
     """One that `trackers` names is built and called on a thread of its own, so it may be slow.
 
-    If it raises, the run says so and goes on, and the call is made again later.
+    If it raises, the run says so and goes on, and the call is made again later. After a
+    `ConfigError` it is called no more.
     """
 
     Options: ClassVar[type[Section]] = Section
@@ -41,6 +42,10 @@ class Tracker(ABC):
     @classmethod  # noqa: B027
     def check(cls) -> None:
         """Raise a `ConfigError` before the run starts, as for a package that is missing."""
+
+    @classmethod  # noqa: B027
+    def check_options(cls, options: Any) -> None:
+        """Raise a `ConfigError` for options that can never succeed. Training waits for this."""
 
     @abstractmethod
     def log(self, results: Sequence[Mapping[str, Any]]) -> None:
