@@ -15,10 +15,11 @@ from rlcore._base.errors import CheckpointError, ConfigError, RunError, Terminat
 from rlcore._base.process import handling, variable
 from rlcore._cli.next_steps import evaluate_command, plot_command, say_next
 from rlcore._cli.options import Emit
+from rlcore._extras.ranking import comparable_curves, direction
 from rlcore._format.checkpoint import open_checkpoint
 from rlcore._format.results import to_json
 from rlcore._format.trust import needs_trust
-from rlcore._views.progress import headline, number, paced, summary
+from rlcore._views.progress import headline, label_of, number, paced, summary
 from rlcore.tune._driver import failure_of, failure_report
 from rlcore.tune._folders import own_result
 
@@ -84,33 +85,43 @@ class SweepProgress(Callback):
 
     def conclude(self, trials: list[Trial]) -> None:
         """Rank the trials and say what to do next. Raise what the exit status should tell."""
-        ranked = sorted((t for t in trials if "timers" in t.last_result), key=_rank)
-        width = max((len(self._label(trial)) for trial in ranked), default=0)
-        for trial in ranked:
-            result = trial.last_result
-            label, value = headline(result)
-            print(
-                f"{self._label(trial):<{width}}  {label} {number(value):>7}  steps "
-                f"{result['timesteps_total']:,}  {self._path(trial)}"
-            )
+        started = {self._path(x): x for x in trials if "timers" in x.last_result}
+        best = self._print_ranked(started) if started else None
         if self._unfinished:
             folder = shlex.quote(str(self._folder))
             print(f"Interrupted. To go on, run the same command with --out {folder} --resume")
             raise Terminated() if self._terminated else KeyboardInterrupt()
-        if ranked:
-            self._say_what_next(self._path(ranked[0]))
+        if started:
+            self._say_what_next(best)
         if report := failure_report(trials):
             mistake = all(isinstance(failure_of(trial), ConfigError) for trial in trials)
             raise (ConfigError if mistake else RunError)(report)
 
-    def _say_what_next(self, best: Path) -> None:
+    def _print_ranked(self, trials: dict[Path, Trial]) -> Path | None:
+        """Give the best, unless nothing ranks them: then they stay in their order."""
+        figures = {path: headline(trial.last_result) for path, trial in trials.items()}
+        try:
+            metric, curves = comparable_curves(list(trials), None)
+        except ConfigError as error:
+            print(f"The trials are not ranked. As `rlcore compare` would say: {error}")
+            order, best = list(trials), None
+        else:
+            sign, name = direction(metric) or 1, label_of(metric)
+            scores = {curve.folder: curve.points[-1, -1] for curve in curves}
+            figures = {path: (name, scores.get(path, math.nan)) for path in trials}
+            order = sorted(scores, key=lambda path: -sign * scores[path])
+            order, best = [*order, *(path for path in trials if path not in scores)], order[0]
+        width = max(len(self._label(trial)) for trial in trials.values())
+        for path in order:
+            (label, value), steps = figures[path], trials[path].last_result["timesteps_total"]
+            about = f"{label} {number(value):>7}  steps {steps:,}  {path}"
+            print(f"{self._label(trials[path]):<{width}}  {about}")
+        return best
+
+    def _say_what_next(self, best: Path | None) -> None:
         commands = [plot_command(self._folder)]
         with suppress(CheckpointError):
-            trust = needs_trust(open_checkpoint(best).data["config"])
-            commands.insert(0, evaluate_command(best, trust))
+            if best:
+                trust = needs_trust(open_checkpoint(best).data["config"])
+                commands.insert(0, evaluate_command(best, trust))
         say_next(commands)
-
-
-def _rank(trial: Trial) -> float:
-    label, value = headline(trial.last_result)
-    return math.inf if math.isnan(value) else value if label == "loss" else -value

@@ -2,7 +2,8 @@
 
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,23 +11,35 @@ import numpy as np
 import typer
 
 from rlcore._base.errors import ConfigError
-from rlcore._extras.logged_runs import METRICS, Curve, read_curves, run_folders
-from rlcore._extras.seed_statistics import (
-    chance_of_lead,
-    interquartile_mean,
-    interval,
-    share_ahead,
-)
+from rlcore._extras.logged_runs import METRICS, Curve, run_folders
+from rlcore._extras.ranking import comparable_curves, differing, direction
+from rlcore._extras.seed_statistics import interquartile_mean, interval, level_for, verdicts
 from rlcore._format.results import to_json
 from rlcore._views.progress import number
 
-_LEVEL = 0.05
+
+class Better(StrEnum):
+    HIGHER = "higher"
+    LOWER = "lower"
 
 
-def _differing(curves: Iterable[Curve]) -> list[str]:
-    every = [curve.settings for curve in curves]
-    keys = dict.fromkeys(key for settings in every for key in settings)
-    return [key for key in keys if len({settings.get(key) for settings in every}) > 1]
+def _repeats(curve: Curve, longer: Curve) -> bool:
+    """Whether it is the same seed, with the same settings or with ones that changed nothing."""
+    values = curve.points[::2]
+    is_same = curve.settings == longer.settings
+    is_same = is_same or np.array_equal(values, longer.points[::2, : values.shape[1]])
+    return curve.seed is not None and curve.seed == longer.seed and is_same
+
+
+def _independent(group: Sequence[Curve]) -> list[Curve]:
+    """Each seed once, in its longest run."""
+    kept: dict[Path, Curve] = {}
+    for curve in sorted(group, key=lambda curve: -curve.points[0, -1]):
+        if first := next((x for x in kept.values() if _repeats(curve, x)), None):
+            print(f"{curve.folder} is left out: it repeats {first.folder}.", file=sys.stderr)
+        else:
+            kept[curve.folder] = curve
+    return [curve for curve in group if curve.folder in kept]
 
 
 def _groups(folders: Sequence[Path], metric: str | None) -> tuple[str, dict[Path, list[Curve]]]:
@@ -34,28 +47,38 @@ def _groups(folders: Sequence[Path], metric: str | None) -> tuple[str, dict[Path
     every = [run for runs in members.values() for run in runs]
     if len({run.resolve() for run in every}) < len(every):
         raise ConfigError("A run is in two of the folders. Give each group of seeds once.")
-    metric, curves = read_curves(every, metric)
-    groups = {name: [x for x in curves if x.folder in runs] for name, runs in members.items()}
+    metric, curves = comparable_curves(every, metric)
+    groups = {
+        name: _independent([x for x in curves if x.folder in runs])
+        for name, runs in members.items()
+    }
     for name, group in groups.items():
         if not group:
             raise ConfigError(f"No run in {name} has a value for {metric}.")
-        if keys := _differing(group):
+        if keys := differing(group):
             print(f"Warning: the runs in {name} differ in {', '.join(keys)}.", file=sys.stderr)
     return metric, groups
 
 
-def comparison(folders: Sequence[Path], metric: str | None = None) -> list[dict[str, Any]]:
-    """One entry for each folder, the best first. A loss is better where it is lower."""
+def comparison(
+    folders: Sequence[Path], metric: str | None = None, better: Better | None = None
+) -> list[dict[str, Any]]:
+    """One entry for each folder, the best first."""
     metric, groups = _groups(folders, metric)
+    sign = direction(metric) if better is None else 1 if better == Better.HIGHER else -1
+    if sign is None:
+        raise ConfigError(
+            f"Is a higher or a lower {metric} better? Add --better higher or --better lower."
+        )
     curves = [curve for group in groups.values() for curve in group]
     shortest = min(curves, key=lambda curve: curve.points[0, -1])
-    steps, sign = shortest.points[0, -1], -1 if metric.endswith("_loss") else 1
+    steps = shortest.points[0, -1]
     if late := [curve for curve in curves if curve.points[0, 0] > steps]:
         raise ConfigError(
             f"{shortest.folder} ends at {steps:,.0f} steps, before {late[0].folder} has a value "
             f"for {metric}. Resume it, so that they can be compared at equal steps."
         )
-    keys, found = _differing(group[0] for group in groups.values()), list[dict[str, Any]]()
+    keys, found = differing(group[0] for group in groups.values()), list[dict[str, Any]]()
     for name, group in groups.items():
         at = [[np.interp(steps, x.points[0], row) for row in x.points[1:]] for x in group]
         seconds, scores = np.array(at).T
@@ -74,23 +97,21 @@ def comparison(folders: Sequence[Path], metric: str | None = None) -> list[dict[
                 "settings": {key: group[0].settings.get(key) for key in keys},
             }
         )
-    best, *others = found = sorted(found, key=lambda entry: -sign * entry["iqm"])
-    for other in others:
-        pair = sign * best["scores"], sign * other["scores"]
-        ahead, chance = share_ahead(*pair), chance_of_lead(*pair)
-        # The best is held against each of the others, so each has a share of the level.
-        is_behind = ahead > 0.5 and chance <= _LEVEL / len(others)
-        other |= {"best_is_ahead": ahead, "p_value": chance, "is_behind": is_behind}
+    found.sort(key=lambda entry: -sign * entry["iqm"])
+    for other, verdict in zip(
+        found[1:], verdicts([sign * x["scores"] for x in found]), strict=True
+    ):
+        other |= verdict
     return found
 
 
-def _verdict(best: dict[str, Any], other: dict[str, Any], rivals: int) -> str:
+def _verdict(best: dict[str, Any], other: dict[str, Any], groups: int) -> str:
     lead = (
         f"ahead in {other['best_is_ahead']:.0%} of the pairs of seeds, p = {other['p_value']:.2g}"
     )
     if other["is_behind"]:
         return f"{best['folder']} is better than {other['folder']} ({lead})."
-    least = next(n for n in range(2, 99) if 2 / math.comb(2 * n, n) <= _LEVEL / rivals)
+    least = next(n for n in range(2, 99) if 2 / math.comb(2 * n, n) <= level_for(groups))
     advice = f" It takes at least {least} in each." * (min(best["seeds"], other["seeds"]) < least)
     return f"Too few seeds to tell {best['folder']} from {other['folder']} ({lead}).{advice}"
 
@@ -109,7 +130,7 @@ def _print(found: Sequence[dict[str, Any]]) -> None:
     for row in table:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
     for other in others:
-        print(_verdict(best, other, len(others)))
+        print(_verdict(best, other, len(found)))
     if min(entry["seeds"] for entry in found) < 10:
         print("With under 10 seeds, such an interval tends to be too narrow.")
     print(f"The best run of the first group is {best['best_run']}")
@@ -120,6 +141,9 @@ def compare(
         list[Path], typer.Argument(metavar="DIR...", help="Each is one group of seeds.")
     ],
     metric: Annotated[str | None, typer.Option(help="A result's key; else the return.")] = None,
+    better: Annotated[
+        Better | None, typer.Option(help="Which end of --metric, if it is no return.")
+    ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object a group.")] = False,
 ) -> None:
     """Compare groups of seeds at equal steps.
@@ -128,7 +152,7 @@ def compare(
     Example:
       rlcore compare runs/fast runs/slow
     """
-    found = comparison([folder.expanduser() for folder in folders], metric)
+    found = comparison([folder.expanduser() for folder in folders], metric, better)
     if json:
         print(*map(to_json, found), sep="\n")
     else:

@@ -39,6 +39,7 @@ class Curve:
     folder: Path
     settings: dict[str, str]
     """Dotted keys and their values as text, with `run` and without `seed`."""
+    seed: str | None
     points: Array
     """[3, N]: steps, seconds and the metric, where all three are known."""
 
@@ -69,13 +70,21 @@ def run_folders(folders: Iterable[Path]) -> list[Path]:
     return list({each.resolve(): each for each in found}.values())
 
 
-def _settings(folder: Path) -> dict[str, str]:
-    if not (folder / SETTINGS).exists():
-        return {"run": folder.resolve().name}
-    saved = read_mapping(folder / SETTINGS)
-    config = saved.get("config")
-    named = dotted_settings(saved.get("run"), config if isinstance(config, dict) else {})
-    return {k: x if isinstance(x, str) else json.dumps(x) for k, x in named.items() if k != "seed"}
+def _curve(folder: Path, metric: str) -> Curve:
+    named = {"run": folder.resolve().name}
+    if (folder / SETTINGS).exists():
+        saved = read_mapping(folder / SETTINGS)
+        config = saved.get("config")
+        named = dotted_settings(saved.get("run"), config if isinstance(config, dict) else {})
+    settings = {key: x if isinstance(x, str) else json.dumps(x) for key, x in named.items()}
+    seed = settings.pop("seed", "null")
+    return Curve(folder, settings, None if seed == "null" else seed, _points(folder, metric))
+
+
+def last_results(folders: Iterable[Path]) -> list[dict[str, Any]]:
+    """Of the runs that have one."""
+    with explained(ConfigError, f"Cannot read a {RESULTS}"):
+        return [result for folder in folders if (result := last_result(folder)[0])]
 
 
 def _points(folder: Path, metric: str) -> Array:
@@ -109,19 +118,23 @@ def _lacking(metric: str, hint: str) -> ConfigError:
     )
 
 
-def read_curves(folders: Sequence[Path], asked: str | None) -> tuple[str, list[Curve]]:
-    """The metric that was asked for or that the most runs have, and the runs that have it."""
+def read_curves(
+    folders: Sequence[Path], asked: str | None, usual: Iterable[str] = (), *, of_all: bool = False
+) -> tuple[str, list[Curve]]:
+    """The metric that was asked for, and the runs that have it.
+
+    Unasked, it is the one of the `usual` that the most runs have, or with `of_all` that all have.
+    """
     best: list[Curve] = []
     with explained(ConfigError, f"Cannot read a {RESULTS}"):
-        headlines = [(last_result(folder)[0] or {}).get("headline") for folder in folders]
-        choices = [_key_for(asked, folders)] if asked else [*filter(None, headlines), *METRICS]
+        choices = [_key_for(asked, folders)] if asked else list(usual)
         for key in dict.fromkeys(choices):
-            found = [Curve(folder, _settings(folder), _points(folder, key)) for folder in folders]
+            found = [_curve(folder, key) for folder in folders]
             if len(found := [curve for curve in found if curve.points.size]) > len(best):
                 metric, best = key, found
             if len(best) == len(folders):
                 break
-    if not best:
+    if not best or (of_all and len(best) < len(folders)):
         raise _lacking(choices[0], " No episode has ended yet.")
     for folder in sorted(set(folders) - {curve.folder for curve in best}):
         print(f"{folder} is left out: it has no {metric}.", file=sys.stderr)

@@ -11,7 +11,7 @@ import typer
 from rlcore._base.errors import ConfigError, explained
 from rlcore._base.files import output_file
 from rlcore._base.types import Array
-from rlcore._extras.logged_runs import AXES, METRICS, Curve, read_curves, run_folders
+from rlcore._extras.logged_runs import AXES, METRICS, Curve, last_results, read_curves, run_folders
 from rlcore._plugins.host import extra_hint
 
 Item = TypeVar("Item")
@@ -63,7 +63,9 @@ def learning_curves(folders: Iterable[Path], metric: str | None = None) -> Any:
         from matplotlib.ticker import EngFormatter
     except ImportError:
         raise ConfigError(f"Plots need matplotlib.{extra_hint('plot')}") from None
-    metric, runs = read_curves(run_folders(folders), metric)
+    found = run_folders(folders)
+    headlines = filter(None, (result.get("headline") for result in last_results(found)))
+    metric, runs = read_curves(found, metric, [*headlines, *METRICS])
     tasks = _grouped(runs, lambda run: run.settings.get("env"))
     figure = Figure(figsize=(10, 3.4 * len(tasks)), layout="constrained")
     rows = figure.subplots(len(tasks), len(AXES), sharey="row", squeeze=False)

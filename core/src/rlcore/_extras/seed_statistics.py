@@ -2,12 +2,15 @@
 
 import itertools
 import math
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from rlcore._base.types import Array
 
 _DRAWS = 10_000
+_LEVEL = 0.05
 
 
 def interquartile_mean(scores: Array) -> Array:
@@ -36,8 +39,30 @@ def chance_of_lead(ours: Array, theirs: Array) -> float:
     """
     pooled, count = np.concatenate([ours, theirs]), len(ours)
     ranks = np.sign(pooled[:, None] - pooled).sum(1)
-    if math.comb(len(pooled), count) <= _DRAWS:
-        dealt = np.array(list(itertools.combinations(ranks, count)))
-    else:
-        dealt = np.random.default_rng(0).permuted(np.tile(ranks, (_DRAWS, 1)), axis=1)[:, :count]
-    return float(np.mean(np.abs(dealt.sum(1)) >= abs(ranks[:count].sum())))
+    as_far = np.abs(ranks[_dealings(len(pooled), count)].sum(1)) >= abs(ranks[:count].sum())
+    return float(as_far.mean())
+
+
+@lru_cache(maxsize=4)
+def _dealings(total: int, count: int) -> Array:
+    """Ways to pick `count` seeds: all, or a sample. The first is the way they really fell."""
+    if math.comb(total, count) <= _DRAWS:
+        return np.array(list(itertools.combinations(range(total), count)))
+    ways = np.tile(np.arange(total), (_DRAWS, 1))
+    ways[1:] = np.random.default_rng(0).permuted(ways[1:], axis=1)
+    return ways[:, :count]
+
+
+def level_for(groups: int) -> float:
+    """The p that a lead must reach. Any pair could have been the one with the best group in it."""
+    return _LEVEL / math.comb(groups, 2)
+
+
+def verdicts(ranked: Sequence[Array]) -> list[dict[str, float]]:
+    """For each group's scores after the first group's, whether it is behind those."""
+    found = []
+    for other in ranked[1:]:
+        ahead, chance = share_ahead(ranked[0], other), chance_of_lead(ranked[0], other)
+        is_behind = ahead > 0.5 and chance <= level_for(len(ranked))
+        found.append({"best_is_ahead": ahead, "p_value": chance, "is_behind": is_behind})
+    return found

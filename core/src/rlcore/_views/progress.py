@@ -12,6 +12,7 @@ from rlcore._format.results import flatten
 Result = Mapping[str, Any]
 Show = Callable[[Result], None]
 _SECONDS_BETWEEN_LINES = 3.0
+_FOLLOWED = {"episode_reward_mean": "return", "mean_loss": "loss"}
 
 
 class Followed(NamedTuple):
@@ -23,14 +24,18 @@ class Followed(NamedTuple):
     """Some of the results from before it was resumed."""
 
 
+def label_of(key: str) -> str:
+    """A short name for a figure that a run follows."""
+    label = key.replace("policy_reward_mean/", "return of ").removeprefix("self_play/")
+    return _FOLLOWED.get(key, label)
+
+
 def headline(result: Result) -> tuple[str, float]:
     """The figure to follow: the return, or the loss of a run that plays no episodes."""
     flat = flatten(result)
     if key := result.get("headline"):
-        label = key.replace("policy_reward_mean/", "return of ").removeprefix("self_play/")
-        return label, math.nan if flat.get(key) is None else flat[key]
-    candidates = {"return": "episode_reward_mean", "loss": "mean_loss"}
-    for label, key in candidates.items():
+        return label_of(key), math.nan if flat.get(key) is None else flat[key]
+    for key, label in _FOLLOWED.items():
         if flat.get(key) is not None and not math.isnan(flat[key]):
             return label, flat[key]
     return "return", math.nan
