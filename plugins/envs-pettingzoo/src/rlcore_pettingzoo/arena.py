@@ -12,18 +12,18 @@ from rlcore_pettingzoo.players import Player
 
 
 class Arena:
-    """`casting` is called as each game's episode begins, and says who plays each agent."""
+    """`new_match` is called as each game's episode begins, and says who plays each agent."""
 
     def __init__(
         self,
         games: Sequence[Game],
         seed: int,
-        casting: Callable[[Game], Callable[[Any], Role]],
+        new_match: Callable[[Game], Callable[[Any], Role]],
         central: CentralView | None = None,
         spectator: Spectator | None = None,
     ) -> None:
         self._spectator = spectator
-        self.games, self._casting, self._central = list(games), casting, central
+        self.games, self._new_match, self._central = list(games), new_match, central
         self.agent_steps, self.env_seconds = 0, 0.0
         self._players: Iterable[Player] = ()
         for game in games:
@@ -36,7 +36,7 @@ class Arena:
         self._central.show(game, [seat])
 
     def _start(self, game: Game, seed: int | None) -> list[Seat]:
-        shown = self._viewed(game, game.start(seed, self._casting(game)))
+        shown = self._viewed(game, game.start(seed, self._new_match(game)))
         if self._spectator:
             self._spectator.start(game.table)
         return shown

@@ -48,7 +48,7 @@ class Seat:
         self.choice: Any = None
         self.memory: Any = None
         self.row = -1
-        """Where its latest observation lies in its policy's tape."""
+        """Where its latest observation lies in its policy's recorder."""
 
 
 class Game(ABC):
@@ -58,9 +58,9 @@ class Game(ABC):
         self.env, self.table = env, table
         self.movers: list[Seat] = []
 
-    def start(self, seed: int | None, cast: Callable[[Any], Role]) -> list[Seat]:
-        """Begin an episode. `cast` is asked once for each agent, after the reset."""
-        self._cast, self.length = cast, 0
+    def start(self, seed: int | None, role_of: Callable[[Any], Role]) -> list[Seat]:
+        """Begin an episode. `role_of` is asked once for each agent, after the reset."""
+        self._role_of, self.length = role_of, 0
         self.roles: dict[Any, Role] = {}
         self.returns: dict[Any, float] = {}
         self.seats: dict[Any, Seat] = {}
@@ -91,7 +91,7 @@ class Game(ABC):
         if not -3e38 < amount < 3e38:
             raise MisfitError(f"the reward of {agent!r} is {reward!r:.80}, not a finite number")
         if agent not in self.roles:
-            self.roles[agent], self.returns[agent] = self._cast(agent), 0.0
+            self.roles[agent], self.returns[agent] = self._role_of(agent), 0.0
         self.returns[agent] += amount
         return amount
 

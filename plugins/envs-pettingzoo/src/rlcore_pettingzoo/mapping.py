@@ -9,17 +9,17 @@ from typing import Any
 
 from rlcore import ConfigError
 from rlcore.api import signature_of, suggest
-from rlcore_pettingzoo.cast import Cast, Form, name_of, stem_of
+from rlcore_pettingzoo.agent_spaces import AgentSpaces, Form, name_of, stem_of
 
 _TRIES = 100
 """Calls for each agent that show which policies a mapping function can give."""
 
 
-def _by_stem(cast: Cast) -> dict[str, str]:
+def _by_stem(agent_spaces: AgentSpaces) -> dict[str, str]:
     """Where one stem has several forms, each of them goes by its first agent's name."""
-    if cast.is_open:
+    if agent_spaces.is_open:
         return {}
-    kinds = {agent: (stem_of(agent), form) for agent, form in cast.forms.items()}
+    kinds = {agent: (stem_of(agent), form) for agent, form in agent_spaces.forms.items()}
     firsts = {a: next(b for b in kinds if kinds[b] == kind) for a, kind in kinds.items()}
     counts = Counter(map(stem_of, dict.fromkeys(firsts.values())))
     return {name_of(a): name_of(b) for a, b in firsts.items() if counts[stem_of(a)] > 1}
@@ -28,17 +28,19 @@ def _by_stem(cast: Cast) -> dict[str, str]:
 class Lineup:
     """`teams` is the `multiagent` settings."""
 
-    def __init__(self, teams: Any, cast: Cast) -> None:
-        self._teams, self._cast, given = teams, cast, teams.policy_mapping_fn
+    def __init__(self, teams: Any, agent_spaces: AgentSpaces) -> None:
+        self._teams, self._agent_spaces, given = teams, agent_spaces, teams.policy_mapping_fn
         self.is_drawn = callable(given)
         self._parameters: list[Parameter] = []
         with suppress(ValueError, TypeError):  # It may be no function, or a built-in one.
             self._parameters += signature_of(given).parameters.values()
-        self._table = _by_stem(cast) if given is None else {}
+        self._table = _by_stem(agent_spaces) if given is None else {}
         if isinstance(given, Mapping):
             self._table = {name_of(agent): str(key) for agent, key in given.items()}
-            known = [x for agent in cast.forms for x in (name_of(agent), stem_of(agent))]
-            for name in (name for name in self._table if name not in known and not cast.is_open):
+            known = [x for agent in agent_spaces.forms for x in (name_of(agent), stem_of(agent))]
+            for name in (
+                name for name in self._table if name not in known and not agent_spaces.is_open
+            ):
                 raise ConfigError(
                     f"multiagent.policy_mapping_fn has {name!r}, which is no agent."
                     f"{suggest(name, known)} The game has {', '.join(known[::2])}."
@@ -46,14 +48,14 @@ class Lineup:
         self.agents: dict[str, list[Any]] = {key: [] for key in teams.policies}
         """By policy id, the known agents that it may play."""
         self._is_closed = given is not None and bool(teams.policies)
-        for agent in cast.forms:
+        for agent in agent_spaces.forms:
             tries = range(_TRIES if self.is_drawn else 1)
             for key in sorted({self.policy_of(agent, episode) for episode in tries}):
                 self.agents.setdefault(key, []).append(agent)
         self._is_closed = True
         self.forms = {key: self._form(key) for key in self.agents if not self.script(key)}
         """Of the policies that have weights."""
-        if not self.is_drawn and not cast.is_open:
+        if not self.is_drawn and not agent_spaces.is_open:
             for key in (key for key, agents in self.agents.items() if not agents):
                 raise ConfigError(
                     f"No agent uses the policy {key!r}. Remove it from multiagent.policies, or "
@@ -65,7 +67,7 @@ class Lineup:
     def __str__(self) -> str:
         def listed(agents: list[Any]) -> str:
             return ", ".join(map(name_of, agents[:6])) + ", ..." * (
-                len(agents) > 6 or self._cast.is_open
+                len(agents) > 6 or self._agent_spaces.is_open
             )
 
         return "; ".join(f"{listed(x)} -> {key}" for key, x in self.agents.items() if x)
@@ -80,7 +82,7 @@ class Lineup:
         if self.is_drawn:
             key = self._call(given, agent, episode)
         else:
-            default = "agent" if self._cast.is_padded else stem_of(agent)
+            default = "agent" if self._agent_spaces.is_padded else stem_of(agent)
             by_stem = self._table.get(stem_of(agent)) if given else default
             key = self._table.get(name_of(agent), by_stem)
         if key is None:
@@ -108,11 +110,11 @@ class Lineup:
 
     def _form(self, policy_id: str) -> Form:
         agents, entry = self.agents[policy_id], self._teams.policies.get(policy_id, {})
-        first = agents[0] if agents else next(iter(self._cast.forms))
-        form = self._cast.forms[first]
+        first = agents[0] if agents else next(iter(self._agent_spaces.forms))
+        form = self._agent_spaces.forms[first]
         declared = Form(*(entry.get(name, x) for name, x in form._asdict().items()))
         for agent in agents:
-            self.check(agent, self._cast.forms[agent], policy_id, declared)
+            self.check(agent, self._agent_spaces.forms[agent], policy_id, declared)
         return declared
 
     @staticmethod

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from rlcore.api import Array, Columns, MisfitError, Policy
 from rlcore_pettingzoo.games import Seat
-from rlcore_pettingzoo.tape import Tape
+from rlcore_pettingzoo.recorder import Recorder
 
 
 class _Scripted:
@@ -75,9 +75,9 @@ class NetworkPlayer:
         tables: int,
         share: int,
         explore: bool | None,
-        tape: Tape | None = None,
+        recorder: Recorder | None = None,
     ) -> None:
-        self.policy, self.tape, self._explore = policy, tape, explore
+        self.policy, self.recorder, self._explore = policy, recorder, explore
         self._share, self._width = share, tables * share
         self._initial = policy.get_initial_state()
         self._seats: Sequence[Seat] = ()
@@ -87,7 +87,7 @@ class NetworkPlayer:
         """The seats come in the order of their games."""
         # An agent that leaves before it has moved leaves nothing to learn from.
         self._seats = seats = [
-            x for x in seats if (self.tape and x.row >= 0) or not (x.terminated or x.truncated)
+            x for x in seats if (self.recorder and x.row >= 0) or not (x.terminated or x.truncated)
         ]
         if not seats:
             return
@@ -99,8 +99,8 @@ class NetworkPlayer:
         if self._initial:
             memories = [self._initial if x.memory is None else x.memory for x in seats]
             self._state = [np.stack(parts) for parts in zip(*memories, strict=True)]
-        if self.tape:
-            self.tape.add(seats, self._inputs, self._state)
+        if self.recorder:
+            self.recorder.add(seats, self._inputs, self._state)
 
     def _encoded(self, seats: Sequence[Seat]) -> Columns:
         encode = self.policy.spaces.observations.encode
@@ -153,8 +153,8 @@ class NetworkPlayer:
         )
         if not is_full:
             actions, logp, state = actions[places], logp[places], [x[places] for x in state]
-        if self.tape:
-            self.tape.choose(seats, actions, logp)
+        if self.recorder:
+            self.recorder.choose(seats, actions, logp)
         for seat, action in zip(seats, self.policy.spaces.actions.each(actions), strict=True):
             seat.action = action
         if state:

@@ -9,72 +9,84 @@ import numpy as np
 from rlcore import Episode
 from rlcore.api import Policy, PolicySpaces, Sampled, Source, SourceContext, blamed
 from rlcore_pettingzoo.arena import Arena
-from rlcore_pettingzoo.casting import POOL, Casting, Match, Rival
-from rlcore_pettingzoo.exhibition import Exhibition
+from rlcore_pettingzoo.evaluation import Evaluation
+from rlcore_pettingzoo.game_set import GameSet
 from rlcore_pettingzoo.games import Game
 from rlcore_pettingzoo.league import League, Notes, PastSelf
-from rlcore_pettingzoo.tape import Tape
-from rlcore_pettingzoo.venue import Venue
+from rlcore_pettingzoo.matchmaking import POOL, Match, Matchmaker, Rival
+from rlcore_pettingzoo.recorder import Recorder
 
 
 class GameSource(Source):
     reports_episodes = True
 
     def __init__(self, context: SourceContext, first: Any) -> None:
-        self._venue, self._seed = Venue(context, first), context.seed
-        self.num_envs, self.left_out = len(self._venue.games), self._venue.cast.left_out
+        self._game_set, self._seed = GameSet(context, first), context.seed
+        self.num_envs, self.left_out = (
+            len(self._game_set.games),
+            self._game_set.agent_spaces.left_out,
+        )
         self.render_fps = getattr(first, "metadata", {}).get("render_fps") or 30
         self._arena: Arena | None = None
         self._pool: Sequence[PastSelf] = ()
         self._rivals: dict[int, Rival] = {}
 
     def spaces_by_policy(self) -> Mapping[str, PolicySpaces]:
-        venue = self._venue
-        central = venue.central.size if venue.central else 0
+        game_set = self._game_set
+        central = game_set.central.size if game_set.central else 0
         return {
-            key: PolicySpaces(*form, self.num_envs * venue.shares[key], central)
-            for key, form in venue.lineup.forms.items()
+            key: PolicySpaces(*form, self.num_envs * game_set.shares[key], central)
+            for key, form in game_set.lineup.forms.items()
         }
 
     def environments(self) -> Sequence[Any]:
-        return [game.env for game in self._venue.games]
+        return [game.env for game in self._game_set.games]
 
     def coordinator(self) -> League:
-        lineup, window = self._venue.lineup, self._venue.settings.metrics_num_episodes_for_smoothing
-        return League(str(lineup), list(lineup.agents), self._venue.self_play, window)
+        lineup, window = (
+            self._game_set.lineup,
+            self._game_set.settings.metrics_num_episodes_for_smoothing,
+        )
+        return League(str(lineup), list(lineup.agents), self._game_set.self_play, window)
 
     def receive(self, news: Sequence[PastSelf]) -> None:
         self._pool, self._rivals = news, {}
 
     def _begin(self, policies: Mapping[str, Policy]) -> Arena:
-        venue, rng = self._venue, np.random.default_rng(self._seed)
-        trained = {key: policies[key] for key in venue.trained}
-        self._tapes = {k: Tape(x.spaces, x.settings.model.max_seq_len) for k, x in trained.items()}
+        game_set, rng = self._game_set, np.random.default_rng(self._seed)
+        trained = {key: policies[key] for key in game_set.trained}
+        self._recorders = {
+            k: Recorder(x.spaces, x.settings.model.max_seq_len) for k, x in trained.items()
+        }
         self._matches: dict[Game, Match] = {}
-        casting = Casting(venue, policies, self._tapes, rng)
+        matchmaker = Matchmaker(game_set, policies, self._recorders, rng)
 
-        def cast(game: Game) -> Match:
+        def new_match(game: Game) -> Match:
             rival, turn = None, 0
-            if venue.self_play and self._pool and rng.random() >= venue.self_play.current_share:
+            if (
+                game_set.self_play
+                and self._pool
+                and rng.random() >= game_set.self_play.current_share
+            ):
                 rival, turn = self._past_self(policies, rng), int(rng.integers(2**31))
-            self._matches[game] = Match(casting, game, rival, turn)
+            self._matches[game] = Match(matchmaker, game, rival, turn)
             return self._matches[game]
 
         share, reported = (
-            venue.shares[venue.trained[0]],
-            trained[venue.trained[0]].exploration.reported(),
+            game_set.shares[game_set.trained[0]],
+            trained[game_set.trained[0]].exploration.reported(),
         )
         self._reported = np.broadcast_to(reported, self.num_envs * share)[::share].tolist()
         self._steps, self._episodes, self._notes = 0, list[Episode](), Notes()
         # Simulators commonly take seeds below 2^31.
         seed = self._seed % (2**31 - self.num_envs)
-        return Arena(venue.games, seed, cast, venue.central, venue.spectator)
+        return Arena(game_set.games, seed, new_match, game_set.central, game_set.spectator)
 
     def _past_self(self, policies: Mapping[str, Policy], rng: np.random.Generator) -> Rival:
         past = self._pool[int(rng.integers(len(self._pool)))]
         if past.timestep not in self._rivals:
             players = {
-                key: self._venue.network(key, policies[key].frozen(weights, past.timestep))
+                key: self._game_set.network(key, policies[key].frozen(weights, past.timestep))
                 for key, weights in past.weights.items()
             }
             self._rivals[past.timestep] = Rival(POOL, players, past.rating)
@@ -84,8 +96,8 @@ class GameSource(Source):
         match, notes = self._matches[game], self._notes
         episode, score = match.episode()
         episode.reported = self._reported[game.table]
-        if self._venue.spectator:
-            self._venue.spectator.end(episode)
+        if self._game_set.spectator:
+            self._game_set.spectator.end(episode)
         self._episodes.append(episode)
         notes.played.update(episode.policy_rewards)
         stakes = sum(map(abs, game.returns.values()))
@@ -96,10 +108,10 @@ class GameSource(Source):
         return True
 
     def sample_by_policy(self, policies: Mapping[str, Policy], deadline: float) -> Sampled | None:
-        length = self._venue.settings.fragment_length(self.num_envs)
+        length = self._game_set.settings.fragment_length(self.num_envs)
         # After a failure the episodes are in an unknown state, so new ones start.
         arena, self._arena = self._arena, None
-        with blamed(self._venue.label):
+        with blamed(self._game_set.label):
             arena = arena or self._begin(policies)
             while self._steps < length:
                 arena.step(self._ended)
@@ -109,23 +121,25 @@ class GameSource(Source):
         self._arena = arena
         if self._steps < length:
             return None
-        fragments = {key: cut for key, tape in self._tapes.items() if (cut := tape.cut(length))}
+        fragments = {
+            key: cut for key, recorder in self._recorders.items() if (cut := recorder.cut(length))
+        }
         notes, episodes, seconds = self._notes, self._episodes, arena.env_seconds
         notes.agent_steps, notes.episodes = arena.agent_steps, len(episodes)
         self._steps, self._episodes, self._notes = 0, [], Notes()
         arena.agent_steps, arena.env_seconds = 0, 0.0
-        by_agent = self._venue.teams.count_steps_by == "agent_steps"
+        by_agent = self._game_set.teams.count_steps_by == "agent_steps"
         steps = notes.agent_steps if by_agent else length * self.num_envs
         return Sampled(fragments, episodes, steps, seconds, notes)
 
     def play_episodes(
         self, policies: Mapping[str, Policy], count: int, seed: int
     ) -> Iterator[Sequence[Episode]]:
-        with blamed(self._venue.label):
-            yield from Exhibition(self._venue, policies, seed).episodes(count)
+        with blamed(self._game_set.label):
+            yield from Evaluation(self._game_set, policies, seed).episodes(count)
 
     def frames(self, policies: Mapping[str, Policy], seed: int) -> Iterator[Any]:
-        return Exhibition(self._venue, policies, seed).frames()
+        return Evaluation(self._game_set, policies, seed).frames()
 
     def close(self) -> None:
-        self._venue.close()
+        self._game_set.close()

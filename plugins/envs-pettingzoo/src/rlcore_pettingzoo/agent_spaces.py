@@ -70,7 +70,7 @@ def _sizes(env: Any, agent: Any) -> tuple[int, int] | None:
     return None
 
 
-class Cast:
+class AgentSpaces:
     """It plays `env` from fixed seeds, so that every worker finds the same.
 
     A game without `possible_agents` is surveyed in random play. Where agents of one stem differ
@@ -108,13 +108,13 @@ class Cast:
             obs = _masked(size, obs, info) if is_needed else obs
             return obs if isinstance(obs, Mapping) and np.any(obs.get(MASK)) else None
 
-        def cast(agent: Any) -> Role:
+        def role_of(agent: Any) -> Role:
             form = Form(env.observation_space(agent), env.action_space(agent))
             met.append((agent, form, _sizes(env, agent)))
             return Role("", player, partial(fit, _choices(form.action_space)), form.action_space)
 
         for seed in range(_SURVEY_EPISODES if self.is_open else 1):
-            shown: list[Seat] = game.start(seed, cast)
+            shown: list[Seat] = game.start(seed, role_of)
             while self.is_open and game.movers and game.length < _SURVEY_STEPS:
                 player.see(shown)
                 player.act()

@@ -15,7 +15,7 @@ from rlcore_pettingzoo.games import Seat
 _STEP_KEYS = ("actions", "action_logp", "rewards", "terminated", "truncated", "valid")
 
 
-class Tape:
+class Recorder:
     """A row is an observation. It becomes `valid` once its agent has been shown the next."""
 
     def __init__(self, spaces: Spaces, max_seq_len: int) -> None:

@@ -11,53 +11,55 @@ import rlcore
 from rlcore import ConfigError, Episode
 from rlcore.api import Policy, check_spaces
 from rlcore_pettingzoo.arena import Arena
-from rlcore_pettingzoo.casting import OPPONENT, Casting, Match, Rival
+from rlcore_pettingzoo.game_set import GameSet
 from rlcore_pettingzoo.games import Game
+from rlcore_pettingzoo.matchmaking import OPPONENT, Match, Matchmaker, Rival
 from rlcore_pettingzoo.players import Player, RandomPlayer
-from rlcore_pettingzoo.venue import Venue
 
 
-class Exhibition:
-    def __init__(self, venue: Venue, policies: Mapping[str, Policy], seed: int) -> None:
-        self._venue, self._seed = venue, seed
-        self._casting = Casting(venue, policies, {}, np.random.default_rng(seed))
+class Evaluation:
+    def __init__(self, game_set: GameSet, policies: Mapping[str, Policy], seed: int) -> None:
+        self._game_set, self._seed = game_set, seed
+        self._matchmaker = Matchmaker(game_set, policies, {}, np.random.default_rng(seed))
         first = next(iter(policies.values()))
-        self._limit = venue.settings.evaluation_max_episode_steps
-        self._rival = self._opponent(first.explores) if venue.teams.opponent else None
+        self._limit = game_set.settings.evaluation_max_episode_steps
+        self._rival = self._opponent(first.explores) if game_set.teams.opponent else None
         self._turns = itertools.count()
 
     def _opponent(self, explores: bool) -> Rival:
-        venue, rng = self._venue, self._casting.rng
-        lineup, players = venue.lineup, dict[str, Player]()
-        if len(venue.cast.forms) < 2:
+        game_set, rng = self._game_set, self._matchmaker.rng
+        lineup, players = game_set.lineup, dict[str, Player]()
+        if len(game_set.agent_spaces.forms) < 2:
             raise ConfigError("An opponent needs a game with two agents.")
         for key, agents in lineup.agents.items():
-            is_ours = venue.trained == [key] and len(lineup.agents) > 1
-            if is_ours or venue.teams.opponent.lower() == "random":
+            is_ours = game_set.trained == [key] and len(lineup.agents) > 1
+            if is_ours or game_set.teams.opponent.lower() == "random":
                 players[key] = RandomPlayer(rng)  # Our only side is never taken over.
                 continue
             try:
-                policy = rlcore.load_policy(venue.teams.opponent, policy_id=key)
+                policy = rlcore.load_policy(game_set.teams.opponent, policy_id=key)
             except ConfigError:
-                policy = rlcore.load_policy(venue.teams.opponent)
+                policy = rlcore.load_policy(game_set.teams.opponent)
             for agent in agents:
                 check_spaces(
-                    policy.spaces, *venue.cast.forms[agent], f"Against the opponent, {agent!r}"
+                    policy.spaces,
+                    *game_set.agent_spaces.forms[agent],
+                    f"Against the opponent, {agent!r}",
                 )
             policy.explores, policy.acting_rng = explores, rng
-            players[key] = venue.network(key, policy)
+            players[key] = game_set.network(key, policy)
         return Rival(OPPONENT, players)
 
     def _arena(self, games: Sequence[Game], done: int) -> Arena:
         self._matches: dict[Game, Match] = {}
 
-        def cast(game: Game) -> Match:
-            self._matches[game] = Match(self._casting, game, self._rival, next(self._turns))
+        def new_match(game: Game) -> Match:
+            self._matches[game] = Match(self._matchmaker, game, self._rival, next(self._turns))
             return self._matches[game]
 
         self._episodes: list[Episode] = []
         seed = (self._seed + done) % (2**31 - len(games))
-        return Arena(games, seed, cast, spectator=self._venue.spectator)
+        return Arena(games, seed, new_match, spectator=self._game_set.spectator)
 
     def _ended(self, game: Game) -> bool:
         if game.movers:
@@ -71,14 +73,14 @@ class Exhibition:
             episode.custom_metrics |= dict.fromkeys(
                 [name, f"{name}_as_{match.side}"], score == value
             )
-        if self._venue.spectator:
-            self._venue.spectator.end(episode)
+        if self._game_set.spectator:
+            self._game_set.spectator.end(episode)
         self._episodes.append(episode)
         return False
 
     def episodes(self, count: int) -> Iterator[Sequence[Episode]]:
         """In waves, one episode to a game, so that short ones are not over-counted."""
-        games = self._venue.games
+        games = self._game_set.games
         for done in range(0, count, len(games)):
             arena = self._arena(games[: count - done], done)
             while arena.games:
@@ -87,7 +89,7 @@ class Exhibition:
                 self._episodes = []
 
     def frames(self) -> Iterator[Any]:
-        game = self._venue.games[0]
+        game = self._game_set.games[0]
         arena = self._arena([game], 0)
         while True:
             try:

@@ -7,11 +7,11 @@ import numpy as np
 
 from rlcore import ConfigError, Episode
 from rlcore.api import Policy
-from rlcore_pettingzoo.cast import name_of, stem_of
+from rlcore_pettingzoo.agent_spaces import name_of, stem_of
+from rlcore_pettingzoo.game_set import GameSet
 from rlcore_pettingzoo.games import Game, Role
 from rlcore_pettingzoo.players import FunctionPlayer, NetworkPlayer, Player, RandomPlayer
-from rlcore_pettingzoo.tape import Tape
-from rlcore_pettingzoo.venue import Venue
+from rlcore_pettingzoo.recorder import Recorder
 
 POOL, OPPONENT = "pool", "opponent"
 
@@ -26,19 +26,21 @@ class Rival(NamedTuple):
 
 
 class Match:
-    """One episode's casting."""
+    """Who plays each agent in one episode."""
 
-    def __init__(self, casting: "Casting", game: Game, rival: Rival | None, turn: int) -> None:
-        self._casting, self._game, self.rival, self._turn = casting, game, rival, turn
-        if rival and rival.label in casting.trained:
+    def __init__(
+        self, matchmaker: "Matchmaker", game: Game, rival: Rival | None, turn: int
+    ) -> None:
+        self._matchmaker, self._game, self.rival, self._turn = matchmaker, game, rival, turn
+        if rival and rival.label in matchmaker.trained:
             raise ConfigError(f"Results name the other side {rival.label!r}. Rename that policy.")
-        self._number = int(casting.rng.integers(2**31)) if casting.lineup.is_drawn else 0
+        self._number = int(matchmaker.rng.integers(2**31)) if matchmaker.lineup.is_drawn else 0
         self._ids: dict[Any, str] = {}
         self.side: str | None = None
 
     def _id(self, agent: Any) -> str:
         if agent not in self._ids:
-            self._ids[agent] = self._casting.lineup.policy_of(agent, self._number)
+            self._ids[agent] = self._matchmaker.lineup.policy_of(agent, self._number)
         return self._ids[agent]
 
     def _side_of(self, agent: Any) -> str:
@@ -46,21 +48,21 @@ class Match:
         assert self.rival is not None
         if len(self.rival.players) > 1:
             return self._id(agent)
-        (agents,) = (self._casting.lineup.agents[key] for key in self.rival.players)
+        (agents,) = (self._matchmaker.lineup.agents[key] for key in self.rival.players)
         return stem_of(agent) if len(set(map(stem_of, agents))) > 1 else name_of(agent)
 
     def __call__(self, agent: Any) -> Role:
-        casting, rival, key = self._casting, self.rival, self._id(agent)
-        label, player = key, casting.players[key]
+        matchmaker, rival, key = self._matchmaker, self.rival, self._id(agent)
+        label, player = key, matchmaker.players[key]
         if rival and key in rival.players:
             if self.side is None:
                 agents = [*self._game.env.agents, agent]
-                ours = [self._side_of(x) for x in agents if self._id(x) in casting.trained]
+                ours = [self._side_of(x) for x in agents if self._id(x) in matchmaker.trained]
                 sides = sorted(set(ours)) or [""]
                 self.side = sides[self._turn % len(sides)]
             if self._side_of(agent) != self.side:
                 label, player = rival.label, rival.players[key]
-        return Role(label, player, *casting.seating(self._game.env, agent, key, player))
+        return Role(label, player, *matchmaker.seating(self._game.env, agent, key, player))
 
     def episode(self) -> tuple[Episode, float | None]:
         """Also 1, 0.5 or 0 where our side's mean return is above, at or below the rival's."""
@@ -70,27 +72,27 @@ class Match:
         total = sum(game.returns.values())
         episode = Episode(total, game.length, 0, game.table, dict(game.infos), {}, returns)
         theirs = returns.get(self.rival.label) if self.rival else None
-        ours = [x for key in self._casting.trained for x in returns.get(key, ())]
+        ours = [x for key in self._matchmaker.trained for x in returns.get(key, ())]
         if not theirs or not ours:
             return episode, None
         lead = sum(ours) / len(ours) - sum(theirs) / len(theirs)
         return episode, 0.5 if lead == 0 else float(lead > 0)
 
 
-class Casting:
-    """The players of one run of episodes. `tapes` has those of the policies that are recorded."""
+class Matchmaker:
+    """The players of one run of episodes. `recorders` has one for each policy that learns."""
 
     def __init__(
         self,
-        venue: Venue,
+        game_set: GameSet,
         policies: Mapping[str, Policy],
-        tapes: Mapping[str, Tape],
+        recorders: Mapping[str, Recorder],
         rng: np.random.Generator,
     ) -> None:
-        self._cast, self.lineup, self.trained, self.rng = (
-            venue.cast,
-            venue.lineup,
-            venue.trained,
+        self._agent_spaces, self.lineup, self.trained, self.rng = (
+            game_set.agent_spaces,
+            game_set.lineup,
+            game_set.trained,
             rng,
         )
         self.players: dict[str, Player] = {}
@@ -100,19 +102,21 @@ class Casting:
                     RandomPlayer(rng) if script == "random" else FunctionPlayer(script)
                 )
             elif key in policies:
-                self.players[key] = venue.network(key, policies[key], tapes.get(key))
+                self.players[key] = game_set.network(key, policies[key], recorders.get(key))
             else:
                 raise ConfigError(f"The game needs the policy {key!r}, not {', '.join(policies)}.")
         self._seatings: dict[Any, tuple[Any, Any]] = {}
 
     def seating(self, env: Any, agent: Any, policy_id: str, player: Player) -> tuple[Any, Any]:
         """An agent's `fit` and action space under this player, once they are known to suit."""
-        is_network, cast = isinstance(player, NetworkPlayer), self._cast
+        is_network, agent_spaces = isinstance(player, NetworkPlayer), self._agent_spaces
         if found := self._seatings.get((agent, policy_id, is_network)):
             return found
-        if is_network and policy_id in self.lineup.forms and not cast.is_padded:
-            self.lineup.check(agent, cast.form(env, agent), policy_id, self.lineup.forms[policy_id])
-        found = cast.fit(env, agent, pad=is_network), env.action_space(agent)
-        if not cast.is_open:
+        if is_network and policy_id in self.lineup.forms and not agent_spaces.is_padded:
+            self.lineup.check(
+                agent, agent_spaces.form(env, agent), policy_id, self.lineup.forms[policy_id]
+            )
+        found = agent_spaces.fit(env, agent, pad=is_network), env.action_space(agent)
+        if not agent_spaces.is_open:
             self._seatings[agent, policy_id, is_network] = found
         return found
