@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils import parallel_to_aec
 
 import rlcore
 from rlcore import api, testing
@@ -17,7 +18,7 @@ LSTM |= {"lstm_cell_size": 6, "max_seq_len": 4}
 
 
 class Spaces:
-    metadata = {}
+    metadata, render_mode = {}, None
 
     def observation_space(self, agent):
         return SEEN
@@ -135,6 +136,206 @@ def test_an_agent_that_leaves_early_ends_no_episode():
         assert returns(trainer)[:2] == (1, 13)
     assert sorted(found[1]) == [(0, 1, 1, False), (1, 2, 1, False), (2, 3, 1, True)]
     assert len(found[0]) == 10
+
+
+def paid_late(steps=10, when=(6, 10)):
+    """`a_1` leaves after step 3, and is paid 5 at each step of `when`."""
+
+    def pay(game, result):
+        if game.now in when:
+            result[1]["a_1"] = 5
+
+    return Together({"a_0": (0, steps), "a_1": (0, 3)}, fault=pay)
+
+
+class PaidLateInTurns(Turns):
+    """`a_1` moves once and leaves. The last move pays it 5, in one of the ways that games use."""
+
+    def __init__(self, way):
+        super().__init__([("a_1", {"a_1": 1}), *[("a_0", {})] * 5])
+        self.way = way
+
+    def step(self, action):
+        mover = self.agent_selection
+        super().step(action)
+        if action is not None and mover == "a_1":
+            self.terminations["a_1"] = True
+            self._deads_step_first()
+        elif action is not None and self.now == 6:
+            self.rewards["a_1"] = 5
+            if self.way != "rewards":
+                self._cumulative_rewards["a_1"] = 5
+            if self.way == "shown again":
+                self.agents.append("a_1")
+                self.terminations["a_1"], self.truncations["a_1"] = True, False
+                self.infos["a_1"] = {}
+
+
+@pytest.mark.parametrize("length", [1, 4, 20])
+@pytest.mark.parametrize("model", [{}, LSTM], ids=["plain", "lstm"])
+def test_pay_after_leaving_goes_to_the_last_move_wherever_a_fragment_ends(length, model):
+    with build(paid_late, length=length, model=model) as trainer:
+        found = transitions(trainer, 20 // length)
+        assert returns(trainer)[:2] == (2, 23)
+    assert sorted(found[1]) == sorted([(0, 1, 1, False), (1, 2, 1, False), (2, 3, 11, True)] * 2)
+
+
+@pytest.mark.parametrize("length", [1, 12])
+@pytest.mark.parametrize("way", ["rewards", "both dicts", "shown again"])
+def test_pay_after_leaving_is_learned_in_a_turn_based_game(way, length):
+    with build(lambda: PaidLateInTurns(way), length=length) as trainer:
+        assert transitions(trainer, 12 // length)[1] == [(0, 1, 6, True)] * 2
+        assert returns(trainer)[:2] == (2, 6)
+
+
+@pytest.mark.filterwarnings("ignore:The `infos` dictionary")
+def test_pay_after_leaving_counts_once_through_pettingzoos_conversion():
+    class Plain(Together):
+        def reset(self, seed=None, options=None):
+            return {a: x for a, x in super().reset()[0].items() if a != "common"}, {}
+
+    game = lambda: parallel_to_aec(Plain(paid_late().lives, fault=paid_late().fault))  # noqa: E731
+    with build(game, length=1) as trainer:
+        assert transitions(trainer, 13)[1][-1] == (2, 3, 11, True)
+        assert returns(trainer)[:2] == (1, 23)
+
+
+def test_the_wait_for_pay_follows_the_game():
+    def last_moves(game, turns):
+        with build(game, length=250) as trainer:
+            return [x[2] for x in transitions(trainer, turns)[1] if x[3]]
+
+    assert last_moves(lambda: paid_late(10**9, ()), 5) == [1], "an endless game"
+    assert last_moves(lambda: paid_late(1250, ()), 6) == [1, 1], "no wait where it was idle"
+    assert last_moves(lambda: paid_late(1500, (1500,)), 12) == [1, 6], "it grows with the delay"
+
+
+@pytest.mark.parametrize("name", ["PPO", "DQN"])
+def test_a_prize_that_comes_after_leaving_beats_a_small_one_at_once(name):
+    pytest.importorskip({"PPO": "rlcore_ppo", "DQN": "rlcore_apex"}[name])
+
+    class Scouting(Together):
+        def step(self, actions):
+            self.waits = actions.get("scout", getattr(self, "waits", 0))
+            result = super().step(actions)
+            result[1]["scout"] = {1: 1 - self.waits, 7: 10 * self.waits}.get(self.now, 0)
+            return result
+
+    config = {"framework": "numpy", "seed": 0, "timesteps_per_iteration": 2500, "lr": 0.01}
+    config |= {"rollout_fragment_length": 4, "train_batch_size": 128}
+    config |= {"model": {"fcnet_hiddens": [16]}, "multiagent": {"policies": {"base": "random"}}}
+    with rlcore.build(name, config, lambda: Scouting({"scout": (0, 1), "base": (0, 7)})) as trainer:
+        trainer.train()
+        assert trainer.evaluate(1)["policy_reward_mean"]["scout"] == 10
+
+
+@pytest.mark.parametrize("truncated", [(), ["a_0"]])
+def test_agents_that_all_end_and_stay_in_the_game_are_refused(truncated):
+    def stay(game, _):
+        game.agents = game.possible_agents[:]
+
+    game = lambda: Together({"a_0": (0, 3), "a_1": (0, 3)}, None, truncated, fault=stay)  # noqa: E731
+    with build(game) as trainer, pytest.raises(rlcore.EnvError, match="'a_0' is still in env.ag"):
+        trainer.train()
+
+
+def test_a_time_limit_for_all_ends_an_episode_whoever_stays():
+    def stay(game, _):
+        game.agents = game.possible_agents[:]
+
+    lives = {"a_0": (0, 5), "a_1": (0, 5)}
+    with build(lambda: Together(lives, truncated=list(lives), fault=stay)) as trainer:
+        transitions(trainer)
+        assert returns(trainer)[:2] == (2, 10)
+
+
+class Unlisted(Together):
+    """It has no `possible_agents`. A `boss` has more actions than the others."""
+
+    def __init__(self, lives):
+        super().__init__(lives)
+        del self.possible_agents
+
+    def observe(self, agent):
+        return np.array([list(self.lives).index(agent), self.now], np.float32)
+
+    def action_space(self, agent):
+        return spaces.Discrete(5 if agent.startswith("boss") else 2)
+
+
+@pytest.mark.parametrize("joins", [30, 900])
+def test_a_kind_of_agent_that_joins_late_gets_a_policy(joins):
+    game = lambda: Unlisted({"a_0": (0, joins + 5), "boss_0": (joins, joins + 5)})  # noqa: E731
+    with build(game, length=joins + 5) as trainer:
+        assert len(transitions(trainer)[1]) == 5
+        assert trainer.get_policy("boss").action_space == spaces.Discrete(5)
+
+
+def test_a_kind_beyond_the_survey_borrows_a_policy_or_moves_at_random():
+    lives = {"a_0": (0, 2110), "b_0": (2100, 2110), "boss_0": (2100, 2110)}
+    with build(lambda: Unlisted(lives), length=2110, timesteps_per_iteration=1) as trainer:
+        first, second = trainer.train(), trainer.train()
+        assert len(transitions(trainer)[1]) == 10
+    assert first["policy_reward_mean"] == {"a": 1060, "unforeseen agents": 10}
+    shares, random_ = (x for x in first["warnings"] if "unlike any" in x)
+    assert "'b' " in shares and "share the policy 'a'" in shares
+    assert "'boss' " in random_ and "at random" in random_
+    assert not any("unlike any" in x for x in second["warnings"])
+
+
+NEST = spaces.Dict(
+    move=spaces.Discrete(3, start=1), pair=spaces.MultiDiscrete([2, 2]), push=spaces.Box(0, 1)
+)
+MASKS = {
+    "flat": np.int8([0, 0, 1, 1, 0, 0, 1]),
+    "nest": {"push": None, "pair": (np.int8([1, 0]), np.int8([0, 1])), "move": np.int8([0, 0, 1])},
+}
+
+
+class Masked(Together):
+    """Its infos allow one value of each choice, and it refuses any other."""
+
+    def __init__(self, mask, actions=NEST):
+        super().__init__({"a_0": (0, 5), "b_0": (0, 5)})
+        self.infos = {agent: {"action_mask": mask} for agent in self.lives}
+        self.action_space = lambda _: actions
+
+    def reset(self, seed=None, options=None):
+        return super().reset()[0], self.infos
+
+    def step(self, actions):
+        for action in actions.values():
+            assert NEST.contains(action)
+            assert (action["move"], *action["pair"]) == (3, 0, 1)
+        return *super().step(actions)[:4], self.infos
+
+
+@pytest.mark.parametrize("form", MASKS)
+def test_a_mask_in_the_info_is_obeyed_where_the_actions_are_a_nest(form):
+    config = {"multiagent": {"policies": {"b": "random"}}, "timesteps_per_iteration": 50}
+    with build(lambda: Masked(MASKS[form]), **config) as trainer:
+        assert trainer.train()["episodes_total"] == 10
+        assert trainer.evaluate(2)["episode_len_mean"] == 5
+
+
+@pytest.mark.parametrize("actions", [NEST, spaces.Box(0, 1)])
+def test_a_mask_that_does_not_fit_is_refused_for_that(actions):
+    with pytest.raises(rlcore.Error, match="does not fit .* discrete choices"):
+        build(lambda: Masked([1, 0], actions))
+
+
+def test_a_mask_that_only_the_second_mover_has_is_obeyed():
+    class Second(Turns):
+        def reset(self, seed=None, options=None):
+            super().reset()
+            self.infos["a_1"] = {"action_mask": np.int8([0, 1])}
+
+        def step(self, action):
+            assert self.agent_selection == "a_0" or action != 0
+            super().step(action)
+
+    with build(lambda: Second([("a_0", {}), ("a_1", {})]), timesteps_per_iteration=50) as trainer:
+        assert trainer.train()["episodes_total"] == 25
 
 
 def test_a_truncated_agent_is_bootstrapped_and_a_terminated_one_is_not():
@@ -273,6 +474,25 @@ def test_a_central_critic_sees_the_others_and_the_actor_does_not(has_state, back
     np.testing.assert_array_equal(before["policy"], after["policy"])
     assert (before["vf_preds"] != after["vf_preds"]).all()
     assert list(policy.compute_single_action([0, 1], full_fetch=True)[2]) == ["action_logp"]
+
+
+@pytest.mark.parametrize(
+    ("state", "expected"),
+    [
+        (lambda game: {"z": game.now, "a": [np.ones(2), 7]}, [1, 1, 7, 4]),
+        (lambda game: [game.now] if "a_1" in game.agents else 1 / 0, [2]),
+        (lambda game: 1 / 0, [0, 4, 0, 0]),
+        (lambda game: None, [0, 4, 0, 0]),
+        (None, [0, 4, 0, 0]),
+    ],
+    ids=["dict", "fails once an agent has left", "fails", "gives nothing", "no method"],
+)
+def test_a_central_critic_makes_do_with_any_state(state, expected):
+    kind = type("Stated", (Together,), {"state": state or {}})
+    game = lambda: kind({"a_0": (0, 5), "a_1": (0, 3)})  # noqa: E731
+    with build(game, multiagent={"central_critic": True}) as trainer:
+        ((_, f),) = trainer.workers.sample_by_policy()
+    assert f["central"][4, 0].tolist() == [*expected, 1, 0]
 
 
 def test_several_devices_give_one_devices_gradients(backend):

@@ -254,6 +254,23 @@ def test_a_central_critic_is_refused_where_there_is_no_such_value(name):
         build(name, SPEAKER, env_config=actions, multiagent={"central_critic": True})
 
 
+@pytest.mark.parametrize("maker", ["env", "parallel_env"])
+@pytest.mark.parametrize(
+    ("game", "options"),
+    [
+        ("classic.rps.rps", {}),
+        ("sisl.multiwalker.multiwalker", {"terminate_on_fall": False, "n_walkers": 2}),
+    ],
+)
+def test_a_central_critic_trains_where_state_fails(game, options, maker):
+    pytest.importorskip("Box2D")
+    config = {"num_envs_per_worker": 1, "multiagent": {"central_critic": True}}
+    with build("PPO", f"pettingzoo.{game}:{maker}", env_config=options, **config) as trainer:
+        while not trainer.train()["episodes_total"]:
+            pass
+        assert trainer.get_policy().num_updates
+
+
 def test_a_checkpoints_functions_are_not_imported_without_trust(tmp_path):
     with build("PPO") as trainer:
         file = tmp_path / "checkpoint.json"

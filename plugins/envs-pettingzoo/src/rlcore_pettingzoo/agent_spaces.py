@@ -2,24 +2,39 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from rlcore import ConfigError
-from rlcore.api import used_parts
-from rlcore_pettingzoo.games import Role, Seat, game_of
+from rlcore.api import Spaces, used_parts
+from rlcore_pettingzoo.games import Role, Seat, TurnBased, game_of
+from rlcore_pettingzoo.masks import (
+    MASK,
+    has_mask,
+    has_only_info_mask,
+    mask_size,
+    space_with_mask,
+    with_mask,
+)
 from rlcore_pettingzoo.players import RandomPlayer
 
-MASK = "action_mask"
-_SURVEY_EPISODES, _SURVEY_STEPS = 20, 25
+_OPENINGS, _OPENING_STEPS, _LATER_STEPS = 20, 25, 2000
+"""A survey plays the first steps of many episodes, and then so many steps of whole ones."""
 
 
 class Form(NamedTuple):
     observation_space: Any
     action_space: Any
+
+
+class _Met(NamedTuple):
+    agent: Any
+    form: Form
+    sizes: tuple[int, int] | None
+    is_early: bool
 
 
 def name_of(agent: Any) -> str:
@@ -28,26 +43,6 @@ def name_of(agent: Any) -> str:
 
 def stem_of(agent: Any) -> str:
     return re.sub(r"[_\- ]?\d+$", "", name_of(agent)) or "agent"
-
-
-def _choices(space: Any) -> int:
-    if isinstance(space, spaces.MultiDiscrete):
-        return int(space.nvec.sum())
-    return int(space.n) if isinstance(space, spaces.Discrete) else 0
-
-
-def _with_mask(space: Any, size: int) -> spaces.Dict:
-    parts = space.spaces if isinstance(space, spaces.Dict) else {"observation": space}
-    pairs: list[Any] = [*parts.items(), (MASK, spaces.MultiBinary(size))]
-    return spaces.Dict(pairs)
-
-
-def _masked(size: int, obs: Any, info: Any) -> Any:
-    mask = (info or {}).get(MASK)
-    if isinstance(mask, tuple):  # Gymnasium's form for MultiDiscrete.
-        mask = np.hstack(mask)
-    parts = obs if isinstance(obs, Mapping) else {"observation": obs}
-    return {**parts, MASK: np.ones(size, np.int8) if mask is None else mask}
 
 
 def _padded(sizes: tuple[int, int], choices: int, obs: Any, info: Any) -> Any:
@@ -70,6 +65,14 @@ def _sizes(env: Any, agent: Any) -> tuple[int, int] | None:
     return None
 
 
+def _room(met: Sequence[_Met], part: int) -> int:
+    """The openings decide where they can, because saved weights depend on it."""
+    sizes = [(x.sizes[part], x.is_early) for x in met if x.sizes]
+    room: int = 2 ** max(size for size, is_early in sizes if is_early).bit_length()
+    largest = max(sizes)[0]
+    return room if largest <= room else 2 ** largest.bit_length()
+
+
 class AgentSpaces:
     """It plays `env` from fixed seeds, so that every worker finds the same.
 
@@ -77,8 +80,8 @@ class AgentSpaces:
     in their spaces, all are padded to one form, with room for larger ones than were met.
     """
 
-    def __init__(self, env: Any, keys: Sequence[Any] | None) -> None:
-        self._keys, self._has_info_masks = keys, False
+    def __init__(self, env: Any, keys: Sequence[Any] | None, settings: Any) -> None:
+        self._keys, self._settings, self._has_info_masks = keys, settings, False
         self._padding: tuple[int, int] | None = None
         self.left_out: list[str] = []
         self.is_open = not getattr(env, "possible_agents", None)
@@ -88,38 +91,49 @@ class AgentSpaces:
         if not self.is_open:
             self.forms = {agent: self.form(env, agent) for agent in env.possible_agents}
             return
-        firsts = {stem_of(agent): form for agent, form, _ in met}
-        if any(form != firsts[stem_of(agent)] for agent, form, _ in met):
-            for agent in (agent for agent, _, sizes in met if sizes is None):
+        by_stem = {stem_of(x.agent): x.form for x in met}
+        if any(x.form != by_stem[stem_of(x.agent)] for x in met):
+            for agent in (x.agent for x in met if x.sizes is None):
                 raise ConfigError(
                     f"The spaces of agents such as {agent!r} change as the game runs. That needs "
                     "Box observations and Discrete actions; otherwise give each stem fixed spaces."
                 )
-            largest = np.max([sizes for _, _, sizes in met], axis=0).tolist()
-            self._padding = 2 ** largest[0].bit_length(), 2 ** largest[1].bit_length()
-        self.forms = {agent: self._form(form) for agent, form, _ in met}
+            self._padding = _room(met, 0), _room(met, 1)
+        forms = {x.agent: x.form for x in met}
+        self.forms = {agent: self._form(form) for agent, form in forms.items()}
 
-    def _survey(self, env: Any) -> list[tuple[Any, Form, Any]]:
+    def _survey(self, env: Any) -> list[_Met]:
         game, player, met = game_of(env), RandomPlayer(np.random.default_rng(0)), []
 
-        def fit(size: int, obs: Any, info: Any) -> Any:
-            is_needed = MASK in (info or ()) and not (isinstance(obs, Mapping) and MASK in obs)
-            self._has_info_masks |= is_needed
-            obs = _masked(size, obs, info) if is_needed else obs
+        def fit(codecs: Callable[[], Spaces], obs: Any, info: Any) -> Any:
+            if has_only_info_mask(obs, info):
+                self._has_info_masks, obs = True, with_mask(codecs(), obs, info)
             return obs if isinstance(obs, Mapping) and np.any(obs.get(MASK)) else None
 
         def role_of(agent: Any) -> Role:
             form = Form(env.observation_space(agent), env.action_space(agent))
-            met.append((agent, form, _sizes(env, agent)))
-            return Role("", player, partial(fit, _choices(form.action_space)), form.action_space)
+            met.append(_Met(agent, form, _sizes(env, agent), seed < _OPENINGS))
+            codecs = cache(partial(self._codecs, form.action_space))
+            return Role("", player, partial(fit, codecs), form.action_space)
 
-        for seed in range(_SURVEY_EPISODES if self.is_open else 1):
+        def play(steps: int) -> None:
             shown: list[Seat] = game.start(seed, role_of)
-            while self.is_open and game.movers and game.length < _SURVEY_STEPS:
+            for agent in env.agents if isinstance(game, TurnBased) else ():
+                if has_only_info_mask(None, env.infos.get(agent)):
+                    self._has_info_masks |= not has_mask(env.observation_space(agent))
+            while game.movers and game.length < steps:
                 player.see(shown)
                 player.act()
                 shown = game.step()
-            player.see([])
+
+        later = 0
+        for seed in range(_OPENINGS if self.is_open else 1):  # noqa: B007
+            play(_OPENING_STEPS * self.is_open)
+            later = _LATER_STEPS if self.is_open and game.movers else later
+        while later > 0:
+            seed += 1
+            play(later)
+            later -= game.length
         return met
 
     @property
@@ -127,8 +141,10 @@ class AgentSpaces:
         return self._padding is not None
 
     def _needs_mask(self, form: Form) -> bool:
-        has_own = isinstance(form[0], spaces.Dict) and MASK in form[0].spaces
-        return self._has_info_masks and not has_own and bool(_choices(form.action_space))
+        return self._has_info_masks and not has_mask(form[0]) and bool(mask_size(form[1]))
+
+    def _codecs(self, action_space: Any) -> Spaces:
+        return Spaces(spaces.Discrete(1), action_space, self._settings)
 
     def _form(self, own: Form) -> Form:
         seen, actions = own
@@ -136,7 +152,7 @@ class AgentSpaces:
             seen = spaces.Box(-np.inf, np.inf, self._padding[:1])
             actions = spaces.Discrete(self._padding[1])
         if self._padding or self._needs_mask(own):
-            seen = _with_mask(seen, _choices(actions))
+            seen = space_with_mask(seen, mask_size(actions))
         seen, left_out = used_parts(seen, self._keys)
         self.left_out += [part for part in left_out if part not in self.left_out]
         return Form(seen, actions)
@@ -144,15 +160,21 @@ class AgentSpaces:
     def form(self, env: Any, agent: Any) -> Form:
         return self._form(Form(env.observation_space(agent), env.action_space(agent)))
 
-    def fit(self, env: Any, agent: Any, *, pad: bool) -> Callable[[Any, Any], Any] | None:
-        """How the agent's observations are brought into its form, or only given their mask."""
-        own = Form(env.observation_space(agent), env.action_space(agent))
-        if not (pad and self._padding):
-            return partial(_masked, _choices(own[1])) if self._needs_mask(own) else None
+    def suits(self, env: Any, agent: Any, form: Form) -> bool:
+        """Whether a policy with these spaces can play the agent."""
+        if not self._padding:
+            return self.form(env, agent) == form
         sizes = _sizes(env, agent)
-        if sizes is None or sizes[0] > self._padding[0] or sizes[1] > self._padding[1]:
-            raise ConfigError(
-                f"{agent!r} has the spaces {own[0]} and {own[1]}, beyond any that the game showed "
-                "at first. Give its agents fixed spaces."
-            )
-        return partial(_padded, self._padding, sizes[1])
+        return sizes is not None and sizes[0] <= self._padding[0] and sizes[1] <= self._padding[1]
+
+    def fit(self, env: Any, agent: Any, codecs: Spaces | None) -> Callable[[Any, Any], Any] | None:
+        """How the agent's observations are brought into the form of a policy with these `codecs`.
+
+        Without, they are only given their mask.
+        """
+        own = Form(env.observation_space(agent), env.action_space(agent))
+        if codecs and self._padding:
+            return partial(_padded, self._padding, int(own.action_space.n))
+        if not self._needs_mask(own):
+            return None
+        return partial(with_mask, codecs or self._codecs(own.action_space))

@@ -59,10 +59,13 @@ class Arena:
             player.see(seats)
         self._players = by_player
 
-    def step(self, on_end: Callable[[Game], bool], limit: float = float("inf")) -> None:
-        """`on_end` gets each game that is over or at `limit`, and says if it starts anew."""
+    def choose(self) -> None:
+        """Give each game's movers their actions."""
         for player in self._players:
             player.act()
+
+    def step(self, on_end: Callable[[Game], bool], limit: float = float("inf")) -> None:
+        """`on_end` gets each game that is over or at `limit`, and says if it starts anew."""
         began, shown = perf_counter(), []
         for game in list(self.games):
             self.agent_steps += len(game.movers)

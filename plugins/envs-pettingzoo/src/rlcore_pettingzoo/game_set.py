@@ -34,6 +34,7 @@ class GameSet:
     def __init__(self, context: SourceContext, first: Any) -> None:
         self.settings, self.teams, factory = context.settings, context.multiagent, context.env
         count, self.spectator = self.settings.num_envs_per_worker, context.spectator
+        self.evaluation_episodes = context.evaluation_episodes
         envs = factory.several(
             min(count, context.evaluation_episodes or count), context.worker_index, first
         )
@@ -50,7 +51,7 @@ class GameSet:
         if self.settings.terminal_on_life_loss:
             raise ConfigError("terminal_on_life_loss is for one agent, not a game. Turn it off.")
         self.self_play = _self_play(self.teams.self_play)
-        self.agent_spaces = agent_spaces = AgentSpaces(env, keys)
+        self.agent_spaces = agent_spaces = AgentSpaces(env, keys, self.settings)
         self.lineup = lineup = Lineup(self.teams, agent_spaces)
         self.central = CentralView(env) if self.teams.central_critic else None
         self.trained = list(filter(self.teams.trains, lineup.forms))

@@ -1,7 +1,7 @@
 """PettingZoo's two interfaces as one: a step takes the movers' actions, and shows some seats."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from pettingzoo import ParallelEnv
 from pettingzoo.utils import wrappers
 
 from rlcore.api import MisfitError
+from rlcore_pettingzoo.masks import has_only_info_mask
 
 _CHECKING = (
     wrappers.AssertOutOfBoundsWrapper,
@@ -43,6 +44,7 @@ class Seat:
         self.central: Any = None
         self.info: Any = None
         self.reward, self.terminated, self.truncated = 0.0, False, False
+        """`reward` is all its pay since its latest move, which goes on after it has left."""
         self.action: Any = None
         """Its latest, as the game takes it; `choice` is the same as fragments hold it."""
         self.choice: Any = None
@@ -57,6 +59,8 @@ class Game(ABC):
     def __init__(self, env: Any, table: int) -> None:
         self.env, self.table = env, table
         self.movers: list[Seat] = []
+        self.longest_delay = 0
+        """The most steps, in any episode, from an agent's leaving to a payment to it."""
 
     def start(self, seed: int | None, role_of: Callable[[Any], Role]) -> list[Seat]:
         """Begin an episode. `role_of` is asked once for each agent, after the reset."""
@@ -67,6 +71,9 @@ class Game(ABC):
         """Of the agents that are in the game now."""
         self.infos: dict[Any, Any] = {}
         """Each agent's as it left."""
+        self.left_at: dict[Any, int] = {}
+        """The step at which each agent left that is not in the game now."""
+        self._departed: dict[Any, Seat] = {}
         shown = self._reset(seed)
         if not self.movers:
             raise MisfitError("after reset() there is no agent in env.agents that can move")
@@ -83,6 +90,12 @@ class Game(ABC):
     def observe(self, agent: Any) -> Any:
         """What any agent sees now, or None if it is not there."""
 
+    def awaiting_pay(self, steps: int) -> Iterable[Seat]:
+        """The seats that left this episode fewer than `steps` ago. Earlier ones get no more."""
+        since = self.length - steps
+        self._departed = {a: x for a, x in self._departed.items() if self.left_at[a] > since}
+        return self._departed.values()
+
     def _pay(self, agent: Any, reward: Any) -> float:
         try:
             amount = float(reward.item() if hasattr(reward, "item") else reward)
@@ -93,6 +106,10 @@ class Game(ABC):
         if agent not in self.roles:
             self.roles[agent], self.returns[agent] = self._role_of(agent), 0.0
         self.returns[agent] += amount
+        if amount and agent in self.left_at:
+            self.longest_delay = max(self.longest_delay, self.length - self.left_at[agent])
+            if seat := self._departed.get(agent):
+                seat.reward += amount
         return amount
 
     def _show(
@@ -101,14 +118,13 @@ class Game(ABC):
         amount = self._pay(agent, reward)
         if (seat := self.seats.get(agent)) is None:
             seat = self.seats[agent] = Seat(agent, self.roles[agent], self.table)
+            if self.left_at and not (terminated or truncated):
+                self.left_at.pop(agent, None)
+                self._departed.pop(agent, None)
         seat.reward, seat.terminated, seat.truncated = amount, terminated, truncated
         if fit := seat.role.fit:
             obs = None if obs is None else fit(obs, info)
-        elif (
-            info
-            and "action_mask" in info
-            and not (isinstance(obs, Mapping) and "action_mask" in obs)
-        ):
+        elif info and has_only_info_mask(obs, info):
             raise MisfitError(
                 f"the info of {agent!r} has an action_mask, but none had one after reset(). Give "
                 "it from the start"
@@ -118,6 +134,8 @@ class Game(ABC):
             obs = deepcopy(seat.observation if obs is None and terminated else obs)
             self.infos[agent] = info
             del self.seats[agent]
+            if agent not in self.left_at:  # A game may show it again, only to pay it.
+                self.left_at[agent], self._departed[agent] = self.length, seat
         seat.observation, seat.info = obs, info
         return seat
 
@@ -152,7 +170,7 @@ class Simultaneous(Game):
         except (KeyError, TypeError, ValueError, AttributeError, IndexError):
             self._explain(result)
             raise
-        present = self.env.agents
+        present, moved = self.env.agents, len(shown)
         if len(present) != len(self.seats) or any(agent not in self.seats for agent in present):
             for agent in (agent for agent in self.seats if agent not in present):
                 raise MisfitError(f"{agent!r} left env.agents, but is not terminated or truncated")
@@ -163,12 +181,23 @@ class Simultaneous(Game):
             ]
             # Some games read the actions in the order of their dict.
             self.seats = {agent: self.seats[agent] for agent in present if agent in self.seats}
-        if len(rewards) > len(shown):  # Some are paid who do not move.
+        if len(rewards) > moved:  # Some are paid who do not move.
             for agent in sorted(rewards.keys() - {seat.agent for seat in shown}, key=str):
                 if rewards[agent]:
                     self._pay(agent, rewards[agent])
         self.movers = list(self.seats.values())
+        if not self.movers:
+            self._check_over(shown)
         return shown
+
+    def _check_over(self, shown: list[Seat]) -> None:
+        """A time limit for all is an end either way. Else a game might be about to go on."""
+        if len(present := self.env.agents) and not all(seat.truncated for seat in shown):
+            raise MisfitError(
+                f"every agent has ended, but {next(iter(present))!r} is still in env.agents, so "
+                "the episode is not over and nobody can move. Remove an agent from env.agents in "
+                "the step that ends it. If it plays on, as after a lost life, do not terminate it"
+            )
 
     def _explain(self, result: Any) -> None:
         names = "observations", "rewards", "terminations", "truncations", "infos"
@@ -219,7 +248,22 @@ class TurnBased(Game):
     def step(self) -> list[Seat]:
         self.env.step(self.movers[0].action)
         self.length += 1
+        if self.left_at:
+            self._pay_departed()
         return self._next()
+
+    def _pay_departed(self) -> None:
+        """They are never selected again, so their pay is taken from the game's own dicts."""
+        gathered, latest, present = map(self._read, ("_cumulative_rewards", "rewards", "agents"))
+        for agent in [a for a in {**gathered, **latest} if a in self.left_at and a not in present]:
+            self._pay(agent, gathered[agent] if agent in gathered else latest[agent])
+            self._settle(agent)
+
+    def _settle(self, agent: Any) -> None:
+        """Clear what an agent that has left was paid, as a move would, so that it counts once."""
+        for owed in map(self._read, ("_cumulative_rewards", "rewards")):
+            if agent in owed:
+                owed[agent] = 0
 
     def _next(self) -> list[Seat]:
         env, shown = self.env, list[Seat]()
@@ -239,6 +283,7 @@ class TurnBased(Game):
             if self.on_last:
                 self.on_last(seat)
             env.step(None)
+            self._settle(agent)
         for agent in self.seats:
             raise MisfitError(
                 f"{agent!r} left env.agents unseen. An agent that has ended must stay there until "

@@ -16,6 +16,8 @@ _PACE = 2.0
 """Rating points that a surprising game is worth: few, since games come by the thousand."""
 _PATIENCE = 200
 """Episodes after which a policy that has not played is pointed out."""
+_NO_RANK = "episode_len_mean"
+"""The headline that shows progress, and by which nothing is ranked."""
 
 
 class SelfPlay(Section):
@@ -45,15 +47,27 @@ class Notes:
     matches: list[tuple[float, float]] = field(default_factory=list)
     """Of each game against the pool: its rating, and 1, 0.5 or 0 for a win, draw or loss."""
     has_stakes: bool = False
+    """Whether agents' returns have varied, or have cancelled each other out."""
     has_surplus: bool = False
-    """Whether an episode's returns did not add up to 0."""
+    """Whether their sum has varied."""
+    warnings: list[str] = field(default_factory=list)
 
 
 class League(Coordinator):
     def __init__(
-        self, mapping: str, ids: list[str], self_play: SelfPlay | None, window: int
+        self,
+        mapping: str,
+        ids: list[str],
+        self_play: SelfPlay | None,
+        window: int,
+        *,
+        evaluates: bool,
+        has_opponent: bool,
     ) -> None:
-        self._mapping, self._unused, self._options = mapping, list(ids), self_play
+        self._mapping, self._ids, self._unused, self._options = mapping, ids, list(ids), self_play
+        self._evaluates, self._has_opponent = evaluates, has_opponent
+        self._warnings: dict[str, bool] = {}
+        """Each with whether it has been given."""
         self._total = Notes()
         self._scores: deque[float] = deque(maxlen=window)
         self._rating = 0.0
@@ -86,6 +100,7 @@ class League(Coordinator):
         total.episodes += notes.episodes
         total.has_stakes |= notes.has_stakes
         total.has_surplus |= notes.has_surplus
+        self._warnings = dict.fromkeys(notes.warnings, False) | self._warnings
         self._unused = [key for key in self._unused if key not in notes.played]
         for rating, score in notes.matches:  # Elo's rule, against ratings that stay fixed.
             self._rating += _PACE * (score - 1 / (1 + 10 ** ((rating - self._rating) / 400)))
@@ -115,16 +130,40 @@ class League(Coordinator):
                 f"{name}_rate": scores.count(score) / len(scores) if scores else math.nan
                 for name, score in {"win": 1.0, "draw": 0.5, "loss": 0.0}.items()
             } | {"rating": self._rating, "pool_size": len(self.news or ())}
-            result["headline"] = "self_play/rating"
-        elif total.has_stakes and not total.has_surplus:
-            first = f"policy_reward_mean/{next(iter(self._policies))}"
-            has_sides = len(result.get("policy_reward_mean", ())) > 1
-            result["headline"] = first if has_sides else "episode_len_mean"
-        while self._unused and total.episodes >= _PATIENCE:
-            text = (
-                f"No agent has used the policy {self._unused.pop(0)!r} in {total.episodes:,} "
+        if len(self._ids) > len(self._policies) > 1:
+            own = [x for key, x in result["policy_reward_mean"].items() if key in self._policies]
+            result["trained_reward_mean"] = sum(own) / len(own) if own else math.nan
+        if headline := self._headline():
+            result["headline"] = headline
+        self._warn(result)
+
+    def _headline(self) -> str | None:
+        """What ranks the policies that learn: their results against others that hold still."""
+        if self._evaluates and self._has_opponent:
+            return "evaluation/custom_metrics/own_reward_mean"
+        if self._options and self._options.current_share < 1:
+            return "self_play/rating"
+        if len(self._ids) > len(self._policies):
+            first, *others = self._policies
+            return "trained_reward_mean" if others else f"policy_reward_mean/{first}"
+        return _NO_RANK if self._total.has_stakes and not self._total.has_surplus else None
+
+    def _warn(self, result: dict[str, Any]) -> None:
+        episodes, texts = self._total.episodes, []
+        while self._unused and episodes >= _PATIENCE:
+            texts.append(
+                f"No agent has used the policy {self._unused.pop(0)!r} in {episodes:,} "
                 "episodes. Check multiagent.policy_mapping_fn."
             )
+        if self._evaluates and episodes >= _PATIENCE and result.get("headline") == _NO_RANK:
+            texts.append(
+                "The agents' returns always have the same sum, so evaluations cannot show that "
+                "they improve, and no checkpoint is the best. Set multiagent.opponent to random "
+                "or a run folder."
+            )
+        self._warnings = dict.fromkeys(texts, False) | self._warnings
+        for text in [text for text, is_given in self._warnings.items() if not is_given]:
+            self._warnings[text] = True
             result["warnings"].append(text)
             logging.getLogger("rlcore").warning("%s", text)
 

@@ -38,9 +38,7 @@ class Lineup:
         if isinstance(given, Mapping):
             self._table = {name_of(agent): str(key) for agent, key in given.items()}
             known = [x for agent in agent_spaces.forms for x in (name_of(agent), stem_of(agent))]
-            for name in (
-                name for name in self._table if name not in known and not agent_spaces.is_open
-            ):
+            for name in () if agent_spaces.is_open else (x for x in self._table if x not in known):
                 raise ConfigError(
                     f"multiagent.policy_mapping_fn has {name!r}, which is no agent."
                     f"{suggest(name, known)} The game has {', '.join(known[::2])}."
@@ -48,11 +46,12 @@ class Lineup:
         self.agents: dict[str, list[Any]] = {key: [] for key in teams.policies}
         """By policy id, the known agents that it may play."""
         self._is_closed = given is not None and bool(teams.policies)
+        """Whether an id that is not among `agents` is a mistake."""
         for agent in agent_spaces.forms:
             tries = range(_TRIES if self.is_drawn else 1)
             for key in sorted({self.policy_of(agent, episode) for episode in tries}):
                 self.agents.setdefault(key, []).append(agent)
-        self._is_closed = True
+        self._is_closed |= not agent_spaces.is_open
         self.forms = {key: self._form(key) for key in self.agents if not self.script(key)}
         """Of the policies that have weights."""
         if not self.is_drawn and not agent_spaces.is_open:

@@ -13,7 +13,7 @@ from rlcore_pettingzoo.games import Game, Role
 from rlcore_pettingzoo.players import FunctionPlayer, NetworkPlayer, Player, RandomPlayer
 from rlcore_pettingzoo.recorder import Recorder
 
-POOL, OPPONENT = "pool", "opponent"
+POOL, OPPONENT, _UNFORESEEN = "pool", "opponent", "unforeseen agents"
 
 
 class Rival(NamedTuple):
@@ -23,6 +23,13 @@ class Rival(NamedTuple):
     players: Mapping[str, Player]
     """By the id of the policy whose agents each one takes over."""
     rating: float = 0.0
+
+
+class Outcome(NamedTuple):
+    reward: float
+    """The mean return of our side's agents."""
+    score: float
+    """1, 0.5 or 0 where that is above, at or below the rival's."""
 
 
 class Match:
@@ -40,7 +47,7 @@ class Match:
 
     def _id(self, agent: Any) -> str:
         if agent not in self._ids:
-            self._ids[agent] = self._matchmaker.lineup.policy_of(agent, self._number)
+            self._ids[agent] = self._matchmaker.policy_of(self._game.env, agent, self._number)
         return self._ids[agent]
 
     def _side_of(self, agent: Any) -> str:
@@ -64,8 +71,8 @@ class Match:
                 label, player = rival.label, rival.players[key]
         return Role(label, player, *matchmaker.seating(self._game.env, agent, key, player))
 
-    def episode(self) -> tuple[Episode, float | None]:
-        """Also 1, 0.5 or 0 where our side's mean return is above, at or below the rival's."""
+    def episode(self) -> tuple[Episode, Outcome | None]:
+        """There is an outcome where both our side and a rival have played."""
         game, returns = self._game, dict[str, list[float]]()
         for agent, total in game.returns.items():
             returns.setdefault(game.roles[agent].label, []).append(total)
@@ -75,8 +82,8 @@ class Match:
         ours = [x for key in self._matchmaker.trained for x in returns.get(key, ())]
         if not theirs or not ours:
             return episode, None
-        lead = sum(ours) / len(ours) - sum(theirs) / len(theirs)
-        return episode, 0.5 if lead == 0 else float(lead > 0)
+        own, other = sum(ours) / len(ours), sum(theirs) / len(theirs)
+        return episode, Outcome(own, 0.5 if own == other else float(own > other))
 
 
 class Matchmaker:
@@ -89,13 +96,11 @@ class Matchmaker:
         recorders: Mapping[str, Recorder],
         rng: np.random.Generator,
     ) -> None:
-        self._agent_spaces, self.lineup, self.trained, self.rng = (
-            game_set.agent_spaces,
-            game_set.lineup,
-            game_set.trained,
-            rng,
-        )
-        self.players: dict[str, Player] = {}
+        self._agent_spaces, self.lineup = game_set.agent_spaces, game_set.lineup
+        self.trained, self.rng = game_set.trained, rng
+        self.warnings: dict[str, None] = {}
+        """In the order in which they arose, each once."""
+        self.players: dict[str, Player] = {_UNFORESEEN: RandomPlayer(rng)}
         for key in self.lineup.agents:
             if script := self.lineup.script(key):
                 self.players[key] = (
@@ -107,16 +112,36 @@ class Matchmaker:
                 raise ConfigError(f"The game needs the policy {key!r}, not {', '.join(policies)}.")
         self._seatings: dict[Any, tuple[Any, Any]] = {}
 
+    def policy_of(self, env: Any, agent: Any, episode: int) -> str:
+        """The policies are fixed before play, so a kind that the survey missed borrows one."""
+        wanted, forms = self.lineup.policy_of(agent, episode), self.lineup.forms
+        if not self._agent_spaces.is_open or self.lineup.script(wanted):
+            return wanted
+        for key in (key for key in (wanted, *self.trained) if key in forms):
+            if self._agent_spaces.suits(env, agent, forms[key]):
+                break
+        else:
+            key = _UNFORESEEN
+        if key != wanted:
+            fate = "move at random" if key == _UNFORESEEN else f"share the policy {key!r}"
+            text = (
+                f"Agents of the kind {stem_of(agent)!r} are unlike any that the game showed before "
+                f"training, so they {fate}. Give the game possible_agents, and a new run gives "
+                "them a policy of their own."
+            )
+            self.warnings[text] = None
+        return key
+
     def seating(self, env: Any, agent: Any, policy_id: str, player: Player) -> tuple[Any, Any]:
         """An agent's `fit` and action space under this player, once they are known to suit."""
-        is_network, agent_spaces = isinstance(player, NetworkPlayer), self._agent_spaces
-        if found := self._seatings.get((agent, policy_id, is_network)):
+        codecs = player.policy.spaces if isinstance(player, NetworkPlayer) else None
+        agent_spaces, key = self._agent_spaces, (agent, policy_id, codecs)
+        if found := self._seatings.get(key):
             return found
-        if is_network and policy_id in self.lineup.forms and not agent_spaces.is_padded:
-            self.lineup.check(
-                agent, agent_spaces.form(env, agent), policy_id, self.lineup.forms[policy_id]
-            )
-        found = agent_spaces.fit(env, agent, pad=is_network), env.action_space(agent)
+        if codecs and not agent_spaces.is_open:
+            form = agent_spaces.form(env, agent)
+            self.lineup.check(agent, form, policy_id, self.lineup.forms[policy_id])
+        found = agent_spaces.fit(env, agent, codecs), env.action_space(agent)
         if not agent_spaces.is_open:
-            self._seatings[agent, policy_id, is_network] = found
+            self._seatings[key] = found
         return found

@@ -5,13 +5,15 @@ A player is shown all its seats of all games at once, and then acts for those th
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from rlcore.api import Array, Columns, MisfitError, Policy
+from rlcore.api import Array, Columns, MisfitError, Policy, map_leaves
 from rlcore_pettingzoo.games import Seat
+from rlcore_pettingzoo.masks import MASK, NESTS, choice_sizes
 from rlcore_pettingzoo.recorder import Recorder
 
 
@@ -46,20 +48,38 @@ class RandomPlayer(_Scripted):
         self._rng = rng
         self._copy: tuple[Any, Any] = None, None
 
+    def overrule(self, seat: Seat) -> None:
+        """Replace the action that the seat's own player has chosen."""
+        seat.action = self._choose(seat)
+        if seat.choice is not None:
+            seat.choice = seat.role.player.policy.spaces.actions.encode([seat.action])[0]
+
     def _choose(self, seat: Seat) -> Any:
         space, obs = seat.role.action_space, seat.observation
-        mask = obs.get("action_mask") if isinstance(obs, Mapping) else None
+        mask = obs.get(MASK) if isinstance(obs, Mapping) else None
         if isinstance(space, spaces.Discrete):
-            allowed = np.arange(space.n) if mask is None else np.flatnonzero(mask)
-            if not len(allowed):
-                raise MisfitError(f"the action_mask of {seat.agent!r} is all zero")
-            return int(space.start + allowed[self._rng.integers(len(allowed))])
+            flags = np.ones(space.n) if mask is None else mask
+            return int(space.start + self._pick(flags, seat))
         if self._copy[0] is not space:  # The game's own space keeps its random stream.
             self._copy = space, deepcopy(space)
             self._copy[1].seed(int(self._rng.integers(2**31)))
-        if mask is None or not isinstance(space, spaces.MultiDiscrete):
+        if mask is None:
             return self._copy[1].sample()
-        return self._copy[1].sample(tuple(np.split(np.int8(mask), np.cumsum(space.nvec)[:-1])))
+        rest = iter(np.ravel(mask))
+
+        def drawn(leaf: Any) -> Any:
+            picks = [self._pick(list(islice(rest, size)), seat) for size in choice_sizes(leaf)]
+            if not picks:
+                return leaf.sample()
+            return (np.reshape(picks, leaf.shape) + leaf.start).astype(leaf.dtype)
+
+        return map_leaves(drawn, self._copy[1], NESTS)
+
+    def _pick(self, flags: Any, seat: Seat) -> Any:
+        allowed = np.flatnonzero(flags)
+        if not len(allowed):
+            raise MisfitError(f"the action_mask of {seat.agent!r} is all zero")
+        return allowed[self._rng.integers(len(allowed))]
 
 
 class NetworkPlayer:

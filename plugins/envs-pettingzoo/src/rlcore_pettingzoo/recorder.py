@@ -5,7 +5,7 @@ agent's next observation. These runs are laid end to end and folded into sequenc
 leaves no gaps however unevenly the agents move.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -23,12 +23,14 @@ class Recorder:
         self._count = self._kept = self._lives = 0
         self._waiting: dict[Seat, int] = {}
         """The seats whose latest row is still to be completed, each with its life's number."""
+        self._left: dict[Seat, int] = {}
+        """The seats that have left since, each with the row of its last move."""
         self._columns: Columns = {
             "actions": np.zeros((0, *spaces.actions.shape), spaces.actions.dtype),
             "action_logp": np.zeros(0, np.float32),
             "rewards": np.zeros(0),
             "life": np.zeros(0, np.int64),
-            "arrival": np.zeros((0, 5)),
+            "arrival": np.zeros((0, 3)),
         }
         for key in ("terminated", "truncated", "valid", "episode_start"):
             self._columns[key] = np.zeros(0, np.bool_)
@@ -40,9 +42,10 @@ class Recorder:
         for row, seat in enumerate(seats, first):
             if seat.row < 0:
                 self._lives = self._waiting[seat] = self._lives + 1
-            arrivals += seat.row, self._waiting[seat], seat.reward, seat.terminated, seat.truncated
+            arrivals += seat.row, self._waiting[seat], seat.reward
             if seat.terminated or seat.truncated:
                 del self._waiting[seat]
+                self._left[seat] = seat.row
             seat.row = row
         shown = inputs | {f"state/{i}": x for i, x in enumerate(state)}
         shown["arrival"] = np.array(arrivals, np.float64).reshape(len(seats), -1)
@@ -53,15 +56,19 @@ class Recorder:
         for key, values in shown.items():
             self._columns[key][first : self._count] = values
 
-    def _complete(self) -> None:
+    def _complete(self, held: Container[Seat]) -> None:
         """What came with each new row is the outcome of its agent's row before."""
         columns, rows = self._columns, slice(self._kept, self._count)
-        before, columns["life"][rows], *outcome = columns["arrival"][rows].T
+        before, columns["life"][rows], rewards = columns["arrival"][rows].T
         columns["episode_start"][rows] = starts = before < 0
         before = before[~starts].astype(np.intp)
-        columns["valid"][before] = True
-        for key, values in zip(("rewards", "terminated", "truncated"), outcome, strict=True):
-            columns[key][before] = values[~starts]
+        columns["valid"][before], columns["rewards"][before] = True, rewards[~starts]
+        for seat, row in self._left.items():
+            columns["valid"][row] = is_final = seat not in held
+            columns["rewards"][row] = seat.reward * is_final
+            if is_final:
+                columns["terminated"][row] = seat.terminated
+                columns["truncated"][row] = seat.truncated
 
     def choose(self, seats: Sequence[Seat], actions: Array, logp: Array) -> None:
         rows = np.array([seat.row for seat in seats])
@@ -75,17 +82,23 @@ class Recorder:
                 column[: len(values)] = values
             self._columns[key] = column
 
-    def cut(self, length: int) -> Columns | None:
-        """Take out all the completed steps, as a fragment of `length` rows."""
-        self._complete()
+    def cut(self, length: int, held: Container[Seat]) -> Columns | None:
+        """Take out all the completed steps, as a fragment of `length` rows.
+
+        The last moves of the `held` seats stay, as those may still be paid.
+        """
+        self._complete(held)
         order = np.argsort(self._columns["life"][: self._count], kind="stable")
         valid = self._columns["valid"][order]
         order = order[valid | np.roll(valid, 1)]
         fragment = self._folded(order, length) if len(order) else None
-        kept = np.array([seat.row for seat in self._waiting], np.intp)
+        moves = {seat: row for seat, row in self._left.items() if seat in held}
+        seats = [*self._waiting, *moves]
+        kept = np.array([*moves.values(), *(seat.row for seat in seats)], np.intp)
         self._resize({}, kept, len(self._columns["valid"]))
         self._count = self._kept = len(kept)
-        for row, seat in enumerate(self._waiting):
+        self._left = {seat: row for row, seat in enumerate(moves)}
+        for row, seat in enumerate(seats, len(moves)):
             seat.row = row
         return fragment
 
