@@ -1,12 +1,6 @@
 """What holds for the tests of every package."""
 
-import os
-
 import pytest
-
-# A GPU's TF32 products keep 10 bits, and the tests compare devices within 1e-4.
-os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
-os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "float32"
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -16,6 +16,7 @@ from rlcore.testing import (
     check_shard_equivalence,
 )
 from rlcore_tf.loading import tf
+from rlcore_tf.ops import TfOps
 from rlcore_tf.runtime import Runtime
 
 LSTM = {"use_lstm": True, "lstm_use_prev_action": True, "lstm_cell_size": 16, "max_seq_len": 4}
@@ -90,3 +91,17 @@ def test_a_cpu_run_hides_the_gpus_and_a_later_gpu_run_is_told_why(gpus, caplog):
     assert not gpus
     runtime.find_gpus()
     assert "started TensorFlow without GPUs" in caplog.text
+
+
+def test_a_run_computes_without_tf32_and_leaves_the_programs_choice(monkeypatch):
+    is_on, seen, dense = (
+        tf.config.experimental.tensor_float_32_execution_enabled,
+        set(),
+        TfOps.dense,
+    )
+    monkeypatch.setattr(TfOps, "dense", lambda *given: seen.add(is_on()) or dense(*given))
+    config = {"framework": "tfe", "timesteps_per_iteration": 0}
+    with rlcore.build(REFERENCE, config, MatchEnv) as trainer:
+        trainer.train()
+    assert seen == {False}
+    assert is_on()

@@ -1,23 +1,21 @@
 """Gradients and devices in JAX."""
 
 import os
-import zlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
-from platformdirs import user_cache_path
 
 from rlcore import ConfigError
 from rlcore.api import Array, Backend, CustomModel, Tensor, cpu_features
 from rlcore_jax.kernels import compiler_options
 from rlcore_jax.loop import Loop
 from rlcore_jax.ops import Bfloat16Ops, JaxOps
+from rlcore_jax.process import keep_compilations, share_gpu_memory
 from rlcore_jax.replicas import ByReplica, is_tracing
-
-_CACHE_BYTES = 2**29
 
 
 @cache
@@ -27,16 +25,6 @@ def _device(name: str) -> Any:
     return jax.local_devices(backend=platform)[int(number)]
 
 
-def _keep_compilations() -> None:
-    """Unless the program has a cache of its own. Machines that share a home keep theirs apart."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        processor = zlib.crc32(" ".join(sorted(cpu_features())).encode())
-        folder = user_cache_path("rlcore") / f"jax-{processor:08x}"
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-
-
 class JaxBackend(Backend):
     name = "jax"
     ops = JaxOps()
@@ -44,7 +32,8 @@ class JaxBackend(Backend):
     def __init__(self) -> None:
         self._spread = False
         """Whether the replicas are on several devices."""
-        _keep_compilations()
+        share_gpu_memory()
+        keep_compilations()
 
     def devices(self, num_gpus: int, fake: bool) -> Sequence[Any]:
         if fake or not num_gpus:
@@ -70,6 +59,11 @@ class JaxBackend(Backend):
 
     def move(self, tensor: Tensor, device: Any) -> Tensor:
         return self.tensor(tensor, device) if self._spread else tensor
+
+    def on(self, device: Any) -> AbstractContextManager[object]:
+        """By default a GPU keeps 10 bits of a product's factors (TF32)."""
+        scope: AbstractContextManager[object] = jax.default_matmul_precision("float32")
+        return scope
 
     def gradients(
         self, fn: Callable[[Sequence[Tensor]], tuple[Tensor, Any]], parameters: Sequence[Tensor]

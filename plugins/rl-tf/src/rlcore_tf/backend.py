@@ -1,7 +1,7 @@
 """Gradients and devices in TensorFlow."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from rlcore import ConfigError
 from rlcore.api import Array, Backend, CustomModel, Tensor
 from rlcore_tf.loading import tf
 from rlcore_tf.ops import TfOps
+from rlcore_tf.precision import true_float32
 from rlcore_tf.runtime import runtime
 from rlcore_tf.tracing import Traced
 
@@ -48,9 +49,10 @@ class TfBackend(Backend):
         with tf.device(device):
             return tf.identity(tensor)
 
-    def on(self, device: Any) -> AbstractContextManager[object]:
-        scope: AbstractContextManager[object] = tf.device(device)
-        return scope
+    @contextmanager
+    def on(self, device: Any) -> Iterator[None]:
+        with tf.device(device), true_float32():
+            yield
 
     def gradients(
         self, fn: Callable[[Sequence[Tensor]], tuple[Tensor, Any]], parameters: Sequence[Tensor]

@@ -2,8 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -14,6 +14,7 @@ from rlcore.api import Array, Backend, CustomModel, Tensor
 from rlcore_torch.memory import keep_freed_memory
 from rlcore_torch.models import TorchModel
 from rlcore_torch.ops import Bfloat16Ops, TorchOps
+from rlcore_torch.precision import true_float32
 from rlcore_torch.products import has_bfloat16
 
 _CPU = torch.device("cpu")
@@ -41,6 +42,12 @@ def fetched_together(tensors: Sequence[Tensor]) -> list[Array]:
     pieces = torch.cat(parts).cpu().split_with_sizes([len(x) for x in parts])
     pairs = zip(pieces, tensors, strict=True)
     return [piece.clone().view(x.dtype).reshape(x.shape).numpy() for piece, x in pairs]
+
+
+@contextmanager
+def _on_gpu(device: torch.device) -> Iterator[None]:
+    with torch.cuda.device(device), true_float32:
+        yield
 
 
 class TorchBackend(Backend):
@@ -95,7 +102,7 @@ class TorchBackend(Backend):
         return tensor.to(device)
 
     def on(self, device: Any) -> AbstractContextManager[object]:
-        return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+        return _on_gpu(device) if device.type == "cuda" else nullcontext()
 
     def gradients(
         self, fn: Callable[[Sequence[Tensor]], tuple[Tensor, Any]], parameters: Sequence[Tensor]
