@@ -40,6 +40,14 @@ def test_workers_keep_off_the_learners_gpu_and_evaluation_takes_none(gpus, caplo
 
 
 @pytest.mark.ray
+@pytest.mark.parametrize(("share", "platforms"), [(0, "cpu"), (1, None)])
+def test_jax_stays_on_the_cpu_in_a_worker_without_a_gpu(gpus, share, platforms):
+    with rlcore.build(REFERENCE, CONFIG | {"num_gpus_per_worker": share}) as trainer:
+        found = trainer.workers.foreach_worker(lambda _: os.environ.get("JAX_PLATFORMS"))
+    assert found[1] == (platforms or os.environ.get("JAX_PLATFORMS"))
+
+
+@pytest.mark.ray
 def test_where_no_gpu_is_spare_the_learner_shares_and_says_so(gpus, caplog):
     assert sorted(devices_of_workers(num_gpus_per_worker=1, num_workers=2)) == ["0", "1"]
     assert "share its own" in caplog.text

@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -89,3 +91,33 @@ def test_an_ended_command_leaves_no_process_and_waiting_seeds_resume_too(
 def test_a_mistake_is_named_once_and_leaves_no_folder(cli, tmp_path, flags, message):
     assert cli(f"{POLE} --seeds 2", *flags.split(" "), status=2).stderr.count(message) == 1
     assert not (tmp_path / "runs").exists()
+
+
+AS_ON_WINDOWS = """
+import multiprocessing.process
+from rlcore._cli import main, seeds
+
+def wait(*arguments, usual=seeds.wait, seen=[]):
+    ready = usual(*arguments)
+    if not seen and any(pool.signal for pool in pools):
+        raise seen.append(1) or InterruptedError()
+    return ready
+
+pools, enter = [], seeds._Pool.__iter__
+seeds._Pool.__iter__ = lambda pool: pools.append(pool) or enter(pool)
+seeds._HAS_SIGNALS, seeds.wait = False, wait
+multiprocessing.process.BaseProcess.terminate = multiprocessing.process.BaseProcess.kill
+main.main()
+"""
+
+
+def test_ctrl_c_saves_where_a_signal_to_a_seed_would_kill_it(cli, tmp_path):
+    words = f"{POLE} --seeds 1 --stop time_total_s=500".split()
+    process = subprocess.Popen([sys.executable, "-c", AS_ON_WINDOWS, *words], cwd=tmp_path)
+    cli.started.append(process)
+    cli.wait_for((tmp_path / "runs" / "seed-0" / "progress.csv").exists, process)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 130
+    saved = rlcore.load_policy(tmp_path / "runs" / "seed-0").timestep
+    last = (tmp_path / "runs" / "seed-0" / "result.jsonl").read_text().splitlines()[-1]
+    assert saved >= json.loads(last)["timesteps_total"] > 0

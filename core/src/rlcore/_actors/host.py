@@ -19,6 +19,8 @@ from rlcore._base.errors import Error, WorkerError
 
 BUILD = "__init__"
 """The call that makes the object, from its pickled builder and its generation."""
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
+"""JAX would try the GPU that it cannot see, and fail."""
 _held: Any = None
 
 
@@ -57,7 +59,7 @@ def serve() -> None:
     """As a child process, answer calls until the parent closes the pipe or dies."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What the object prints must not reach the pipe.
-    with suppress(EOFError, BrokenPipeError):
+    with suppress(EOFError, OSError):
         while True:
             answers.write(cloudpickle.dumps(answer(cloudpickle, *pickle.load(sys.stdin.buffer))))
             answers.flush()
@@ -73,7 +75,7 @@ def ray_class() -> Any:
         def hello(self, packages: list[str], path: list[str], has_gpu: bool) -> Any:
             sys.path += [entry for entry in path if entry not in sys.path]
             if not has_gpu:
-                os.environ["CUDA_VISIBLE_DEVICES"] = ""
+                os.environ.update(NO_GPU)
             versions = {}
             for package in packages:
                 with suppress(metadata.PackageNotFoundError):

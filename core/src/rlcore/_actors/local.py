@@ -16,7 +16,7 @@ from typing import Any
 
 import cloudpickle
 
-from rlcore._actors.host import BUILD, raised_on
+from rlcore._actors.host import BUILD, NO_GPU, raised_on
 from rlcore._actors.shipping import import_path, ship
 from rlcore._base.errors import WorkerError
 from rlcore.interfaces.actors import Actor, ActorSpec
@@ -80,8 +80,9 @@ class ChildActor(LocalActor):
             [sys.executable, "-c", _BOOT],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is the parent's to handle.
+            env=os.environ | NO_GPU | {"OMP_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C is the parent's to handle. Windows needs the flag.
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self._exchange(math.inf, import_path(), (BUILD, self._shipped, self.generation))
 
@@ -106,10 +107,12 @@ class ChildActor(LocalActor):
         self.ready, began = False, monotonic()
         try:
             watchdog.start()
-            process.stdin.write(b"".join(map(pickle.dumps, messages)))
-            process.stdin.flush()
+            data = b"".join(map(pickle.dumps, messages))
+            with suppress(OSError):  # It is dead, as reading shows. Windows says EINVAL, not EPIPE.
+                process.stdin.write(data)
+                process.stdin.flush()
             self.ready, result = pickle.load(process.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        except (EOFError, pickle.UnpicklingError):
             hung, status = monotonic() - began >= limit, process.wait()
             cause = "hung: no step within sample_timeout_s" if hung else f"died ({status})"
             raise WorkerError(f"The environment's process {cause}.") from None
@@ -128,7 +131,7 @@ class ChildActor(LocalActor):
         self._process.kill()
 
     def close(self) -> None:
-        with suppress(subprocess.TimeoutExpired, BrokenPipeError, ValueError):
+        with suppress(subprocess.TimeoutExpired, OSError, ValueError):
             self._process.communicate(timeout=10)
         self._process.kill()
         self._process.wait()

@@ -15,6 +15,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from importlib.util import find_spec
 from typing import Any
 
 from rlcore._base.errors import ConfigError, RunError
@@ -74,6 +75,11 @@ def init(
     """
     if is_running():
         return
+    if find_spec("ray") is None:
+        raise ConfigError(
+            "Remote workers and sweeps need Ray, which is not installed. It has no build for Intel "
+            "Macs. Set num_workers to 0 to run in one process."
+        )
     shutdown()
     # Ray replaces the program's own SIGTERM handler.
     keeping_sigterm = handling([signal.SIGTERM] * callable(signal.getsignal(signal.SIGTERM)))

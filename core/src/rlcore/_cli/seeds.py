@@ -1,5 +1,6 @@
 """`rlcore train --seeds`: one run for each seed, in processes side by side, in one folder."""
 
+import ctypes
 import json
 import multiprocessing
 import os
@@ -30,6 +31,8 @@ from rlcore._training.run_folder import RunFolder, new_run_path
 
 _ORPHANS_END_S = 20
 """The seeds of a command that was killed may still be saving."""
+_HAS_SIGNALS = sys.platform != "win32"
+"""On Windows, a signal to another process kills it before it can save."""
 
 
 def seed_folders(folder: Path) -> dict[int, Path]:
@@ -42,18 +45,30 @@ def seed_folders(folder: Path) -> dict[int, Path]:
     return {seed: folder / f"seed-{seed}" for seed in seeds}
 
 
-def _end_with_parent() -> None:
-    multiprocessing.parent_process().join()  # type: ignore[union-attr]
-    os.kill(os.getpid(), signal.SIGTERM)
+def _end_when_asked(asks: Any) -> None:
+    """The parent sends a message for each Ctrl-C, and its death closes the pipe."""
+    with suppress(EOFError, OSError):
+        while True:
+            asks.recv()
+            signal.raise_signal(signal.SIGTERM)
+    # Only `kill` breaks into the main thread's waits.
+    os.kill(os.getpid(), signal.SIGTERM) if _HAS_SIGNALS else signal.raise_signal(signal.SIGTERM)
 
 
-def _train_one(plan: Plan, address: str | None, pipe: Any) -> None:
+def _leave_ctrl_c_to_parent() -> None:
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.SetConsoleCtrlHandler(None, True)
+    else:
+        os.setpgrp()
+
+
+def _train_one(plan: Plan, address: str | None, pipe: Any, asks: Any) -> None:
     def tell(*message: Any) -> None:
         with suppress(OSError):  # Without a parent it still has to save.
             pipe.send(message)
 
-    getattr(os, "setpgrp", int)()  # Ctrl-C comes once, through the parent.
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    _leave_ctrl_c_to_parent()
+    threading.Thread(target=_end_when_asked, args=(asks,), daemon=True).start()
     reports.shorten_warnings()
     try:
         if address:
@@ -71,29 +86,36 @@ def _train_one(plan: Plan, address: str | None, pipe: Any) -> None:
         runtime.shutdown()
 
 
+def _ask_to_end(process: Any, asks: Any) -> None:
+    with suppress(OSError):  # It has ended.
+        process.terminate() if _HAS_SIGNALS else asks.send(None)
+
+
 class _Pool:
     """It runs so many plans at a time, and yields `(seed, kind, ...)` for what each tells."""
 
     def __init__(self, plans: Mapping[int, Plan], width: int, address: str | None) -> None:
         self._waiting, self._width, self._address = dict(plans), width, address
-        self._running: dict[Any, tuple[int, Any]] = {}
+        self._running: dict[Any, tuple[int, Any, Any]] = {}
         self.signal: int | None = None
 
     def interrupt(self, number: int, _: object = None) -> None:
         self.signal = self.signal or number
         self._waiting.clear()
-        for _, process in self._running.values():
-            process.terminate()
+        for _, process, asks in self._running.values():
+            _ask_to_end(process, asks)
 
     def _start(self, seed: int, plan: Plan) -> None:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe(duplex=False)
-        process = context.Process(target=_train_one, args=(plan, self._address, theirs))
-        with theirs, variable("OMP_NUM_THREADS", str(max(usable_cores() // self._width, 1))):
+        heard, asks = context.Pipe(duplex=False)
+        process = context.Process(target=_train_one, args=(plan, self._address, theirs, heard))
+        threads = max(usable_cores() // self._width, 1)
+        with theirs, heard, variable("OMP_NUM_THREADS", str(threads)):
             process.start()
-        self._running[ours] = seed, process
+        self._running[ours] = seed, process, asks
         if self.signal:
-            process.terminate()
+            _ask_to_end(process, asks)
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         ended = set()
@@ -101,8 +123,11 @@ class _Pool:
             for seed in list(self._waiting)[: self._width - len(self._running)]:
                 if plan := self._waiting.pop(seed, None):
                     self._start(seed, plan)
-            ready = wait(list(self._running), 1)
-            for pipe, (seed, process) in list(self._running.items()):
+            try:
+                ready = wait(list(self._running), 1)
+            except InterruptedError:  # By Ctrl-C, on Windows.
+                continue
+            for pipe, (seed, process, asks) in list(self._running.items()):
                 # A simulator that it forked may hold the pipe open.
                 if pipe not in ready and process.is_alive():
                     continue
@@ -114,14 +139,15 @@ class _Pool:
                         continue
                 del self._running[pipe]
                 process.join()
+                asks.close()
                 if seed not in ended and not self.signal:
                     yield seed, "ended", RunError(f"Its process died ({process.exitcode}).")
 
     def close(self) -> None:
-        for pipe, (_, process) in self._running.items():
+        for pipe, (_, process, asks) in self._running.items():
             pipe.close()
-            process.terminate()
-        for _, process in self._running.values():
+            _ask_to_end(process, asks)
+        for _, process, _ in self._running.values():
             process.join()
 
 
