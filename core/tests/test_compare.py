@@ -1,5 +1,6 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -176,3 +177,21 @@ def test_it_asks_before_it_compares_across_tasks(key, setting, tmp_path):
     with pytest.raises(rlcore.ConfigError, match=f"differ in {setting}.*--metric {key}"):
         comparison(groups)
     assert len(comparison(groups, key)) == 2
+
+
+@pytest.mark.parametrize(
+    ("headline", "first"), [(None, "lr=5"), ("episode_len_mean", "The trials")]
+)
+def test_a_sweep_ranks_its_trials_only_as_compare_would(headline, first, tmp_path, capsys):
+    pytest.importorskip("ray.tune")
+    from rlcore._cli.sweep_progress import SweepProgress
+
+    trials = []
+    for score in (2, 5):
+        more = {"headline": headline, "episode_len_mean": 9 - score, "timers": {}}
+        group(tmp_path / str(score), [score], more=more)
+        about = {"relative_logdir": f"{score}/seed-0", "config": {"lr": score}}
+        result = more | {"timesteps_total": 200}
+        trials.append(SimpleNamespace(**about, last_result=result, status="TERMINATED"))
+    SweepProgress("", tmp_path, ["lr"], None).conclude(trials)
+    assert capsys.readouterr().out.startswith(first)
