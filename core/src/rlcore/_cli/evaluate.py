@@ -11,18 +11,28 @@ import typer
 from rlcore._actors.supervisor import Supervisor
 from rlcore._base.errors import ConfigError
 from rlcore._base.machine import numpy_threads
-from rlcore._base.nests import set_dotted
+from rlcore._base.nests import map_leaves, set_dotted
 from rlcore._base.timers import Timers
 from rlcore._cli import options
+from rlcore._cli.idle_settings import refuse_idle
 from rlcore._cli.seeds import seed_folders
 from rlcore._config.experiment import parse_assignments
 from rlcore._extras.seed_statistics import interquartile_mean, interval
 from rlcore._format.checkpoint import Checkpoint, checkpoint_folders, open_checkpoint
+from rlcore._plugins.references import load_reference
 from rlcore._rollout.callbacks import SUCCESS
 from rlcore._rollout.spec import RunSpec
+from rlcore._settings.base import Settings
 from rlcore._training.evaluation import Evaluator
 from rlcore._training.loading import load_run, saved_policy
+from rlcore._training.saved_settings import restored_settings
 from rlcore._training.setup import set_up
+
+_ACTING = (
+    "env env_config wrappers observation_keys env_schedule evaluation_task native_vector_env "
+    "num_envs_per_worker evaluation_max_episode_steps callbacks info_keys multiagent framework "
+    "precision compile"
+).split()
 
 
 def evaluate(
@@ -56,6 +66,11 @@ def evaluate(
     def evaluated(run: Path) -> dict[str, Any]:
         checkpoint = open_checkpoint(run)
         spec = _spec(checkpoint, config, trust, policy)
+        acting = _ACTING + ["seed"] * (seed is None) + ["exploration_config"] * explore
+        if spec.policy.algorithm.source_plays:  # Its source may read any setting of its own.
+            acting += sorted(spec.settings.keyed_fields().keys() - Settings.keyed_fields().keys())
+        refuse_idle(spec.settings, config, acting)
+        spec = replace(spec, callbacks=_callbacks(checkpoint, spec, config, trust))
         policies = {key: saved_policy(checkpoint.of(key), spec) for key in checkpoint.policy_ids}
         if video:
             from rlcore._extras.video import film
@@ -65,7 +80,14 @@ def evaluate(
         if spec.policy.algorithm.source_plays:
             spec = set_up(spec, checkpoint.spaces()[:2], supervisor)
         evaluator = Evaluator(spec, policies, supervisor, beside_training=False)
-        return evaluator.evaluate(episodes, seed, explore)
+        result = evaluator.evaluate(episodes, seed, explore)
+        try:
+            spec.bound_callbacks(0).call("on_evaluate_end", None, result)
+        except AttributeError as error:
+            if "'NoneType' object" not in str(error):
+                raise
+            print(f"on_evaluate_end has no trainer here, and stopped: {error}.", file=sys.stderr)
+        return result
 
     with options.json_lines(json) as emit, numpy_threads(1):
         if not seeds:
@@ -98,6 +120,19 @@ def _spec(
         raise ConfigError("--policy picks who meets the --opponent. Without one, all play.")
     own = [key for key, saved in checkpoint.data["policies"].items() if "config" in saved]
     return replace(spec, own={x: load_run(checkpoint.of(x), config, trust).policy for x in own})
+
+
+def _callbacks(checkpoint: Checkpoint, spec: RunSpec, config: dict[str, Any], trust: bool) -> Any:
+    """A policy plays without them, so saved ones that cannot be loaded are left out."""
+    algorithm, only = spec.policy.algorithm, ["callbacks"]
+    try:
+        named = restored_settings(checkpoint, algorithm, config, trust=trust, only=only).callbacks
+        return map_leaves(load_reference, named, (list,), only=str)
+    except ConfigError as error:
+        if "callbacks" in config:
+            raise
+        print(f"The run's callbacks are left out. {error}", file=sys.stderr)
+        return None
 
 
 def _print(result: dict[str, Any], prefix: str = "") -> None:

@@ -9,6 +9,7 @@ from rlcore._base.errors import ConfigError, RunError, explained
 from rlcore._base.files import output_file
 from rlcore._base.nests import get_dotted
 from rlcore._cli import options
+from rlcore._cli.idle_settings import refuse_idle
 from rlcore._config.experiment import parse_assignments
 from rlcore._format.checkpoint import open_checkpoint
 from rlcore._plugins.host import require_extra
@@ -45,6 +46,7 @@ def export(
         )
     # Not through a policy, which would load the framework for convolutions.
     architecture = Architecture(load_run(checkpoint, config, trust).policy, checkpoint.spaces())
+    refuse_idle(architecture.settings, config, [])
     masks = get_dotted(checkpoint.data, "trainer.source.masks") is not False
     model = policy_model(architecture, architecture.checked(checkpoint.arrays("weights")), masks)
     with output_file(out, ".onnx") as partial, explained(RunError, f"Could not write {out}"):
