@@ -200,6 +200,14 @@ def test_a_run_stops_on_one_policys_return_and_logs_both(tmp_path):
     assert logged["policy_reward_mean"]["copier"] >= 60
 
 
+@pytest.mark.parametrize("key", ["policy_reward_mean/v1.2", "info.learner.v1.2.cur_lr"])
+def test_a_stop_finds_a_policy_whose_id_has_a_dot(key, monkeypatch):
+    for table in (SPACES, WIDTHS, PAY):
+        monkeypatch.setitem(table, "v1.2", table["picker"])
+    results = rlcore.run(QUIZ, CONFIG, {key: 0, "training_iteration": 50})
+    assert len(results) < 50
+
+
 def test_an_optimizer_for_one_policy_is_refused_by_name():
     class Single(api.Optimizer):
         def step(self):

@@ -135,3 +135,69 @@ def test_annotations_that_only_a_type_checker_can_resolve_are_left_alone():
     config = {"framework": "numpy", "callbacks": {"on_train_result": on_train_result}}
     with rlcore.build(REFERENCE, config | {"timesteps_per_iteration": 1}, make) as trainer:
         assert trainer.train()["seen"]
+
+
+def test_a_vector_of_rewards_is_refused_with_one_example_and_a_remedy():
+    result = (np.zeros(2), np.array([7.0, 8.0]), False, False, {})
+    with build(lambda: Scripted(result)) as trainer, pytest.raises(rlcore.EnvError) as refusal:
+        trainer.train()
+    assert str(refusal.value).count("7.") == 1
+    assert "TransformReward" in str(refusal.value)
+
+
+def test_a_reward_of_nan_is_refused_in_evaluation_too():
+    with (
+        build(partial(Scripted, (np.zeros(2), np.nan, True, False, {}))) as trainer,
+        pytest.raises(rlcore.EnvError, match="reward is NaN"),
+    ):
+        trainer.evaluate(2)
+
+
+def test_an_episode_whose_metric_is_nan_is_left_out_of_it():
+    def make(config):
+        info = {"miss": [np.nan, 2.0, 4.0][config.vector_index], "never": np.nan}
+        return Scripted((np.zeros(2), 0, True, False, info))
+
+    with build(make, num_envs_per_worker=3, info_keys=["miss", "never"]) as trainer:
+        metrics = trainer.evaluate(3)["custom_metrics"]
+    assert [metrics[f"miss_{x}"] for x in ("mean", "min", "max")] == [3, 2, 4]
+    assert np.isnan(metrics["never_mean"])
+
+
+def test_a_stop_finds_a_metric_with_a_dot_in_its_name():
+    env = partial(Scripted, (np.zeros(2), 0, True, False, {"top.5": 1}))
+    config = {"framework": "numpy", "env": env, "info_keys": ["top.5"]}
+    stop = {"custom_metrics/top.5_mean": 1, "training_iteration": 3}
+    assert len(rlcore.run(REFERENCE, config, stop)) == 1
+
+
+class WithItems(Scripted):
+    def __init__(self, items):
+        self.observation_space = spaces.Dict(me=spaces.Dict(at=spaces.Discrete(2), items=items))
+        super().__init__(({"me": {"at": 0, "items": ()}}, 1, True, False, {}))
+
+    def reset(self, *, seed=None, options=None):
+        return self.result[0], {}
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        spaces.Sequence(spaces.Discrete(3)),
+        spaces.Graph(spaces.Box(0, 1, (2,)), None),
+        spaces.OneOf([spaces.Discrete(2), spaces.Discrete(3)]),
+    ],
+    ids=lambda x: type(x).__name__,
+)
+def test_a_part_that_no_network_takes_is_refused_in_a_new_run_only(items, tmp_path, caplog):
+    env, refusal = partial(WithItems, items), r"me/items.*observation_keys to \[me/at\]"
+    with build(env, observation_keys=["me/at"]) as trainer:
+        trainer.save(tmp_path)
+    assert not caplog.text
+    for config in ({}, {"observation_keys": ["me"]}, {"initial_weights": tmp_path}):
+        with pytest.raises(rlcore.ConfigError, match=refusal):
+            build(env, **config)
+    config = {"env": env, "observation_keys": None}
+    with rlcore.restore(tmp_path, config, algorithm=REFERENCE) as trainer:
+        assert trainer.train()["episode_reward_mean"] == 1
+    assert "left out" in caplog.text

@@ -97,6 +97,10 @@ def test_what_cannot_be_recorded_is_refused(balanced_poles, tmp_path):
     ]:
         with pytest.raises(rlcore.ConfigError, match=message):
             record(run, tmp_path / out, env=env)
+    with pytest.raises(rlcore.ConfigError, match="--set lr would change nothing"):
+        record(run, tmp_path / "a.npz", env="CartPole-v1", set_=["lr=0.1"])
+    with pytest.raises(rlcore.ConfigError, match="Lower --episodes"):
+        record(run, tmp_path / "a.npz", env="CartPole-v1", episodes=10**12)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["old.npz", "policy"]
     assert (tmp_path / "old.npz").read_text() == "precious"
 

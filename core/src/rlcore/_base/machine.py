@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import AbstractContextManager, suppress
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ PROCESS_BYTES = 80e6
 """The least that an actor's process takes."""
 _ALWAYS_FITS = 2**26
 _CGROUP = Path("/sys/fs/cgroup")
+_OWN_GROUPS = Path("/proc/self/cgroup")
 _MEMORY_FILES = (
     (_CGROUP, "memory.max", "memory.current", "inactive_file"),
     (_CGROUP / "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
@@ -20,17 +22,32 @@ _MEMORY_FILES = (
 
 
 def available_bytes() -> int:
-    """The memory that is free or can be freed, within a container's limit."""
+    """The memory that is free or can be freed, within the limits of this process and its groups."""
     import psutil
 
     available = int(psutil.virtual_memory().available)
-    for folder, limit, used, cached in _MEMORY_FILES:
+    for (root, limit, used, cached), group in product(_MEMORY_FILES, _memory_groups()):
         # There may be no such file, and "max" stands for no limit.
         with suppress(OSError, ValueError, KeyError):
+            folder = root / group
             room = int(Path(folder, limit).read_text()) - int(Path(folder, used).read_text())
             stats = dict(map(str.split, Path(folder, "memory.stat").read_text().splitlines()))
             available = min(available, room + int(stats[cached]))
-    return available
+    if hasattr(process := psutil.Process(), "rlimit"):  # `ulimit -v` and `ulimit -d`.
+        held = process.memory_info()
+        for kind, size in ((psutil.RLIMIT_AS, held.vms), (psutil.RLIMIT_DATA, held.data)):
+            if (most := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                available = min(available, most - size)
+    return max(available, 0)
+
+
+def _memory_groups() -> set[Path]:
+    """A container's limit is at the root. Slurm's and systemd's are on the way to this process."""
+    groups = {Path()}
+    with suppress(OSError):
+        for name in re.findall(r"(?m)^\d+:(?:memory)?:/(.*)", _OWN_GROUPS.read_text()):
+            groups |= {Path(name), *Path(name).parents}
+    return groups
 
 
 def used_bytes() -> int:
@@ -41,7 +58,7 @@ def used_bytes() -> int:
 
 
 def gigabytes(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB"
+    return f"{min(count, 1e30) / 1e9:,.1f} GB"
 
 
 def check_memory(needed: float, what: str, lower: str) -> None:

@@ -1,13 +1,17 @@
 """The parts of an observation that a run uses."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from gymnasium import Space, spaces
 
 from rlcore._base.errors import ConfigError, suggest
-from rlcore._base.nests import Place, children
+from rlcore._base.nests import Place, children, leaves_of
 from rlcore._data.space_nests import LEAVES, NESTS
+
+_TEXT = "(text)"
 
 
 def used_parts(space: Space[Any], keys: Sequence[Any] | None) -> tuple[Space[Any], list[str]]:
@@ -30,7 +34,8 @@ def used_parts(space: Space[Any], keys: Sequence[Any] | None) -> tuple[Space[Any
         if not isinstance(node, NESTS):
             # A part that was asked for by name stays, and is refused by name.
             if picked and path and not is_named and not isinstance(node, LEAVES):
-                left_out.append(f"{name} ({type(node).__name__})")
+                is_text = np.dtype(node.dtype).kind == "U"
+                left_out.append(f"{name} {_TEXT if is_text else f'({type(node).__name__})'}")
                 return None
             is_empty = bool(path) and 0 in (getattr(node, "shape", None) or ())
             return node if picked and not is_empty else None
@@ -51,6 +56,20 @@ def used_parts(space: Space[Any], keys: Sequence[Any] | None) -> tuple[Space[Any
             f"observation_keys: the observation has no part {key!r}.{suggest(key, known)} {parts}"
         )
     return space if used is None else used, left_out
+
+
+def report_left_out(left_out: Sequence[str], used: Space[Any], *, is_new: bool) -> None:
+    """A new run is refused, unless it only loses text. A saved one goes on as it was trained."""
+    problem = f"No network can take the observation's {' or '.join(left_out)}"
+    if is_new and not all(part.endswith(_TEXT) for part in left_out):
+        keys = ", ".join("/".join(map(str, path)) for path, _ in leaves_of(used, NESTS))
+        raise ConfigError(
+            f"{problem}, so the policy would be blind to it. Give it as a Box of a fixed size, or "
+            f"to train without it set observation_keys to [{keys}]."
+        )
+    logging.getLogger("rlcore").warning(
+        "%s, so it is left out. observation_keys picks the parts to use.", problem
+    )
 
 
 def in_order_of(space: Space[Any], model: Space[Any]) -> Space[Any]:

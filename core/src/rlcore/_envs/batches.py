@@ -145,7 +145,14 @@ def _column(values: Any, dtype: Any, count: int, name: str) -> Array:
     try:
         return np.array([np.asarray(value).item() for value in values], dtype).reshape(count)
     except (ValueError, TypeError):
-        raise MisfitError(f"{name} must be one number each step, not {values!r:.80}") from None
+        pass
+    wrong = (
+        next((x for x in values if not np.isscalar(x)), values) if np.iterable(values) else values
+    )
+    remedy = ""
+    if dtype is np.float64:
+        remedy = ". Weigh several into one, in step() or with gymnasium.wrappers:TransformReward"
+    raise MisfitError(f"{name} must be one number each step, not {wrong!r:.80}{remedy}")
 
 
 class SeparateEnvs(EnvBatch):

@@ -29,7 +29,8 @@ def summarise(episodes: Collection[Episode], policy_ids: Collection[str]) -> dic
     by_name: dict[str, list[float]] = {}
     for episode in episodes:
         for name, value in episode.custom_metrics.items():
-            by_name.setdefault(name, []).append(value)
+            # NaN says that this episode has no such figure.
+            by_name.setdefault(name, []).extend([] if math.isnan(value) else [value])
     summary = {
         **_spread("episode_reward", [episode.total_reward for episode in episodes]),
         "episode_len_mean": _mean([episode.length for episode in episodes]),

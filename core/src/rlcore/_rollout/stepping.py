@@ -126,6 +126,8 @@ def play(
         if spectator:
             running.show(spectator, step, playing)
         returns, length = returns + step.rewards, length + 1
+        if not np.isfinite(returns[playing]).all():
+            raise MisfitError("a reward is NaN or infinite")
         over = playing & (running.ended | (length >= limit))
         playing &= ~over
         if length >= limit and (over & ~running.ended).any():

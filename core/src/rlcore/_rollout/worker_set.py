@@ -1,6 +1,5 @@
 """The worker set: it hands out weights, and keeps count of what comes back."""
 
-import logging
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from rlcore._base.errors import ConfigError
 from rlcore._base.timers import Timers
 from rlcore._base.types import Columns, Weights
 from rlcore._data.fragments import unpack
+from rlcore._data.parts import report_left_out
 from rlcore._policy.learning import LearningPolicy
 from rlcore._rollout.episodes import EpisodeWindow
 from rlcore._rollout.spec import RunSpec
@@ -68,11 +68,9 @@ class RolloutWorkerSet(WorkerSet):
         """The coordinator's latest that has been shared, and its reference."""
         self.observation_space, self.action_space = next(iter(self.spaces.values()))[:2]
         if left_out:
-            logging.getLogger("rlcore").warning(
-                "No network can take the observation's %s, so it is left out. observation_keys "
-                "picks the parts to use.",
-                " or ".join(left_out),
-            )
+            is_saved = spec.saved.keys() >= self.spaces.keys() and not spec.settings.initial_weights
+            is_new = not (is_saved or self._resumed_at)
+            report_left_out(left_out, self.observation_space, is_new=is_new)
 
     def _start(self, count: int) -> Any:
         before, settings = self.remote_workers(), self._spec.settings

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from rlcore._actors.local import LocalActor
 from rlcore._actors.supervisor import Supervisor
 from rlcore._base.errors import ConfigError
-from rlcore._base.machine import numpy_threads
+from rlcore._base.machine import check_memory, numpy_threads
 from rlcore._base.nests import get_nested
 from rlcore._policy.acting import ActingPolicy
 from rlcore._rollout.episodes import summarise
@@ -22,6 +23,7 @@ from rlcore.interfaces.actors import Actor, ActorSpec
 from rlcore.interfaces.episodes import Episode
 
 _EVALUATION_STREAM, _ROLE = 2, "evaluation worker"
+_EPISODE_BYTES = 400
 
 
 def evaluation_specs(settings: Settings, build: Any = None) -> list[ActorSpec]:
@@ -68,7 +70,7 @@ class Evaluator:
             spec.env is not None and (len(policies) == 1 or not algorithm.source)
         )
         if settings.evaluation_interval or settings.evaluation_num_workers:
-            self._check()
+            self._check(settings.evaluation_duration)
         spaces = {key: policy.architecture.shown for key, policy in policies.items()}
         self._build = partial(Player, spec, spaces, settings.evaluation_duration, 0)
         specs = evaluation_specs(settings, self._build) if beside_training else []
@@ -78,18 +80,20 @@ class Evaluator:
         self._needs_child = beside_training and holds_one and is_users
         """Whether this process holds the one training environment that it is allowed."""
 
-    def _check(self) -> None:
+    def _check(self, count: int) -> None:
+        levers = "evaluation_duration or --episodes"
+        check_memory(count * _EPISODE_BYTES, f"The results of {count:,} episodes", levers)
         if not self._can_play and len(self._policies) > 1:
             raise ConfigError("Evaluating several policies needs a source with `reports_episodes`.")
         if not self._can_play:
             raise ConfigError("Evaluation needs an environment. Give `env`, or --env.")
 
     def evaluate(self, episodes: int | None, seed: int | None, explore: bool) -> dict[str, Any]:
-        self._check()
         count = self._spec.settings.evaluation_duration if episodes is None else episodes
         timestep = next(iter(self._policies.values())).timestep
         if not isinstance(count, int | np.integer) or count < 1:
             raise ConfigError(f"episodes must be a whole number above 0, not {episodes!r}.")
+        self._check(int(count))
         if seed is None:
             seed = self._spec.stream(_EVALUATION_STREAM, timestep)
         elif not isinstance(seed, int | np.integer) or seed < 0:
@@ -112,10 +116,12 @@ class Evaluator:
         weights: Any = {key: policy.snapshot() for key, policy in self._policies.items()}
         weights = self._supervisor.share(weights) if actors[0].spec.remote else weights
         budget = self._supervisor.budget
+        each, more = divmod(count, len(actors))
+        firsts = [i * each + min(i, more) for i in range(len(actors) + 1)]
         calls = [
-            (actor, "play", (weights, timestep, len(share), seed + int(share[0]), explore, budget))
-            for actor, share in zip(actors, np.array_split(range(count), len(actors)), strict=True)
-            if len(share)
+            (actor, "play", (weights, timestep, end - first, seed + first, explore, budget))
+            for actor, (first, end) in zip(actors, pairwise(firsts), strict=True)
+            if end > first
         ]
         played: dict[int, list[Episode]] = {}
         while waiting := [i for i in range(len(calls)) if i not in played]:

@@ -25,6 +25,11 @@ _WINDOWED = (
 STALE = "evaluations_without_improvement"
 
 
+def _by_key(result: Mapping[str, Any]) -> dict[str, Any]:
+    """As stops name them: the dot in a policy's id or a metric's name is a "/" like any other."""
+    return {key.replace(".", "/"): value for key, value in flatten(result).items()}
+
+
 class Stop:
     """A run stops when any key is at or over its value, or when a function of the result says so.
 
@@ -86,7 +91,7 @@ class Stop:
         raise ConfigError(f"Cannot stop on {key!r}: no result has that key.{hint}")
 
     def check_keys(self, result: Mapping[str, Any]) -> None:
-        flat = flatten(result)
+        flat = _by_key(result)
         for key in self.limits:
             if key not in flat and not self._may_come(key, result):
                 self._refuse(key, flat)
@@ -95,7 +100,7 @@ class Stop:
         """The key that ends the run, if one does. One lucky episode never does."""
         if self._function:
             return "the stop function" if self._function(result) else None
-        flat = flatten(result)
+        flat = _by_key(result)
         for key, limit in self.limits.items():
             waits = (
                 key.partition("/")[0] in _WINDOWED and result["episodes_in_window"] < self._window
@@ -108,7 +113,8 @@ class Stop:
         if key.startswith("evaluation/"):
             return not result["evaluation"]
         group, _, name = key.partition("/")
-        if group == "policy_reward_mean" and name in result["info"]["learner"]:
+        trained = [x.replace(".", "/") for x in result["info"]["learner"]]
+        if group == "policy_reward_mean" and name in trained:
             return "policy_reward_mean" in result
         if group in ("custom_metrics", "success_rate") or (
             group == "policy_reward_mean" and group in result

@@ -10,9 +10,15 @@ import numpy as np
 import typer
 
 import rlcore
-from rlcore.api import Array, EnvBatch, Policy, check_spaces, parse_assignments, play
+from rlcore.api import Array, EnvBatch, Policy, check_memory, check_spaces, parse_assignments, play
 from rlcore_bc.datasets.progress import Progress
 from rlcore_bc.datasets.writers import Episode, write_episodes
+
+_RETURN_BYTES = 32
+_ACTING = (
+    "env env_config wrappers observation_keys env_schedule native_vector_env model framework "
+    "evaluation_max_episode_steps normalize_actions exploration_config precision compile"
+).split()
 
 
 def record(
@@ -35,8 +41,14 @@ def record(
     Example:
       rlcore record runs/first --episodes 20 --out demos.npz
     """
+    check_memory(episodes * _RETURN_BYTES, f"The returns of {episodes:,} episodes", "--episodes")
     config = parse_assignments("--set", set_ or (), nest=True) | ({"env": env} if env else {})
     policy = rlcore.load_policy(folder, config, trust=trust, with_env=True)
+    for key in (key for key in config if key not in _ACTING):
+        raise rlcore.ConfigError(
+            f"--set {key} would change nothing here. Remove it. This command takes "
+            f"{', '.join(_ACTING)}."
+        )
     if policy.env is None:
         raise rlcore.ConfigError(
             "Recording needs an environment, and the run has none. Give --env."
