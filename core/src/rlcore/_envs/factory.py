@@ -75,6 +75,8 @@ class EnvFactory:
     schedules: Mapping[str, Points] = field(default_factory=dict)
     is_final: bool = False
     """Whether its environments are made at the end of those schedules."""
+    checks: set[str] = field(default_factory=set, compare=False)
+    """Those that its environments have passed in this process. Its copies share them."""
 
     @property
     def is_stock(self) -> bool:

@@ -223,7 +223,8 @@ class Sampler(Source):
         length, width, spectator = self._length, self.num_envs, self._context.spectator
         if self._running is None:
             # Simulators commonly take seeds below 2^31.
-            self._running = RunningEnvs(self.envs, policy, self._context.seed % (2**31 - width))
+            seed = self._context.seed % (2**31 - width)
+            self._running = RunningEnvs(self.envs, policy.spaces, policy.get_initial_state(), seed)
             self._tally, self._starting = _Tally(width), np.ones(width, np.bool_)
             if spectator:
                 for index in range(width):

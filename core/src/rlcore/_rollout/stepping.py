@@ -9,6 +9,7 @@ import numpy as np
 from rlcore._base.types import Array
 from rlcore._data.masks import MaskReader
 from rlcore._data.space_nests import MisfitError
+from rlcore._data.spaces import Spaces
 from rlcore._envs.batches import EnvBatch, Transition
 from rlcore.interfaces.episodes import Episode, Spectator
 from rlcore.interfaces.policy import Policy
@@ -21,9 +22,8 @@ def _where(chosen: Array, a: Array, b: Array) -> Array:
 class RunningEnvs:
     """`inputs` and `state` are what the policy is to be given next."""
 
-    def __init__(self, envs: EnvBatch, policy: Policy, seed: int) -> None:
-        self._envs, self._spaces = envs, policy.spaces
-        self._initial = policy.get_initial_state()
+    def __init__(self, envs: EnvBatch, spaces: Spaces, initial: list[Array], seed: int) -> None:
+        self._envs, self._spaces, self._initial = envs, spaces, initial
         self._reader: MaskReader | None = None
         self._reads_masks = not self._spaces.observations.has_mask
         self.observations = envs.reset(seed)
@@ -111,7 +111,8 @@ def play(
     spectator: Spectator | None = None,
 ) -> Iterator[Moment]:
     """Play one episode in each of the first `count` environments, pausing at every observation."""
-    running, limit = RunningEnvs(envs, policy, seed), policy.settings.evaluation_max_episode_steps
+    running = RunningEnvs(envs, policy.spaces, policy.get_initial_state(), seed)
+    limit = policy.settings.evaluation_max_episode_steps
     playing = np.arange(envs.num_envs) < count
     returns, length = np.zeros(envs.num_envs), 0
     if spectator:
