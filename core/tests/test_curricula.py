@@ -60,7 +60,7 @@ def test_foreach_env_reaches_under_wrappers_or_gives_them():
     with rlcore.build(REFERENCE, CONFIG | LIMITED) as trainer:
         trainer.workers.foreach_env(lambda env: setattr(env, "level", 7))
         assert trainer.train()["episode_reward_mean"] == 7
-        assert trainer.evaluate(1)["episode_reward_mean"] == -1
+        assert trainer.evaluate(1)["episode_reward_mean"] == 7
         outer = trainer.workers.foreach_env(type, unwrapped=False)
     assert outer == [gymnasium.wrappers.TimeLimit] * 2
 
@@ -117,3 +117,115 @@ def test_an_easy_levels_return_does_not_make_the_best_checkpoint(tmp_path):
     rlcore.run(REFERENCE, config, {"timesteps_total": 120}, out=tmp_path)
     kept = [rlcore.load_policy(x).timestep for x in (tmp_path / "checkpoints").iterdir()]
     assert min(kept) >= 60
+
+
+class Declared(Levels):
+    level: float
+    door: int
+
+    def __init__(self):
+        super().__init__()
+        self.share = self.door = self.rank = 0
+        self.is_dark = False
+
+
+def test_a_schedule_from_0_to_1_gives_fractions_unless_whole_numbers_are_declared():
+    schedules = {name: [[0, 0], [40, 1]] for name in ("share", "door", "is_dark")}
+    schedules |= {name: [[0, 0], [40, 5]] for name in ("level", "rank")}
+    with rlcore.build(REFERENCE, CONFIG | {"env": Declared, "env_schedule": schedules}) as trainer:
+        trainer.train()
+        levels = trainer.train()["info"]["env_schedule"]
+    assert levels == {"share": 0.25, "door": 0, "is_dark": 0, "level": 1.25, "rank": 1}
+
+
+HARDER = {"env_schedule": {"level": [[0, 10], [60, 2], [10**9, 2]]}}
+EVALUATED = {"evaluation_interval": 1, "evaluation_duration": 1}
+
+
+@pytest.mark.parametrize(
+    ("key", "config"),
+    [
+        ("episode_reward_mean", {}),
+        ("episode_reward_max", {}),
+        ("evaluation/episode_reward_mean", EVALUATED | {"evaluation_task": "current"}),
+    ],
+)
+def test_a_stop_on_the_return_waits_for_the_last_level(key, config):
+    config = CONFIG | HARDER | config
+    assert len(rlcore.run(REFERENCE, config, {key: 3, "training_iteration": 12})) == 12
+    results = rlcore.run(REFERENCE, config, {key: 2, "training_iteration": 12})
+    assert [x["episodes_at_level"] for x in results] == [0] * 6 + [8]
+
+
+def test_the_window_of_a_stop_holds_no_episode_of_an_earlier_level():
+    config = CONFIG | HARDER | {"metrics_num_episodes_for_smoothing": 40}
+    stop = {"episode_reward_mean": 2.1, "training_iteration": 15}
+    assert len(rlcore.run(REFERENCE, config, stop)) == 15
+
+
+def test_a_stop_on_an_evaluation_of_the_last_level_need_not_wait():
+    stop = {"evaluation/episode_reward_mean": 2}
+    assert len(rlcore.run(REFERENCE, CONFIG | HARDER | EVALUATED, stop)) == 1
+
+
+@pytest.mark.parametrize("task", ["final", "current"])
+def test_a_plateau_is_counted_from_the_last_level(task):
+    config = CONFIG | HARDER | EVALUATED | {"evaluation_task": task}
+    results = rlcore.run(REFERENCE, config, {"evaluations_without_improvement": 2})
+    assert [x["evaluations_without_improvement"] for x in results] == [0] * 7 + [1, 2]
+
+
+def promote(env):
+    env.level += 1
+    return env.level
+
+
+@pytest.mark.parametrize("envs", [2, 1], ids=["here", "in a child"])
+def test_what_foreach_env_sets_reaches_evaluation(envs):
+    with rlcore.build(REFERENCE, CONFIG | {"num_envs_per_worker": envs}) as trainer:
+        for level in (0, 1, 2):
+            trainer.workers.foreach_env(promote)
+            assert trainer.evaluate(2)["episode_reward_mean"] == level
+        wanted = 5
+        trainer.workers.foreach_env(lambda env: setattr(env, "level", wanted))
+        wanted = 6
+        trainer.workers.foreach_env(promote, remember=False)
+        assert trainer.evaluate(2)["episode_reward_mean"] == 5
+
+
+def test_a_setter_is_called_again_once_and_a_getter_never():
+    calls = []
+
+    class Hidden(Levels):
+        def set_task(self, name):
+            calls.append(name)
+
+    with rlcore.build(REFERENCE, CONFIG | {"env": Hidden}) as trainer:
+        for name in ("a", "b", "b", "a", "a"):
+            trainer.workers.foreach_env(lambda env, name=name: env.set_task(name))
+        trainer.workers.foreach_env(lambda env: env.set_task("read") or 1)
+        calls.clear()
+        trainer.evaluate(1)
+    assert calls == ["b", "a"]
+
+
+def test_a_function_that_fails_on_a_new_environment_is_named_and_evaluation_goes_on(caplog):
+    with rlcore.build(REFERENCE, CONFIG) as trainer:
+        trainer.workers.foreach_env(lambda env: setattr(env, "log", []), remember=False)
+        trainer.workers.foreach_env(lambda env: env.log.clear())
+        assert trainer.evaluate(1)["episodes"] == 1
+    assert "remember=False" in caplog.text
+
+
+@pytest.mark.ray
+def test_what_foreach_env_sets_reaches_replaced_added_and_evaluation_workers():
+    config = CONFIG | {"num_workers": 1, "evaluation_num_workers": 1}
+    with rlcore.build(REFERENCE, config) as trainer:
+        for _ in range(3):
+            trainer.workers.foreach_env(promote)
+        os.kill(trainer.workers.foreach_env(lambda env: os.getpid())[0], signal.SIGKILL)
+        result = trainer.train()
+        assert (result["num_worker_restarts"], result["episode_reward_min"]) == (1, 2)
+        trainer.workers.add_workers(1)
+        assert trainer.workers.foreach_env(lambda env: env.level) == [2] * 4
+        assert trainer.evaluate(2)["episode_reward_mean"] == 2

@@ -2,8 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 from gymnasium.vector import VectorEnv
 
 from rlcore._base.errors import ConfigError, suggest
@@ -26,20 +28,34 @@ def _owner(env: Any, name: str) -> Any:
     raise ConfigError(f"env_schedule: {env} has no attribute or method {name!r}.{hint}")
 
 
-def _counts(owner: Any, name: str) -> bool:
+def schedule_end(schedules: Mapping[str, Points]) -> float:
+    """The timestep of the last change."""
+    pairs = (pair for points in schedules.values() for pair in pairwise(points))
+    return max((b[0] for a, b in pairs if not np.array_equal(a[1], b[1])), default=0)
+
+
+def _counts(owner: Any, name: str, points: Points) -> bool:
     """Whether it takes whole numbers, as `level`, or `set_level` beside it, may."""
+    if not all(type(value) is int for _, value in points):
+        return False
     if callable(setter := getattr(owner, name)):
         first = next(iter(signature_of(setter).parameters.values()), None)
         if first and first.annotation is not first.empty:
             return first.annotation in (int, "int")
-    return hasattr(getattr(owner, name.removeprefix("set_"), None), "__index__")
+    name = name.removeprefix("set_")
+    for kind in type(owner).__mro__:
+        if declared := getattr(kind, "__annotations__", {}).get(name):
+            return declared not in (float, "float")
+    # From 0 to 1 is a share, whatever it starts as: whole numbers would make one jump of it.
+    value, is_share = getattr(owner, name, None), all(abs(x) <= 1 for _, x in points)
+    return isinstance(value, bool) or (hasattr(value, "__index__") and not is_share)
 
 
 def _value(points: Points, timestep: float, counts: bool) -> Any:
     if not all(type(value) in (int, float) for _, value in points):
         return points[max(bisect_right(points, timestep, key=lambda x: x[0]) - 1, 0)][1]
     value = value_at(points, timestep)
-    return round(value) if counts and all(type(x) is int for _, x in points) else value
+    return round(value) if counts else value
 
 
 class Curriculum:
@@ -48,7 +64,8 @@ class Curriculum:
             raise ConfigError("env_schedule needs environments, and this run's source has none.")
         self._schedules, self.levels = schedules, dict[str, Any]()
         self._owners = {name: [_owner(env, name) for env in envs] for name in schedules}
-        self._counts = {name: _counts(owners[0], name) for name, owners in self._owners.items()}
+        self._counts = {x: _counts(self._owners[x][0], x, each) for x, each in schedules.items()}
+        self._end, self.is_over = schedule_end(schedules), False
         for name, (owner, *_) in self._owners.items():
             setter = getattr(owner, name)
             if callable(setter) and (problem := binding_problem(signature_of(setter), {}, 1)):
@@ -56,6 +73,7 @@ class Curriculum:
 
     def move_to(self, timestep: float) -> None:
         """A setter is called only when its value changes."""
+        self.is_over = timestep >= self._end
         for name, points in self._schedules.items():
             value = _value(points, timestep, self._counts[name])
             if name not in self.levels or self.levels[name] != value:

@@ -9,6 +9,8 @@ from rlcore._rollout.callbacks import SUCCESS
 from rlcore.interfaces.episodes import Episode
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID
 
+AT_LEVEL = "episodes_at_level"
+
 
 def _mean(values: Sequence[float]) -> float:
     return sum(values) / len(values) if values else math.nan
@@ -48,19 +50,26 @@ def summarise(episodes: Collection[Episode], policy_ids: Collection[str]) -> dic
 class EpisodeWindow:
     def __init__(self, size: int) -> None:
         self.total = 0
+        self.at_level: int | None = None
+        """In a curriculum, the episodes that were played since the level last changed."""
         self._latest: deque[Episode] = deque(maxlen=size)
 
     def add(self, episodes: Sequence[Episode]) -> None:
         self.total += len(episodes)
-        self._latest.extend(episode for episode in episodes if episode.reported)
+        self._latest.extend(reported := [episode for episode in episodes if episode.reported])
+        if self.at_level is not None:
+            self.at_level += len(reported)
 
     def summary(self, policy_ids: Collection[str] = (DEFAULT_POLICY_ID,)) -> dict[str, Any]:
         counts = {"episodes_total": self.total, "episodes_in_window": len(self._latest)}
+        if self.at_level is not None:
+            counts[AT_LEVEL] = max(self.at_level, 0)
         return summarise(self._latest, policy_ids) | counts
 
     def get_state(self) -> dict[str, Any]:
         return {
             "count": self.total,
+            "at_level": self.at_level,
             "rewards": [x.total_reward for x in self._latest],
             "lengths": [x.length for x in self._latest],
             "custom": [x.custom_metrics for x in self._latest],
@@ -73,4 +82,5 @@ class EpisodeWindow:
         for name, key in (("custom_metrics", "custom"), ("policy_rewards", "policy_rewards")):
             for episode, value in zip(episodes[::-1], state.get(key, [])[::-1], strict=False):
                 setattr(episode, name, value)
+        self.at_level = state.get("at_level")
         self.total, self._latest = state["count"], deque(episodes, self._latest.maxlen)

@@ -1,7 +1,7 @@
 """The evaluation worker: it plays whole episodes on a source that training never touches."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -52,6 +52,7 @@ class Player:
         with GlobalStreams(seed):
             build = (algorithm.source_plays and algorithm.source) or env_source
             self._source = source = build(context)
+        self._latest_call = 0
         self._clock, self._policies = Clock(), dict[str, ActingPolicy]()
         try:
             for key, found in source.spaces_by_policy().items():
@@ -75,6 +76,7 @@ class Player:
         seed: int,
         explore: bool,
         budget: float,
+        replay: Callable[..., int] | None,
     ) -> list[Episode] | None:
         """Return None if `budget` seconds were too few; the same call then carries on."""
         deadline, key = perf_counter() + budget, (timestep, episodes, seed, explore)
@@ -88,6 +90,9 @@ class Player:
             reached = timestep if settings.evaluation_task == "current" else math.inf
             if settings.env_schedule and (reached < math.inf or self._spec.policy.algorithm.source):
                 Curriculum(settings.env_schedule, self._source.environments()).move_to(reached)
+            if replay:
+                with self._streams:
+                    self._latest_call = replay(self._source.environments(), self._latest_call)
             for policy_id, policy in self._policies.items():
                 policy.adopt(weights[policy_id])
                 policy.acting_rng = np.random.default_rng([seed, *salt(policy_id)])

@@ -10,6 +10,7 @@ from rlcore._data.parts import in_order_of
 from rlcore._envs.factory import EnvFactory
 from rlcore._policy.spec import PolicySpec
 from rlcore._rollout.callbacks import BoundCallbacks
+from rlcore._rollout.env_calls import EnvCalls
 from rlcore._settings.base import Settings
 from rlcore._settings.multiagent import MultiAgentSettings
 from rlcore.interfaces.source import PolicySpaces, SourceContext
@@ -28,6 +29,7 @@ class RunSpec:
     """By id, what takes the place of `policy` for those with settings of their own."""
     saved: Mapping[str, PolicySpaces] = field(default_factory=dict)
     """The spaces of those whose weights come from a checkpoint."""
+    env_calls: EnvCalls = field(default_factory=EnvCalls)
 
     def of(self, policy_id: str) -> PolicySpec:
         return self.own.get(policy_id, self.policy)

@@ -49,6 +49,7 @@ class Report(NamedTuple):
     seconds: dict[str, float]
     notes: Any = None
     levels: Mapping[str, Any] = {}
+    is_last_level: bool = True
 
 
 class Description(NamedTuple):
@@ -168,6 +169,11 @@ class RolloutWorker:
             self._curriculum.move_to(timestep)
         return fn(self)
 
+    def replay(self, calls: Callable[..., int]) -> None:
+        """Give new environments what `foreach_env` has set on the others."""
+        assert self.source is not None
+        calls(self.source.environments(), 0)
+
     def _receive(self, published: Published | None, timestep: int) -> None:
         self._clock.timestep = timestep
         for key, (weights, self._num_updates[key]) in (published or {}).items():
@@ -229,8 +235,8 @@ class RolloutWorker:
         if settings.fake_sampler:
             bare = {key: Share(*share[:2]) for key, share in shares.items()}
             self._repeated = Report(steps, bare, (), {}), fragments
-        levels = self._curriculum.levels
-        return Report(steps, shares, episodes, seconds, sampled.notes, levels), fragments
+        levels = self._curriculum.levels, self._curriculum.is_over
+        return Report(steps, shares, episodes, seconds, sampled.notes, *levels), fragments
 
     def close(self) -> None:
         source, self.source = self.source, None

@@ -14,6 +14,7 @@ from rlcore._base.types import Columns, Weights
 from rlcore._data.fragments import unpack
 from rlcore._data.parts import report_left_out
 from rlcore._policy.learning import LearningPolicy
+from rlcore._rollout.env_calls import on_each
 from rlcore._rollout.episodes import EpisodeWindow
 from rlcore._rollout.spec import RunSpec
 from rlcore._rollout.worker import Report, RolloutWorker
@@ -40,6 +41,8 @@ class _Member:
     version: int = -1
     """The publication that this generation of the actor was last sent."""
     news: Any = None
+    replayed: int = -1
+    """The generation of the actor whose environments have had what `foreach_env` has set."""
 
 
 class RolloutWorkerSet(WorkerSet):
@@ -131,6 +134,26 @@ class RolloutWorkerSet(WorkerSet):
             results += self._supervisor.call_all(calls, allowance=math.inf, timeout=timeout)
         return results
 
+    def foreach_env(
+        self, fn: Callable[[Any], Result], *, unwrapped: bool = True, remember: bool | None = None
+    ) -> list[Result]:
+        for member in self._members.values():
+            self._replay(member, member.actor.call)
+        found = [x for each in self.foreach_worker(partial(on_each, fn, unwrapped)) for x in each]
+        if self._spec.env_calls.add(fn, unwrapped, found, remember):
+            self._change_level()
+        return [result for result, _ in found]
+
+    def _replay(self, member: _Member, send: Callable[..., Any]) -> None:
+        if member.replayed != member.actor.generation:
+            member.replayed = member.actor.generation
+            if replay := self._spec.env_calls.replay():
+                send("replay", self._supervisor.portable(replay))
+
+    def _change_level(self) -> None:
+        """The episodes that are under way began on the old one."""
+        self.episodes.at_level = -self.envs_per_worker * len(self._members)
+
     def sync_weights(self) -> None:
         with self._timers.stage("sync"):
             self._published: dict[str, tuple[Weights, int]] = {}
@@ -173,6 +196,8 @@ class RolloutWorkerSet(WorkerSet):
     ) -> None:
         member, weights = self._members[worker_index], None
         actor, news = member.actor, None
+        if actor.ready:
+            self._replay(member, actor.send)
         if member.generation != actor.generation or member.news is not self.coordinator.news:
             news = member.news = self.coordinator.news
             if worker_index and news is not None:
@@ -208,6 +233,8 @@ class RolloutWorkerSet(WorkerSet):
     def _count(self, index: int, report: Report, payloads: Any) -> Iterator[tuple[str, Delivery]]:
         self._clock.timestep += report.steps
         self.episodes.add(report.episodes)
+        if not report.is_last_level:
+            self._change_level()
         self.levels = report.levels or self.levels
         self.coordinator.count(report.notes)
         for watch in self._watchers:

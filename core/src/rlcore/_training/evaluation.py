@@ -7,15 +7,17 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from rlcore._actors.local import LocalActor
+from rlcore._actors.shipping import call_shipped, ship
 from rlcore._actors.supervisor import Supervisor
 from rlcore._base.errors import ConfigError
 from rlcore._base.machine import check_memory, numpy_threads
 from rlcore._base.nests import get_nested
 from rlcore._policy.acting import ActingPolicy
-from rlcore._rollout.episodes import summarise
+from rlcore._rollout.episodes import AT_LEVEL, summarise
 from rlcore._rollout.player import Player
 from rlcore._rollout.spec import RunSpec
 from rlcore._settings.base import Settings
@@ -36,12 +38,15 @@ def evaluation_specs(settings: Settings, build: Any = None) -> list[ActorSpec]:
 
 
 class Plateau:
-    """Counts the evaluations since the one with the best return."""
+    """Counts the evaluations since the one with the best return, once a curriculum stands still."""
 
     def __init__(self, best: float = -math.inf, count: int = 0) -> None:
         self.best, self.count = best, count
 
     def add(self, result: Mapping[str, Any]) -> None:
+        if result.get(AT_LEVEL) == 0:
+            self.best, self.count = -math.inf, 0
+            return
         score = headline_score(result, result["evaluation"])
         is_better = score is not None and score > self.best
         self.best, self.count = (score or 0.0, 0) if is_better else (self.best, self.count + 1)
@@ -115,11 +120,16 @@ class Evaluator:
     ) -> list[Episode]:
         weights: Any = {key: policy.snapshot() for key, policy in self._policies.items()}
         weights = self._supervisor.share(weights) if actors[0].spec.remote else weights
-        budget = self._supervisor.budget
+        replay = self._spec.env_calls.replay()
+        if replay and actors[0].spec.remote:
+            replay = self._supervisor.portable(replay)
+        elif replay and self._needs_child:
+            replay = partial(call_shipped, ship(cloudpickle, replay, [replay], same_files=True))
+        rest = explore, self._supervisor.budget, replay
         each, more = divmod(count, len(actors))
         firsts = [i * each + min(i, more) for i in range(len(actors) + 1)]
         calls = [
-            (actor, "play", (weights, timestep, end - first, seed + first, explore, budget))
+            (actor, "play", (weights, timestep, end - first, seed + first, *rest))
             for actor, (first, end) in zip(actors, pairwise(firsts), strict=True)
             if end > first
         ]

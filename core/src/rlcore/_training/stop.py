@@ -1,5 +1,6 @@
 """The conditions that end a run."""
 
+import logging
 import math
 from collections.abc import Mapping
 from numbers import Real
@@ -8,8 +9,10 @@ from typing import Any
 from rlcore._base.errors import ConfigError, Problems, suggest
 from rlcore._base.signatures import binding_problem, signature_of
 from rlcore._config.rllib import result_key
+from rlcore._envs.curriculum import schedule_end
 from rlcore._format.results import flatten
 from rlcore._plugins import host
+from rlcore._rollout.episodes import AT_LEVEL
 from rlcore.interfaces.algorithm import Algorithm
 
 _ALWAYS = (
@@ -47,6 +50,10 @@ class Stop:
             )
         self.limits: dict[str, float] = {}
         self._window = settings.metrics_num_episodes_for_smoothing
+        self._schedule_end, self._has_waited = schedule_end(settings.env_schedule), False
+        self._by_level = [*_WINDOWED, "episode_reward_max", "custom_metrics"]
+        if not settings.env_schedule or settings.evaluation_task == "current":
+            self._by_level.append("evaluation")
         known = [*_ALWAYS, STALE, "success_rate"]
         known += host.resolve("optimizer", algorithm.optimizer).result_keys
         self.plays = algorithm.plays(settings)
@@ -105,9 +112,24 @@ class Stop:
             waits = (
                 key.partition("/")[0] in _WINDOWED and result["episodes_in_window"] < self._window
             )
-            if not waits and flat.get(key) is not None and flat[key] >= limit:
+            is_over = flat.get(key) is not None and flat[key] >= limit
+            if is_over and not waits and not self._is_early(key, result):
                 return key
         return None
+
+    def _is_early(self, key: str, result: Mapping[str, Any]) -> bool:
+        """Whether the figure comes from a level of a curriculum that may not be the last."""
+        is_early = key.partition("/")[0] in self._by_level and (
+            result["timesteps_total"] < self._schedule_end
+            or result.get(AT_LEVEL, math.inf) < self._window
+        )
+        if is_early and not self._has_waited:
+            self._has_waited = True
+            logging.getLogger("rlcore").warning(
+                "%s is reached, but the environment's level is still changing, so the run goes on.",
+                key,
+            )
+        return is_early
 
     def _may_come(self, key: str, result: Mapping[str, Any]) -> bool:
         if key.startswith("evaluation/"):

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from rlcore._base.types import Columns
@@ -21,11 +20,6 @@ class Delivery(NamedTuple):
     steps: int
     num_updates: int
     """How many updates the weights that sampled it had seen."""
-
-
-def _on_each(fn: Callable[[Any], Result], unwrapped: bool, worker: Any) -> list[Result]:
-    envs = worker.source.environments() if worker.source else ()
-    return [fn(getattr(env, "unwrapped", env) if unwrapped else env) for env in envs]
 
 
 class WorkerSet(ABC):
@@ -93,14 +87,18 @@ class WorkerSet(ABC):
     def sample(self) -> list[Columns]:
         """Wait for one fragment from every live worker; return them in worker order."""
 
-    def foreach_env(self, fn: Callable[[Any], Result], *, unwrapped: bool = True) -> list[Result]:
+    def foreach_env(
+        self, fn: Callable[[Any], Result], *, unwrapped: bool = True, remember: bool | None = None
+    ) -> list[Result]:
         """Call `fn` on every training environment, and return one flat list in the workers' order.
 
         With `unwrapped` false it gets the outermost wrapper. A vector environment that holds no
         single ones in its process is given once, whole.
+
+        With `remember` it is also called on the environments of evaluation and of later workers.
+        That is the default where it returns nothing or sets an attribute.
         """
-        found = self.foreach_worker(partial(_on_each, fn, unwrapped))
-        return [result for results in found for result in results]
+        raise NotImplementedError
 
     def collect_by_policy(
         self, timeout: float = 1.0, limit: int | None = None
