@@ -86,6 +86,16 @@ def test_a_vector_env_records_as_a_single_one(mode, balanced_poles, tmp_path, co
     assert len(np.unique(one["obs"], axis=0)) == 18
 
 
+def test_a_recording_and_its_clone_obey_the_masks_in_the_info(make_sample, tmp_path):
+    taxi = max(name for name in gymnasium.registry if name.startswith("Taxi-"))
+    run = saved(tmp_path, make_sample(spaces.Discrete(500), spaces.Discrete(6)).columns, env=taxi)
+    record(run, tmp_path / "a.npz", episodes=2, seed=0, explore=True)
+    with np.load(tmp_path / "a.npz") as arrays:
+        assert arrays["rewards"].min() == -1  # A forbidden pickup costs 10.
+    with rlcore.build("BC", LOCAL | {"input": tmp_path / "a.npz", "env": taxi}) as clone:
+        assert clone.evaluate(2, explore=True)["episode_reward_min"] >= -200
+
+
 def test_what_cannot_be_recorded_is_refused(balanced_poles, tmp_path):
     run = saved(tmp_path, balanced_poles)
     (tmp_path / "old.npz").write_text("precious")

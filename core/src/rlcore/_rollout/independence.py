@@ -19,7 +19,7 @@ from rlcore._base.types import Array
 from rlcore._data.numpy_ops import numpy_ops
 from rlcore._data.observations import MASK_KEY
 from rlcore._data.spaces import Spaces
-from rlcore._envs.batches import SeparateEnvs, Transition
+from rlcore._envs.batches import SeparateEnvs, Transition, blamed
 from rlcore._envs.curriculum import Curriculum
 from rlcore._rollout.stepping import RunningEnvs
 from rlcore.interfaces.source import SourceContext
@@ -37,7 +37,8 @@ def check_independent(context: SourceContext, pair: Sequence[Any]) -> None:
     limit = context.settings.sample_timeout_s if context.worker_index else None
     try:
         Curriculum(context.env.schedules, pair).move_to(math.inf if context.env.is_final else 0)
-        is_shared = _is_shared(*(_Probe(env, context, limit) for env in pair))
+        with blamed(context.env.name):
+            is_shared = _is_shared(*(_Probe(env, context, limit) for env in pair))
     except Exception:
         return  # The run will meet the same fault, and report it.
     finally:

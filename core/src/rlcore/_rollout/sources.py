@@ -1,7 +1,7 @@
 """Pick the source that suits a run's environment."""
 
 import random
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -49,10 +49,12 @@ def _is_spent_on_a_check(context: SourceContext, first: Any, count: int) -> bool
     is_known = all(kind.startswith(("gymnasium.", "rlcore.")) for kind in kinds)
     if is_known or env.checks or (len(members(first)) if is_vector else count) < 2:
         return False
-    with ExitStack() as stack:
-        made = env.several(2, context.worker_index, first)
-        for each in made:
-            stack.callback(getattr(each, "close", lambda: None))
+    made = env.several(2, context.worker_index, first)
+    try:
         check_independent(context, members(first)[:2] if is_vector else made)
+    finally:
+        for each in made:
+            with suppress(Exception):  # The run's own will fail to close too, and be reported.
+                each.close()
     env.checks.add("independence")
     return True
