@@ -5,6 +5,7 @@ import itertools
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from types import SimpleNamespace
@@ -25,6 +26,8 @@ from rlcore.interfaces.tracker import Tracker, TrackerContext
 
 ALWAYS = ("jsonl", "csv", "tensorboard")
 """In this order, because the table is made from the lines."""
+_FREE_ROWS, _ROWS_PER_RESULT = 500, 4
+"""How many rows a table may rewrite for new columns: at first, and more for each result."""
 
 
 class _File(Tracker):
@@ -59,9 +62,12 @@ def _line(row: Iterable[Any]) -> str:
 
 
 class Table(_File):
+    """A new column means writing it all again. Where they keep coming, it falls behind a while."""
+
     def __init__(self, context: TrackerContext) -> None:
         super().__init__(context, "progress.csv")
         self._columns: dict[str, None] = {}
+        self._credit, self._is_behind = _FREE_ROWS, False
         if (self._file.parent / RESULTS).exists() and not self._cut_after_last():
             self._rewrite()
 
@@ -84,13 +90,22 @@ class Table(_File):
             self._columns |= dict.fromkeys(flatten(result))
         rows = (map(flatten(result).get, self._columns) for result in read_results(folder))
         replace_text(self._file, "".join(map(_line, itertools.chain([self._columns], rows))))
+        self._is_behind = False
 
     def log(self, results: Sequence[Mapping[str, Any]]) -> None:
         rows = list(map(flatten, results))
-        if all(row.keys() <= self._columns.keys() for row in rows):
+        self._credit += _ROWS_PER_RESULT * len(rows)
+        self._is_behind |= not all(row.keys() <= self._columns.keys() for row in rows)
+        if not self._is_behind:
             self._append("".join(_line(map(row.get, self._columns)) for row in rows).encode())
-        else:
+        elif self._credit > 0:
+            self._credit -= results[-1]["training_iteration"]
             self._rewrite()
+
+    def close(self, failed: bool) -> None:
+        if self._is_behind:
+            with suppress(OSError):  # result.jsonl has it all, and a resume catches up.
+                self._rewrite()
 
 
 def numbers_of(result: Mapping[str, Any]) -> dict[str, float]:

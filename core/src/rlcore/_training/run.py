@@ -120,6 +120,8 @@ class Run:
             with self._writing(self.folder):
                 self.folder.write_settings(algorithm.name, trainer.config, self.stop.limits)
                 self._open_logs(self.folder.path)
+            for tracker in self._logs:
+                stack.callback(tracker.close, False)
 
     def _open_logs(self, folder: Path) -> None:
         tracking, whole = self.trainer._tracking, folder.resolve()
