@@ -98,6 +98,15 @@ def test_on_another_disk_a_folder_was_moved_if_none_is_left_behind(
     assert (key_after(notes, tmp_path / "there", 2) == key) == is_moved
 
 
+@pytest.mark.parametrize("name", ["first", "copy"])
+def test_a_restored_trainer_writes_into_the_run_of_its_folder(notes, name, tmp_path):
+    key = key_after(notes, tmp_path / "first", 1)
+    shutil.copytree(tmp_path / "first", tmp_path / "copy")
+    with rlcore.restore(tmp_path / name) as trainer:
+        trainer.train()
+    assert (notes.calls[-2][0] == key) == (name == "first")
+
+
 def test_a_checkpoint_that_was_copied_out_has_a_run_of_its_own(notes, tmp_path):
     key = key_after(notes, tmp_path / "run", 1)
     shutil.copytree(tmp_path / "run/checkpoints/000001", tmp_path / "copy")

@@ -42,7 +42,7 @@ from rlcore._training.resources import (
     processes,
     resource_request,
 )
-from rlcore._training.run_folder import new_run_path, run_name
+from rlcore._training.run_folder import new_run_path, run_name, run_root
 from rlcore._training.saved_settings import (
     inherited,
     inherited_settings,
@@ -58,6 +58,7 @@ from rlcore._training.saved_state import (
 from rlcore._training.setup import resolve_run, set_up, settings_of
 from rlcore._training.stop import STALE
 from rlcore._training.tracking import Tracking
+from rlcore._training.tracking_key import key_of
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.interfaces.optimizer import Optimizer, OptimizerContext
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID, pick_policy
@@ -373,7 +374,8 @@ class Trainer:
         with damage_reported(checkpoint.folder):
             run = decode(checkpoint.data["trainer"], {}, Unavailable)
             self._clock.timestep, self.iteration = run["timestep"], run["iteration"]
-            self._seconds, self._tracking.key = run["seconds"], run.get("key", self._tracking.key)
+            self._seconds, key = run["seconds"], run.get("key", self._tracking.key)
+            self._tracking.key = key_of(run_root(checkpoint.folder), key)
             best = run.get("best_evaluation", -math.inf)
             self._plateau = Plateau(best, run.get("stale_evaluations", 0))
             self._earlier_restarts = run["restarts"] - self._supervisor.restarts
