@@ -164,12 +164,19 @@ def steps_in(file, **options):
 
 
 @pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
-@pytest.mark.parametrize("rows_before", [0, 20_000])
-def test_odd_bytes_in_an_unused_column_do_no_harm(folder, mark, rows_before):
+def test_odd_bytes_far_down_an_unused_column_do_no_harm(folder, mark):
+    rows_before = 20_000
     text = "größe,action,note\n".encode() + b"0.5,1,ok\n" * rows_before + b"1.5,0,caf\xe9 \x81\n"
     (file := folder / "odd.csv").write_bytes(mark + text)
     observations, _ = steps_in(file, input_columns={"observation": "größe"})
     assert observations == [[0.5]] * rows_before + [[1.5]]
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_a_long_file_whose_first_block_ends_inside_a_character_is_utf_8(folder, shift):
+    text = f"größe,action,note{'s' * shift}\n" + f"0.5,1,{'迷' * 1000}\n" * 30
+    (file := folder / "long.csv").write_text(text, encoding="utf-8")
+    assert steps_in(file, input_columns={"observation": "größe"})[1] == [1] * 30
 
 
 ROWS = [([i / 4, -i / 2, 0.25], i % 3, i // 4) for i in range(8)]

@@ -86,9 +86,11 @@ def _blocks(file: IO[bytes], label: str) -> Iterator[str]:
     zipped = file.read(2) == b"\x1f\x8b"
     file.seek(0)
     stream = gzip.GzipFile(fileobj=file, mode="rb") if zipped else file
-    data = stream.read(_BLOCK)
+    sample = data = stream.read(_BLOCK)
+    while len(data) == _BLOCK and sample[-1:] >= b"\x80":  # It must not end inside a character.
+        sample = sample[:-4]
     # Odd bytes stay apart as \xe9, and are refused only where a number belongs.
-    characters = codecs.getincrementaldecoder(text_encoding(data))("backslashreplace")
+    characters = codecs.getincrementaldecoder(text_encoding(sample))("backslashreplace")
     decoder = io.IncrementalNewlineDecoder(characters, translate=True)
     unpacked = 0
     while data:
