@@ -1,6 +1,6 @@
-"""What replay costs: time against the buffer's size, memory for Pong, memory for a worker.
+"""What replay costs: time against the buffer's size, saving, memory for Pong and for a worker.
 
-python benchmarks/replay.py [scaling] [pong] [workers]
+python benchmarks/replay.py [scaling] [saving] [pong] [workers]
 """
 
 from __future__ import annotations
@@ -8,10 +8,14 @@ from __future__ import annotations
 import argparse
 import multiprocessing
 import os
+import shutil
 import statistics
 import sys
+import tempfile
 import time
+import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -21,7 +25,7 @@ from rlcore._builtin.replay.buffer import ReplayBuffer
 from rlcore._builtin.replay.priorities import Priorities
 from rlcore._builtin.replay.transitions import Transitions
 from rlcore.api import read_preset
-from rlcore_apex import APEX, ApexTrainer
+from rlcore_apex import APEX, ApexTrainer, DQNTrainer
 
 
 def prioritized_buffer(capacity: int, *, compress: bool = False) -> ReplayBuffer:
@@ -62,6 +66,51 @@ def scaling() -> bool:
     print(f"sample and update 512 of 2,000,000: {large * 1e6:.0f} us")
     print(f"ratio: {large / small:.2f} (at most 3)")
     return large / small <= 3
+
+
+def saves(size: int, new: int, folder: Path) -> tuple[list[float], list[float], float, float]:
+    """Save every `new` steps until replay has been filled twice, and measure the second time.
+
+    Return the seconds and CPU seconds of each save, and as shares of replay's memory, the folder's
+    size and the most that a save of everything allocates.
+    """
+    config = {"framework": "numpy", "seed": 0, "buffer_size": size, "prioritized_replay": True}
+    config |= {"num_envs_per_worker": 100, "rollout_fragment_length": 10, "learning_starts": 0}
+    config |= {"train_batch_size": 1000, "training_intensity": 4, "optimizer": {"debug": True}}
+    config |= {"timesteps_per_iteration": new, "model": {"fcnet_hiddens": [16]}}
+    seconds, cpu = [], []
+    with DQNTrainer(config, "CartPole-v1") as trainer:
+        while (result := trainer.train())["timesteps_total"] < max(2 * size, size + 50 * new):
+            began, used = time.perf_counter(), time.process_time()
+            trainer.save(folder / "run")
+            if result["timesteps_total"] > size:
+                seconds.append(time.perf_counter() - began)
+                cpu.append(time.process_time() - used)
+        held = result["info"]["replay_shard_0"]["bytes"]
+        stored = sum(file.stat().st_size for file in folder.glob("run/replay/*"))
+        shutil.rmtree(folder / "run")
+        tracemalloc.start()
+        trainer.save(folder / "run")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    return seconds, cpu, stored / held, peak / held
+
+
+def saving() -> bool:
+    """Save a small DQN, with priorities, every 10,000 steps of CartPole, beside a full replay."""
+    means = []
+    for size in (100_000, 1_000_000):
+        with tempfile.TemporaryDirectory() as folder:
+            seconds, cpu, stored, peak = saves(size, 10_000, Path(folder))
+        means.append((statistics.mean(seconds), statistics.mean(cpu)))
+        print(
+            f"a save with {size:>9,} steps: {means[-1][0] * 1e3:.1f} ms, {means[-1][1] * 1e3:.1f} "
+            f"ms of CPU; the folder is {stored:.2f} of replay's memory, and writing it all "
+            f"allocates {peak:.2f} of that"
+        )
+    ratio, cpu_ratio = (large / small for small, large in zip(*means, strict=True))
+    print(f"ratio: {ratio:.2f} (at most 2), {cpu_ratio:.2f} in CPU time")
+    return ratio <= 2
 
 
 def pong_bytes(compress: bool, length: int, steps: int = 20_000) -> float:
@@ -142,7 +191,7 @@ def workers() -> bool:
 
 
 def main() -> None:
-    parts = {"scaling": scaling, "pong": pong, "workers": workers}
+    parts = {"scaling": scaling, "saving": saving, "pong": pong, "workers": workers}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     names = parser.parse_args().parts or list(parts)

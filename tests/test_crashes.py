@@ -45,6 +45,26 @@ def test_resume_continues_from_a_whole_checkpoint_after_every_kill(cli, kills):
 
 
 @pytest.mark.faults
+def test_a_kill_at_any_moment_leaves_replay_at_most_one_save_behind(cli, caplog):
+    line = (
+        "train DQN --env CartPole-v1 --framework numpy --seed 0 --set checkpoint_freq=1 --out r "
+        "--set timesteps_per_iteration=100 --set learning_starts=100 --set buffer_size=1000 "
+        "--set training_intensity=1 --set prioritized_replay=true --resume --json"
+    )
+    moments = random.Random(0)
+    for _ in range(10):
+        process = cli.start(line)
+        size = [json.loads(process.stdout.readline()) for _ in range(3)][1]["info"]["replay_size"]
+        time.sleep(moments.uniform(0, 0.3))
+        process.kill()
+        process.wait()
+        with rlcore.restore(cli.folder / "r") as trainer:
+            result = trainer.train()
+        assert result["info"]["replay_size"] >= min(size + result["timesteps_this_iter"], 1000)
+    assert "replay" not in caplog.text.lower()
+
+
+@pytest.mark.faults
 def test_a_full_disk_is_reported_and_leaves_the_previous_checkpoint(cli):
     (disk := cli.folder / "disk").mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk]

@@ -13,10 +13,20 @@ import pytest
 import rlcore
 import rlcore.api
 from rlcore._format.checkpoint import FORMAT_VERSION, Checkpoint, open_checkpoint
+from rlcore._format.pieces import PieceStore
 from rlcore.testing import REFERENCE
 
 FIXTURES = Path(__file__).with_name("checkpoints")
 SAVED = sorted(file.parent for file in FIXTURES.glob("v*/*/checkpoint.json"))
+
+
+def replay_in(checkpoint):
+    """The first observation of each step that it holds."""
+    held = [x for key, x in checkpoint.arrays("optimizer").items() if key.endswith("/obs")]
+    held += [
+        x for piece in PieceStore().read(checkpoint) if (x := piece.read().get("obs")) is not None
+    ]
+    return {step[0].tobytes() for steps in held for step in steps}
 
 
 def test_every_format_version_has_fixtures():
@@ -33,11 +43,32 @@ def test_a_saved_checkpoint_acts_as_it_did_and_trains_on(folder, tmp_path):
         result = trainer.train()
     for part in ("weights", "learner"):
         np.testing.assert_equal(new.arrays(part), old.arrays(part))
-    # Replay may be dealt out over the shards anew.
-    kept = [[x for k, x in c.arrays("optimizer").items() if k.endswith("/obs")] for c in (new, old)]
-    assert sum(x.size for x in kept[0]) == sum(x.size for x in kept[1])
+    assert replay_in(old) <= replay_in(new)
+    assert bool(replay_in(old)) == bool(replay_in(new))
     assert result["training_iteration"] == 2
     assert result["timesteps_total"] == expected["timesteps"] + result["timesteps_this_iter"]
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(FIXTURES.glob("folders/v*/*")), ids=lambda x: f"{x.parent.name}-{x.name}"
+)
+def test_a_saved_run_folder_opens_and_resumes_and_keeps_replay_from_then_on(folder, tmp_path):
+    run = Path(shutil.copytree(folder, tmp_path / "run"))
+    rows = (run / "result.jsonl").read_text()
+    scores = [Checkpoint.read(x).score for x in run.glob("checkpoints/*")]
+    assert open_checkpoint(run / "best").score == max(scores)
+    assert rlcore.load_policy(run / "best").compute_single_action([0, 0, 0, 0]) in (0, 1)
+    results = [json.loads(rows.splitlines()[-1])]
+    for stop in (4, 5):
+        config = {} if folder.name == "impala" else {"buffer_size": 10_000}
+        results += rlcore.run(None, config, {"training_iteration": stop}, out=run, resume=True)
+    assert (run / "result.jsonl").read_text().startswith(rows)
+    assert len((run / "progress.csv").read_text().splitlines()) == 1 + 5
+    if folder.name != "impala":
+        old, first, second = (result["info"]["replay_size"] for result in results)
+        was_kept = folder.name == "apex-with-replay" or folder.parent.name not in ("v1", "v2")
+        assert first >= old * was_kept + results[1]["timesteps_this_iter"]
+        assert second == first + results[2]["timesteps_this_iter"]
 
 
 RELEASED = [

@@ -154,3 +154,50 @@ def test_a_plateau_is_counted_in_evaluations_and_through_a_resume(tmp_path):
     assert [x[key] for x in first + rest] == [0, 0, 0, 1, 1, 0, 0, 1, 1, 2, 2, 3]
     with pytest.raises(rlcore.ConfigError, match="needs the setting evaluation_interval"):
         rlcore.run(REFERENCE, CONFIG, {key: 3})
+
+
+class Counting(rlcore.Callbacks):
+    def __init__(self):
+        self.seen = {"iterations": np.zeros(1), "by step": {}}
+
+    def on_train_result(self, result):
+        self.seen["iterations"] += 1
+        self.seen["by step"][result["timesteps_total"]] = (1, float("inf"))
+        result["counted"] = [self.seen["iterations"][0], len(self.seen["by step"])]
+
+    def get_state(self):
+        return self.seen
+
+    def set_state(self, state):
+        self.seen = state
+
+
+def resumed(out, iterations, callbacks):
+    config = {"env": "CartPole-v1", "framework": "numpy", "callbacks": callbacks}
+    stop = {"training_iteration": iterations}
+    return rlcore.run(REFERENCE, config, stop, out=out, resume=True)[-1]
+
+
+def test_a_callback_keeps_its_state_over_a_resume_though_others_come_and_go(tmp_path):
+    resumed(tmp_path, 2, Counting)
+    assert resumed(tmp_path, 3, [rlcore.Callbacks, Counting()])["counted"] == [3, 3]
+    states = []
+    keeper = {"get_state": lambda: 7, "set_state": lambda state: states.append(state)}
+    assert resumed(tmp_path, 4, [keeper, Counting])["counted"] == [4, 4]
+    resumed(tmp_path, 5, keeper)
+    assert states == [7]
+
+
+@pytest.mark.parametrize("get_state", [lambda: {"lock": object()}, lambda: {1}, lambda: 1 / 0])
+def test_a_state_that_cannot_be_stored_is_reported_and_the_weights_are_saved(
+    get_state, tmp_path, caplog
+):
+    for count in (1, 2):
+        result = resumed(tmp_path, count, {"get_state": get_state, "set_state": pytest.fail})
+    assert result["training_iteration"] == 2
+    assert "Saving without the state of the callback" in caplog.text
+
+
+def test_a_state_that_is_only_given_or_only_taken_is_refused(tmp_path):
+    with pytest.raises(rlcore.ConfigError, match="both get_state and set_state"):
+        resumed(tmp_path, 1, {"get_state": lambda: 0})

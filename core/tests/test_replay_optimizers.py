@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 import rlcore
 from rlcore import ConfigError
+from rlcore._builtin.replay.ledger import saved_transitions
 from rlcore.api import (
     Algorithm,
     AsyncReplayOptimizer,
@@ -84,9 +85,10 @@ def cluster():
 
 def saved_steps(trainer):
     """Each shard's (rewards, priorities)."""
-    state = trainer.optimizer.get_state()
-    shards = sorted(key.removesuffix("rewards") for key in state if key.endswith("/rewards"))
-    return [(state[f"{at}rewards"][:, 0], state[f"{at}priorities"]) for at in shards]
+    shards = defaultdict(list)
+    for piece, part in saved_transitions(trainer.optimizer.get_pieces()):
+        shards[piece.about["shard"]].append([part.columns["rewards"][:, 0], part.priorities])
+    return [np.concatenate(shards[number], axis=1) for number in sorted(shards)]
 
 
 def assert_priorities_reached_their_steps(trainer, shards):
@@ -151,7 +153,7 @@ def test_one_seed_gives_the_same_weights_twice(algorithm):
 
 @both
 def test_priorities_reach_the_steps_they_came_from_through_wrap_around(algorithm):
-    changes = {"buffer_size": 163, "training_intensity": 16, "store_buffer_in_checkpoints": True}
+    changes = {"buffer_size": 163, "training_intensity": 16}
     with build(algorithm, **changes) as trainer:
         result = trainer.train()
         assert_priorities_reached_their_steps(trainer, 1 if algorithm is SYNC else 4)
@@ -192,7 +194,7 @@ def test_a_resumed_run_waits_for_learning_starts_unless_replay_was_saved(
 
 def test_saved_images_go_into_another_number_of_shards(tmp_path):
     env_config = {"observation_space": spaces.Box(0, 255, (4, 6, 6), np.uint8)}
-    changes = {"store_buffer_in_checkpoints": True, "compress_observations": True}
+    changes = {"compress_observations": True}
     with build(ASYNC, env_config=env_config, **changes) as trainer:
         trainer.train()
         trainer.save(tmp_path)
@@ -262,7 +264,7 @@ def test_impossible_settings_are_refused(config, message):
 def test_remote_workers_get_weights_in_time_and_priorities_go_to_their_shards(cluster):
     options = {"max_weight_sync_delay": 60, "num_replay_buffer_shards": 2}
     changes = {"num_workers": 2, "optimizer": options, "training_intensity": 4}
-    with build(ASYNC, **changes, store_buffer_in_checkpoints=True) as trainer:
+    with build(ASYNC, **changes) as trainer:
         policy, collect = trainer.get_policy(), trainer.workers.collect_by_policy
         seen = defaultdict(list)
 
@@ -315,7 +317,7 @@ def test_a_killed_shard_comes_back_on_its_node_and_gets_no_stale_priority(cluste
     node = ray.get_runtime_context().get_node_id()
     with pytest.raises(ConfigError, match="replay shard 1 is pinned to elsewhere"):
         build(ASYNC, **REMOTE, replay_shard_nodes=[node, "elsewhere"])
-    changes = {"replay_shard_nodes": [node], "store_buffer_in_checkpoints": True}
+    changes = {"replay_shard_nodes": [node]}
     with build(ASYNC, **REMOTE, **changes) as trainer:
         trainer.train()
         records = trainer.optimizer._replays["default_policy"].records
@@ -332,10 +334,10 @@ def test_a_killed_shard_comes_back_on_its_node_and_gets_no_stale_priority(cluste
 @pytest.mark.ray
 @pytest.mark.slow
 def test_saving_outlasts_a_frozen_shard_and_says_when_replay_is_gone(cluster, tmp_path, caplog):
-    changes = REMOTE | {"num_workers": 1, "store_buffer_in_checkpoints": True}
+    changes = REMOTE | {"num_workers": 1}
     with build(ASYNC, **changes, sample_timeout_s=3) as trainer:
         trainer.train()
-        trainer.optimizer.get_state()  # Every step that was sent has now arrived.
+        trainer.optimizer.get_pieces()  # Every step that was sent has now arrived.
         frozen, sound = trainer.optimizer._replays["default_policy"].records
         os.kill(actor_pid(frozen.actor), signal.SIGSTOP)
         trainer.save(tmp_path / "half")

@@ -26,8 +26,8 @@ RECORDED = np.random.default_rng(0).normal(size=(30, 2)).astype(np.float32)
 RUNS = {
     "IMPALA": {"env": RandomEnv, "env_config": NESTED, "model": LSTM, "opt_type": "rmsprop"},
     "PPO": {"env": "Pendulum-v1", "observation_filter": "MeanStdFilter", "kl_coeff": 0.2},
-    "DQN": REPLAY | {"store_buffer_in_checkpoints": True},
-    "APEX": REPLAY | {"store_buffer_in_checkpoints": True},
+    "DQN": REPLAY,
+    "APEX": REPLAY,
     "SAC": REPLAY | {"env": "Pendulum-v1", "training_intensity": 1},
     "TD3": REPLAY | {"env": "Pendulum-v1", "training_intensity": 1},
     "BC": {"input": {"obs": RECORDED, "actions": (RECORDED[:, 0] > 0).astype(int)}},

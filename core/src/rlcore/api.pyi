@@ -104,7 +104,11 @@ from rlcore.interfaces.exploration import (
     Exploration as Exploration,
     ExplorationContext as ExplorationContext,
 )
-from rlcore.interfaces.optimizer import Optimizer as Optimizer, OptimizerContext as OptimizerContext
+from rlcore.interfaces.optimizer import (
+    Optimizer as Optimizer,
+    OptimizerContext as OptimizerContext,
+    Piece as Piece,
+)
 from rlcore.interfaces.policy import (
     DEFAULT_POLICY_ID as DEFAULT_POLICY_ID,
     Choice as Choice,

@@ -159,18 +159,17 @@ def test_a_reward_in_the_burn_in_changes_nothing():
     np.testing.assert_equal(first_row_pays(0), first_row_pays(100))
 
 
-def test_saved_windows_are_resumed_and_other_lengths_refused(tmp_path):
-    config = QUICK | {"env": Recall, "store_buffer_in_checkpoints": True}
+def test_saved_windows_are_resumed_and_other_lengths_left_out(tmp_path, caplog):
+    config = QUICK | {"env": Recall}
     with R2D2Trainer(config) as trainer:
         size, path = trainer.train()["info"]["replay_size"], trainer.save(tmp_path)
     with R2D2Trainer(config) as trainer:
         trainer.restore(path)
         assert trainer.train()["info"]["replay_size"] >= size + 500
-    with (
-        R2D2Trainer(config | {"burn_in": 2}) as trainer,
-        pytest.raises(rlcore.ConfigError, match="windows of another length"),
-    ):
+    with R2D2Trainer(config | {"burn_in": 2}) as trainer:
         trainer.restore(path)
+        assert "windows of another length" in caplog.text
+        assert trainer.train()["info"]["replay_size"] < size + 500
 
 
 def test_burn_in_needs_a_memory():

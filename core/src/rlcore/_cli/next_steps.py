@@ -1,10 +1,16 @@
 """A run's last lines: how it ended, where it is, and the commands to type next."""
 
+import math
+import os
 import shlex
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+
+from rlcore._format.checkpoint import BEST, Checkpoint, automatic_checkpoints
+from rlcore._settings.variables import variables_in, without_secrets
 from rlcore._training.run import Run
 
 
@@ -53,19 +59,43 @@ def say_failed(run: Run) -> None:
     if run.has_learned:
         print(f"The run failed. {_whereabouts(run)}")
         say_next([_resume_command(run)], "Once the cause is fixed:")
+        _offer_best(run)
     else:
         print("The run failed before its first update.", flush=True)
 
 
 def _say_ended(run: Run, ending: str, later_stop: str) -> None:
-    evaluate = evaluate_command(_folder(run), run.needs_trust)
-    if run.trainer.settings.env is None and not run.trainer.algorithm.source_plays:
-        evaluate += " --env ENV"
-    commands = [evaluate, _resume_command(run) + later_stop]
+    commands = [_evaluate_command(run, _folder(run)), _resume_command(run) + later_stop]
     if run.last and find_spec("matplotlib"):
         commands.append(plot_command(_folder(run)))
     print(f"{ending} {_whereabouts(run)}")
     say_next(commands)
+    _offer_best(run)
+
+
+def _evaluate_command(run: Run, folder: Path) -> str:
+    lacks_env = run.trainer.settings.env is None and not run.trainer.algorithm.source_plays
+    return evaluate_command(folder, run.needs_trust) + " --env ENV" * lacks_env
+
+
+def _standard_error(checkpoint: Checkpoint) -> float:
+    returns = [x for x in checkpoint.data["trainer"]["episodes"]["rewards"] if type(x) is not dict]
+    return float(np.std(returns)) / math.sqrt(len(returns)) if returns else 0.0
+
+
+def _offer_best(run: Run) -> None:
+    """Where it leads by a twentieth, and by more than the luck of the episodes explains."""
+    if not (found := automatic_checkpoints(_folder(run))) or (score := run.score()) is None:
+        return
+    best = max(found, key=lambda each: each.score)
+    luck = 3 * math.hypot(_standard_error(best), _standard_error(found[0]))
+    if best.score - score > max(luck, abs(best.score) / 20):
+        # A real folder of that name is the user's own.
+        folder = best.folder if (_folder(run) / BEST).exists() else _folder(run) / BEST
+        heading = (
+            f"It scored {best.score:.4g} at step {best.timestep:,}, and {score:.4g} at the end."
+        )
+        say_next([_evaluate_command(run, folder)], f"{heading} For that better policy:")
 
 
 def _folder(run: Run) -> Path:
@@ -75,7 +105,9 @@ def _folder(run: Run) -> Path:
 
 def _whereabouts(run: Run) -> str:
     saved = "The run is saved in" if run.is_saved else "Its last whole checkpoint is in"
-    return f"{saved} {_folder(run)}"
+    unset = [x for x in variables_in(without_secrets(run.trainer.config)) if x not in os.environ]
+    lacks = f"\nIt holds no secrets. To go on, first set {', '.join(unset)}." * bool(unset)
+    return f"{saved} {_folder(run)}{lacks}"
 
 
 def _resume_command(run: Run) -> str:

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 Emit = Callable[[Any], None] | None
 """With --json, what prints a value as one line."""
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, or a checkpoint in it.")]
+Folder = Annotated[
+    Path, typer.Argument(metavar="DIR", help="A run folder, a checkpoint in it, or RUN/best.")
+]
 Algo = Annotated[
     str | None, typer.Argument(metavar="ALGO", help="An algorithm that `rlcore plugins` lists.")
 ]

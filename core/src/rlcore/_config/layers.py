@@ -8,6 +8,7 @@ from rlcore._config.spellings import idle_keys, normalised
 from rlcore._config.validation import AnySettings, validated
 from rlcore._settings.base import Settings
 from rlcore._settings.section import plain_copy
+from rlcore._settings.variables import expanded
 
 _CLEARED = ("env_config", "custom_model_config", "env_schedule", "trackers")
 """Groups that an empty one in a later layer clears."""
@@ -23,7 +24,7 @@ def _merge(base: dict[str, Any], layer: Mapping[str, Any]) -> None:
 
 
 def merged(schema: type[Settings], layers: Iterable[Mapping[str, Any] | None]) -> dict[str, Any]:
-    """The defaults with each layer laid over them, not yet validated."""
+    """The defaults with each layer laid over them and variables expanded, not yet validated."""
     config, unchosen = schema.defaults(), dict(schema.with_memory)
     for given in layers:
         layer = normalised(schema, {} if given is None else given)
@@ -43,7 +44,7 @@ def merged(schema: type[Settings], layers: Iterable[Mapping[str, Any] | None]) -
     if get_dotted(config, "model.use_lstm") is True:
         for key, value in unchosen.items():
             set_dotted(config, key, plain_copy(value))
-    return config
+    return expanded(config)
 
 
 def chosen_keys(schema: type[Settings], *layers: Mapping[str, Any] | None) -> set[str]:

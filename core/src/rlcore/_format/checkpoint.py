@@ -5,6 +5,7 @@ the old checkpoint or the new one, whenever the process dies.
 """
 
 import json
+import logging
 import math
 import os
 import re
@@ -28,10 +29,12 @@ from rlcore._format.values import Unavailable, decode
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID, pick_policy
 from rlcore.interfaces.source import PolicySpaces
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "checkpoint.json"
 SEEDS = "seeds.json"
 """It marks a folder that holds one run for each of several seeds."""
+BEST = "best"
+"""After a run folder's path, it names the checkpoint with the highest score."""
 _FORMAT = "rlcore checkpoint"
 _ARRAY_FILE = re.compile(r"[a-z]+\d*-[0-9a-f]{8}\.safetensors")
 
@@ -57,6 +60,24 @@ def _checksum(file: Path) -> int:
     return total
 
 
+def write_arrays(file: Path, arrays: Mapping[str, Array]) -> int:
+    """Return the file's checksum."""
+    save_file({key: np.asarray(x, order="C") for key, x in arrays.items()}, file)
+    with suppress(OSError):  # Some mounts have no permissions to change.
+        file.chmod(file.parent.stat().st_mode & 0o666)
+    flush(file)
+    return _checksum(file)
+
+
+def read_arrays(file: Path, checksum: int, advice: str = "") -> Weights:
+    try:
+        if _checksum(file) != checksum:
+            raise CheckpointError(f"{file} is cut off or damaged.{advice}")
+        return load_file(file)
+    except (OSError, SafetensorError) as error:
+        raise CheckpointError(f"Cannot read {file}: {error}.") from None
+
+
 def part_name(part: str, place: int) -> str:
     """The policy in each place, from 0, has its own `weights` and `learner`."""
     return f"{part}{place or ''}"
@@ -71,11 +92,7 @@ def write_checkpoint(
         for part, arrays in parts.items():
             if arrays:
                 file = folder / f"{part}-{token}.safetensors"
-                save_file({key: np.asarray(x, order="C") for key, x in arrays.items()}, file)
-                with suppress(OSError):  # Some mounts have no permissions to change.
-                    file.chmod(folder.stat().st_mode & 0o666)
-                flush(file)
-                files[part] = {"name": file.name, "crc32": _checksum(file)}
+                files[part] = {"name": file.name, "crc32": write_arrays(file, arrays)}
         manifest = {"format": _FORMAT, "format_version": FORMAT_VERSION, "files": files, **data}
         replace_text(folder / MANIFEST, json.dumps(manifest, indent=1, allow_nan=False))
     except (OSError, SafetensorError) as error:
@@ -126,6 +143,8 @@ class Checkpoint:
                 data["policies"] = {DEFAULT_POLICY_ID: policy}
         if problem := manifest_problem(data):
             raise CheckpointError(f"{file} is damaged: {problem}.")
+        if data["format_version"] < 3:  # Replay was then left out by default, and not by choice.
+            data["config"].pop("store_buffer_in_checkpoints", None)
         return cls(folder, data)
 
     @property
@@ -135,6 +154,29 @@ class Checkpoint:
     @property
     def timestep(self) -> int:
         return int(self.data["trainer"]["timestep"])
+
+    @property
+    def score(self) -> float:
+        """Only a run's own checkpoints have one. Any other ranks last."""
+        score = self.data.get("run", {}).get("score")
+        return -math.inf if score is None else float(score)
+
+    @property
+    def branch(self) -> int:
+        """A run that is resumed from an older checkpoint begins a new one."""
+        return int(self.data.get("run", {}).get("branch", 0))
+
+    @property
+    def is_untrained(self) -> bool:
+        return not any(policy["num_updates"] for policy in self.data["policies"].values())
+
+    def say_if_untrained(self) -> None:
+        if self.is_untrained:
+            source = self.data["config"].get("initial_weights")
+            logging.getLogger("rlcore").warning(
+                "%s was saved at step %d, before the first update: its policy is %s.",
+                *(self.folder, self.timestep, f"still that of {source}" if source else "untrained"),
+            )
 
     @property
     def policy_ids(self) -> list[str]:
@@ -166,13 +208,8 @@ class Checkpoint:
             return {}
         if not _ARRAY_FILE.fullmatch(entry["name"]):
             raise CheckpointError(f"{self.folder / MANIFEST} is damaged: it lists {entry!r}.")
-        file = self.folder / entry["name"]
-        try:
-            if _checksum(file) != entry["crc32"]:
-                raise CheckpointError(f"{file} is cut off or damaged. Use an earlier checkpoint.")
-            return load_file(file)
-        except (OSError, SafetensorError) as error:
-            raise CheckpointError(f"Cannot read {file}: {error}.") from None
+        advice = " Use an earlier checkpoint."
+        return read_arrays(self.folder / entry["name"], entry["crc32"], advice)
 
 
 def checkpoint_folders(path: Path) -> list[Path]:
@@ -185,6 +222,22 @@ def checkpoint_folders(path: Path) -> list[Path]:
     return sorted(file.parent for pattern in patterns for file in path.glob(pattern))
 
 
+def automatic_checkpoints(path: Path) -> list[Checkpoint]:
+    """Those that a run wrote itself and that can be read, the latest first."""
+    found = []
+    for folder in checkpoint_folders(path):
+        with suppress(CheckpointError):
+            found.append(Checkpoint.read(folder))
+    return sorted((x for x in found if "run" in x.data), key=lambda x: -x.data["saved_at"])
+
+
+def names_best(path: Path) -> bool:
+    """Whether it is a run folder's `best`. A real folder of that name is itself."""
+    if path.name != BEST or path.exists():
+        return False
+    return (path.parent / SEEDS).exists() or bool(automatic_checkpoints(path.parent))
+
+
 def _iteration(folder: Path) -> float:
     """What an automatic checkpoint's name says."""
     digits = folder.name.partition("-")[0]
@@ -192,17 +245,25 @@ def _iteration(folder: Path) -> float:
 
 
 def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
-    """The checkpoint at `path`, or a run folder's latest."""
+    """The checkpoint at `path`, or a run folder's latest, or with `/best` its best."""
     folder = Path(path).expanduser()
     if folder.name == MANIFEST:
         return Checkpoint.read(folder.parent)
+    if wants_best := names_best(folder):
+        folder = folder.parent
     if not folder.exists():
         raise CheckpointError(f"{folder} does not exist. Give a run folder or a checkpoint in it.")
     if (folder / SEEDS).exists():
-        one = min(folder.glob("seed-*"), default=folder / "seed-0")
+        one = min(folder.glob("seed-*"), default=folder / "seed-0") / (BEST * wants_best)
         raise CheckpointError(
             f"{folder} holds several seeds. Name one, as in {one}. `rlcore compare` ranks them."
         )
+    if wants_best:
+        best = max(automatic_checkpoints(folder), key=lambda each: each.score)
+        if best.score == -math.inf:
+            unscored = "No checkpoint in %s has a score, so this is its latest."
+            logging.getLogger("rlcore").warning(unscored, folder)
+        return best
     checkpoints, unreadable = [], {}
     for each in checkpoint_folders(folder):
         try:

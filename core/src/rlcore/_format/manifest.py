@@ -58,12 +58,15 @@ class _Trainer(TypedDict):
     restarts: _Count
     episodes: _Episodes
     key: NotRequired[Annotated[str, Field(pattern=r"^\w+$")]]
+    replay_key: NotRequired[str]
     best_evaluation: NotRequired[_Number]
     stale_evaluations: NotRequired[_Count]
 
 
 class _Run(TypedDict):
     score: NotRequired[_Finite | None]  # A Tune trial's has none.
+    extra: NotRequired[bool]
+    branch: NotRequired[_Count]
 
 
 class _Manifest(TypedDict):
@@ -73,6 +76,7 @@ class _Manifest(TypedDict):
     config: dict[str, Any]
     policies: Annotated[dict[str, _Policy], Field(min_length=1)]
     trainer: _Trainer
+    callbacks: NotRequired[dict[str, Any]]
     run: NotRequired[_Run]
 
 

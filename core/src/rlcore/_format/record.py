@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from rlcore._base.secrecy import is_secret_name, scrubbed
 from rlcore._format.results import to_json
 
 STARTS = "starts.jsonl"
@@ -29,11 +30,18 @@ def _git() -> dict[str, Any] | None:
     return None
 
 
+def _command() -> list[str]:
+    return [
+        "***" if before.startswith("-") and is_secret_name(before) else scrubbed(argument)
+        for before, argument in zip(["", *sys.argv], sys.argv, strict=False)
+    ]
+
+
 def note_start(folder: Path, timestep: int) -> None:
     start = {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "timesteps_total": timestep,
-        "command": sys.argv,
+        "command": _command(),
         "git": _git(),
         "python": platform.python_version(),
         "platform": f"{sys.platform} {platform.machine()}",

@@ -11,6 +11,7 @@ from typing import Any
 
 from rlcore._base.nests import leaves_of, map_leaves
 from rlcore._plugins.references import name_of
+from rlcore._settings.variables import without_secrets
 
 RESULTS = "result.jsonl"
 _SAMPLED = 200
@@ -50,8 +51,8 @@ def to_json(value: Any, indent: int | None = None) -> str:
 
 def dotted_settings(run: Any, config: Mapping[str, Any]) -> dict[str, Any]:
     """What tells runs apart, by dotted key. Where the results went does not."""
-    settings = flatten({key: x for key, x in config.items() if key != "trackers"})
-    return {"run": run} | {key.replace("/", "."): plain(x) for key, x in settings.items()}
+    shown = without_secrets(plain({key: x for key, x in config.items() if key != "trackers"}))
+    return {"run": run} | {key.replace("/", "."): x for key, x in flatten(shown).items()}
 
 
 def _parsed(line: bytes) -> dict[str, Any] | None:

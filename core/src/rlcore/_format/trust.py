@@ -12,6 +12,7 @@ from rlcore._format.values import TAG, Unavailable
 from rlcore._plugins import host
 from rlcore._plugins.references import OLD_MODULES, current, load_reference, reference_to
 from rlcore._settings.multiagent import is_reference
+from rlcore._settings.variables import REFERENCE
 from rlcore.interfaces.episodes import Callbacks
 from rlcore.interfaces.exploration import Exploration
 
@@ -69,7 +70,10 @@ def checked_names(value: Any, trust: bool) -> Any:
 
 
 def _is_address(value: Any) -> bool:
-    return isinstance(value, str) and "://" in value and not value.startswith(_FILES)
+    """A variable may hold one, or something that is not for the tracker to see."""
+    if not isinstance(value, str):
+        return False
+    return bool(REFERENCE.search(value)) or ("://" in value and not value.startswith(_FILES))
 
 
 def checked_address(value: Any, trust: bool) -> Any:

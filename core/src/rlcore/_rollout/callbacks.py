@@ -1,6 +1,7 @@
 """The `callbacks` setting made ready to call, and the metrics that episodes' infos give."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -17,16 +18,18 @@ SUCCESS = "is_success"
 _HOOKS = {
     name: tuple(signature_of(method).parameters)[1:]
     for name, method in vars(Callbacks).items()
-    if name.startswith("on_")
+    if not name.startswith("_")
 }
 """What each is given."""
+_STATE = ("get_state", "set_state")
 
 
 def _methods(given: Any) -> Mapping[str, Any]:
     target = given() if isinstance(given, type) else given
     if isinstance(target, Mapping):
         return target
-    methods = {name: getattr(target, name) for name in dir(target) if name.startswith("on_")}
+    names = (name for name in dir(target) if name.startswith("on_") or name in _STATE)
+    methods = {name: getattr(target, name) for name in names}
     if target is not None and not methods:
         raise ConfigError(f"callbacks must be a rlcore.Callbacks class, not {given!r}.")
     return methods
@@ -69,9 +72,18 @@ class BoundCallbacks(Spectator):
 
     def __init__(self, given: Any, info_keys: Sequence[str], worker_index: int) -> None:
         self._hooks: dict[str, list[Callable[..., None]]] = {}
+        self.keepers: dict[str, list[Any]] = {}
+        """Each `get_state` and `set_state`, by class, so that the list may change on a resume."""
+        seen = Counter[str]()
         for each in given if isinstance(given, list | tuple) else [given]:
-            for name, method in _methods(each).items():
-                if (hook := _by_keyword(name, method)) is not None:
+            hooks = {name: _by_keyword(name, method) for name, method in _methods(each).items()}
+            if any(pair := [hooks.pop(name, None) for name in _STATE]):
+                if not all(pair):
+                    raise ConfigError("callbacks: define both get_state and set_state, or neither.")
+                seen[kind := getattr(each, "__name__", type(each).__name__)] += 1
+                self.keepers[f"{kind} {seen[kind]}"] = pair
+            for name, hook in hooks.items():
+                if hook is not None:
                     self._hooks.setdefault(name, []).append(hook)
         self._info_keys, self._worker_index = info_keys, worker_index
         self._is_first, self._open, self._shown = True, dict[int, Episode](), 0

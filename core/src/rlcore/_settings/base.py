@@ -93,7 +93,7 @@ class Settings(Section):
         0, description="Iterations between a run's checkpoints; 0 leaves it to the timer."
     )
     checkpoint_interval_s: PositiveFloat | None = Field(
-        300, description="Seconds between a run's checkpoints."
+        300, description="Most seconds between a run's checkpoints. Early on there are more."
     )
     keep_checkpoints_num: PositiveInt = Field(
         3, description="How many recent checkpoints a run keeps, beside its best."

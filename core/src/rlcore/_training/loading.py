@@ -31,6 +31,7 @@ def load_run(
 ) -> RunSpec:
     """As much of a saved run as acting needs, and its environment if `with_env`."""
     found = saved_algorithm(checkpoint, algorithm)
+    checkpoint.say_if_untrained()
     only = (
         *ACTING_KEYS,
         *("env", "env_config", "env_schedule", "wrappers", "multiagent") * with_env,
@@ -63,7 +64,7 @@ def load_policy(
     with_env: bool = False,
     policy_id: str | None = None,
 ) -> ActingPolicy:
-    """Open the policy of a checkpoint, or of a run folder's latest. It acts greedily by default.
+    """Open the policy of a checkpoint, a run folder's latest, or `RUN/best`. It acts greedily.
 
     `config` supplies what the checkpoint could not hold, and wins over it. `trust` lets the
     checkpoint import the modules that it names. `with_env` also resolves the environment, which

@@ -1,8 +1,8 @@
 """A whole run: train until a stop condition holds, logging and saving on the way."""
 
 import logging
+import math
 import os
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from rlcore._base.errors import ConfigError, RunError, explained
+from rlcore._base.secrecy import scrubbed
 from rlcore._config.layers import chosen_keys
 from rlcore._config.names import find_algorithm
 from rlcore._format.checkpoint import SEEDS, Checkpoint, open_checkpoint
@@ -20,9 +21,12 @@ from rlcore._format.trust import needs_trust
 from rlcore._format.values import encode
 from rlcore._plugins import host
 from rlcore._settings.base import Settings
+from rlcore._settings.variables import without_secrets
+from rlcore._training.confirmation import Confirmation
 from rlcore._training.evaluation import headline_score
-from rlcore._training.run_folder import RunFolder, is_save_due, new_run_path, run_root
+from rlcore._training.run_folder import RunFolder, new_run_path, run_root
 from rlcore._training.saved_settings import restored_settings, saved_algorithm
+from rlcore._training.saving import Saver
 from rlcore._training.setup import checked_settings
 from rlcore._training.signals import Interruption
 from rlcore._training.stop import Stop
@@ -30,6 +34,8 @@ from rlcore._training.trainer import open_trainer
 from rlcore._views.progress import Followed, display, is_watched
 from rlcore.interfaces.algorithm import Algorithm
 
+_FEWEST_EPISODES = 10
+"""A mean over fewer is too much a matter of luck to rank a checkpoint."""
 _log = logging.getLogger("rlcore")
 
 
@@ -71,8 +77,9 @@ class Run:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.folder: RunFolder | None = None
-        self._saved: tuple[int, ...] | None = None
-        """How far the run had come at its latest checkpoint."""
+        self._saver: Saver | None = None
+        self._confirmation: Confirmation | None = None
+        """Only a run that saves hands a policy over."""
         self.last: Mapping[str, Any] | None = None
         self.earlier: Sequence[Mapping[str, Any]] = ()
         """Some of the results from before it was resumed, and the last of them."""
@@ -106,18 +113,21 @@ class Run:
         chosen = chosen_keys(algorithm.settings, *plan.layers)
         trainer = open_trainer(algorithm, settings, checkpoint, chosen)
         self.trainer = stack.enter_context(trainer)
+        trainer._time_limit = self.stop.limits.get("time_total_s", math.inf)
         if out is None and (plan.make_folder or settings.checkpoint_freq):
             self.folder = stack.enter_context(
                 RunFolder(new_run_path(algorithm.name, settings.env), is_new=True)
             )
         if self.folder:
-            if checkpoint is None:
-                self._save(None)  # So that the run can be resumed from its first moment on.
-            elif self.folder.path != out:
-                # The latest checkpoint must be where the logs go on from, should the run die now.
-                self._save(checkpoint.data.get("run", {}).get("score"))
-            self._saved = self._progress()
+            self._saver = saver = Saver(trainer, self.folder)
+            self._confirmation = Confirmation(trainer, self.stop)
             with self._writing(self.folder):
+                if checkpoint is None:
+                    saver.save(None)  # So that the run can be resumed from its first moment on.
+                else:
+                    score = checkpoint.data.get("run", {}).get("score")
+                    self.folder.go_on_from(checkpoint, lambda: saver.save(score))
+                saver.saved = trainer._progress()
                 self.folder.write_settings(algorithm.name, trainer.config, self.stop.limits)
                 self._open_logs(self.folder.path)
             for tracker in self._logs:
@@ -141,15 +151,15 @@ class Run:
         title = (
             f"{trainer.algorithm.name}{on} ({settings.framework}, {where}, seed {settings.seed})"
         )
-        return Followed(title, self.stop.limits, self.earlier)
+        return Followed(scrubbed(title), self.stop.limits, self.earlier)
 
     @property
     def needs_trust(self) -> bool:
-        return needs_trust(encode(self.trainer.config, {}))
+        return needs_trust(encode(without_secrets(self.trainer.config), {}))
 
     @property
     def is_saved(self) -> bool:
-        return self._saved == self._progress()
+        return bool(self._saver and self._saver.saved == self.trainer._progress())
 
     @property
     def timestep(self) -> int:
@@ -157,27 +167,24 @@ class Run:
 
     @property
     def has_learned(self) -> bool:
-        return bool(self._is_resumed or self.last or self._progress()[-1])
+        return bool(self._is_resumed or self.last or self.trainer._progress()[-1])
 
-    def _progress(self) -> tuple[int, ...]:
-        return self.trainer.iteration, self.timestep, self.trainer._counts()["num_updates"]
-
-    def _score(self) -> float | None:
+    def score(self) -> float | None:
         schedules = self.trainer.settings.env_schedule.values()
         if any(self.timestep < points[-1][0] for points in schedules):
             return None  # The return on an easy level would outrank all that come after it.
         result = self.last or {}
+        fewest = min(_FEWEST_EPISODES, self.trainer.settings.metrics_num_episodes_for_smoothing)
+        if 0 < result.get("episodes_in_window", 0) < fewest:
+            return None
+        if self._confirmation and self._confirmation.fell_short:
+            return None
         judged = result if result.get("episodes_in_window") else result.get("evaluation", {})
         return headline_score(result, judged)
 
     def _save(self, score: float | None) -> None:
-        if self.folder and not self.is_saved:
-            trainer = self.trainer
-            path = self.folder.save(
-                *trainer._contents(), score, trainer.settings.keep_checkpoints_num
-            )
-            self._saved, trainer._tracking.best = self._progress(), self.folder.best
-            trainer._call("on_checkpoint", trainer, str(path))
+        if self._saver:
+            self._saver.save(score)
 
     def _writing(self, folder: RunFolder) -> AbstractContextManager[None]:
         what = f"Could not write to {folder.path}"
@@ -213,26 +220,25 @@ class Run:
                     _log.error("%s", error)
                 raise
             with interruption.deferred():
-                self._save(self._score())
+                self._save(self.score())
         if interruption.error:
             raise interruption.error
         return reached
 
     def _loop(self, on_result: Callable[..., None], interruption: Interruption) -> str | None:
-        settings, saved_at = self.trainer.settings, time.monotonic()
-        reached = self.last and self.stop.reached(self.last)
+        stop = self._confirmation or self.stop
+        reached = self.last and stop.reached(self.last)
         while not reached and not interruption.error:
             result = self.trainer.train()
-            if reached := self.stop.reached(result):
+            if reached := stop.reached(result):
                 last = [x for each in self.trainer._health.values() for x in each.last_warnings()]
                 result["warnings"] = [*result.get("warnings", ()), *last]
             self._write(result)
             on_result(result)
             self.stop.check_keys(result)
-            if not reached and is_save_due(settings, result["training_iteration"], saved_at):
+            if self._saver and not reached and not interruption.error:
                 with interruption.deferred():
-                    self._save(self._score())
-                saved_at = time.monotonic()
+                    self._saver.after_iteration(self.score())
         return reached or None
 
 

@@ -19,6 +19,7 @@ from rlcore._plugins import host
 from rlcore._plugins.references import reference_to
 from rlcore._settings.base import Settings
 from rlcore._settings.model import ModelSettings
+from rlcore._settings.variables import REFERENCE, variables_in, with_blank_secrets, without_secrets
 from rlcore.interfaces.algorithm import Algorithm
 
 ACTING_KEYS = ("model", "exploration_config", "framework")
@@ -42,11 +43,13 @@ def saved_config(
 ) -> dict[str, Any]:
     """The stored settings, with `Unavailable` in place of what may not or cannot be loaded.
 
-    With `only`, any other setting that is not plain data is left out.
+    With `only`, any other setting that is not plain data, or that needs a variable, is left out.
     """
     stored = checkpoint.data["config"]
     if only is not None:
-        stored = {k: x for k, x in stored.items() if k in only or TAG not in str(x)}
+        stored = {
+            k: x for k, x in stored.items() if k in only or not (TAG in str(x) or variables_in(x))
+        }
     with damage_reported(checkpoint.folder):
         arrays = checkpoint.arrays("settings") if TAG in str(stored) else {}
         load = partial(trusting.load_if_permitted, trust=trust)
@@ -102,6 +105,8 @@ def restored_settings(
 ) -> Settings:
     trusting.note_named(given)
     saved = saved_config(checkpoint, algorithm.settings, trust, only)
+    if only is not None:  # A policy acts without the secrets of its training.
+        saved |= with_blank_secrets({key: saved[key] for key in ACTING_KEYS if key in saved})
     framework = saved.get("framework")
     if isinstance(framework, str) and not host.find("backend", framework):
         saved["framework"] = None
@@ -115,7 +120,11 @@ _FOR_TRAINING = ("max_seq_len", "fcnet_init")
 
 def _same(a: Any, b: Any) -> bool:
     a, b = (reference_to(x) or x for x in (a, b))
-    return repr(a) == repr(b) if isinstance(a, dict) else bool(a == b)
+    if not isinstance(a, dict):
+        return bool(a == b)
+    # A checkpoint does not know a secret, or what a variable held.
+    a, b = (REFERENCE.sub("", repr(without_secrets(x))) for x in (a, b))
+    return bool(a == b)
 
 
 def inherited(

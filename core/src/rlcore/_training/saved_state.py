@@ -2,19 +2,35 @@
 
 import logging
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 from rlcore._base.errors import CheckpointError, RunError
-from rlcore._base.types import Array
+from rlcore._base.nests import walk
+from rlcore._base.types import Array, Weights
 from rlcore._format.checkpoint import Checkpoint, damage_reported, part_name
-from rlcore._format.values import Unavailable, decode, encode
+from rlcore._format.values import TAG, Unavailable, decode, encode
 from rlcore._policy.learning import LearningPolicy
 from rlcore._rollout.spec import RunSpec
+from rlcore._settings.variables import without_secrets
 from rlcore.interfaces.optimizer import Optimizer
 
 Contents = tuple[dict[str, Any], dict[str, Mapping[str, Array]]]
 """The data and the parts that `write_checkpoint` takes."""
+
+
+@contextmanager
+def if_reachable(optimizer: Optimizer, *, stopped: bool) -> Iterator[None]:
+    """The weights are saved even when the actors are gone, or the optimizer has been closed."""
+    try:
+        yield
+    except Exception as error:
+        if not (stopped or isinstance(error, RunError)):
+            raise
+        name = type(optimizer).__name__
+        logging.getLogger("rlcore").warning("Saving without what %s holds: %s", name, error)
 
 
 def contents_of(
@@ -37,26 +53,36 @@ def contents_of(
         if not spec.multiagent.trains(key):
             saved[key]["frozen"] = True
         if key in spec.own:
-            config = encode(policy.config, parts["settings"])
+            config = encode(without_secrets(policy.config), parts["settings"])
             saved[key] |= {"algorithm": policy.algorithm.name, "config": config}
     # A policy takes on other filters with weights that were trained under them.
     config = next((x.config for key, x in policies.items() if key not in spec.own), None)
     data = {
         "algorithm": spec.policy.algorithm.name,
         "saved_at": time.time(),
-        "config": encode(config or spec.settings.to_dict(), parts["settings"]),
+        "config": encode(without_secrets(config or spec.settings.to_dict()), parts["settings"]),
         "policies": saved,
         "trainer": encode(run, {}),
     }
-    try:
+    with if_reachable(optimizer, stopped=stopped):
         parts["optimizer"] = optimizer.get_state()
-    except Exception as error:
-        # The weights are saved even when the actors are gone, or the optimizer has been closed.
-        if not (stopped or isinstance(error, RunError)):
-            raise
-        name = type(optimizer).__name__
-        logging.getLogger("rlcore").warning("Saving without what %s holds: %s", name, error)
     return data, parts
+
+
+def callback_states(keepers: Mapping[str, Any], arrays: Weights) -> dict[str, Any]:
+    """A callback whose state cannot be stored does not keep the weights from being saved."""
+    states = {}
+    for name, (get_state, _) in keepers.items():
+        try:
+            state = encode(deepcopy(get_state()), arrays)
+            for _, part in walk(state):
+                if isinstance(part, dict) and part.get(TAG) in ("missing", "import"):
+                    raise TypeError(f"{part['value']} is neither plain data nor an array")
+            states[name] = state
+        except Exception as error:
+            what = "Saving without the state of the callback"
+            logging.getLogger("rlcore").warning("%s %s: %r", what, name, error)
+    return states
 
 
 def check_ids(checkpoint: Checkpoint, ids: Collection[str]) -> None:

@@ -20,6 +20,7 @@ from rlcore._config.names import find_algorithm
 from rlcore._data.parts import in_order_of
 from rlcore._data.spaces import Spaces, check_spaces, paths
 from rlcore._format.checkpoint import Checkpoint, damage_reported, open_checkpoint, write_checkpoint
+from rlcore._format.pieces import PieceStore
 from rlcore._format.trust import note_named
 from rlcore._format.values import Unavailable, decode
 from rlcore._plugins import host
@@ -51,8 +52,10 @@ from rlcore._training.saved_settings import (
 )
 from rlcore._training.saved_state import (
     Contents,
+    callback_states,
     check_ids,
     contents_of,
+    if_reachable,
     load_learners,
 )
 from rlcore._training.setup import resolve_run, set_up, settings_of
@@ -65,6 +68,10 @@ from rlcore.interfaces.policy import DEFAULT_POLICY_ID, pick_policy
 from rlcore.interfaces.source import PolicySpaces
 
 _LEARNER_STREAM = 0
+_GRACE_S = 2.0
+"""How long a run that is out of time waits for its optimizer to finish a round."""
+_SPARE_CHECKPOINTS, _SPARE_BYTES = 6, 1 << 20
+"""The room that replay leaves on a disk, for later checkpoints and the logs."""
 _classes: "weakref.WeakValueDictionary[int, type[Trainer]]" = weakref.WeakValueDictionary()
 """Each algorithm's first trainer class, so that `build` gives an instance of the exported one."""
 
@@ -98,6 +105,7 @@ class Trainer:
             note_named(settings.to_dict())
             if settings.initial_weights is not None:
                 donor = open_checkpoint(settings.initial_weights)
+                donor.say_if_untrained()
                 settings = inherited_settings(self.algorithm, settings, donor, chosen)
         spec, earlier = resolve_run(self.algorithm, settings), checkpoint or donor
         spec, donors = with_policies(spec, checkpoint, donor)
@@ -112,6 +120,9 @@ class Trainer:
         """The last iteration's result, even if its evaluation or a callback then failed."""
         self._turn: threading.RLock = vars(self).get("_turn") or threading.RLock()
         self._timers, self._clock = Timers(), Clock(checkpoint.timestep if checkpoint else 0)
+        self._store = PieceStore()
+        self._time_limit: float = vars(self).get("_time_limit", math.inf)
+        """The `time_total_s` at which an iteration ends, however few steps it has."""
         warn_of_unused(self.algorithm, settings)
         check_gpus(spec.policy)
         optimizer = host.resolve("optimizer", self.algorithm.optimizer)
@@ -242,11 +253,13 @@ class Trainer:
                         if after := self.algorithm.after_optimizer_step:
                             state = after(policy.algorithm_state, metrics, policy.settings)
                             policy.algorithm_state = policy.algorithm_state | dict(state)
-                if (
-                    may_end
-                    and clock.timestep - first >= settings.timesteps_per_iteration
-                    and time.perf_counter() - began >= settings.min_iter_time_s
-                ):
+                seconds = time.perf_counter() - began
+                late = self._seconds + seconds - self._time_limit
+                is_whole = (
+                    clock.timestep - first >= settings.timesteps_per_iteration
+                    and seconds >= settings.min_iter_time_s
+                )
+                if late >= _GRACE_S or (may_end and (is_whole or late >= 0)):
                     break
         self.iteration += 1
         result = self._result(clock.timestep - first, time.perf_counter() - began, measured)
@@ -275,6 +288,9 @@ class Trainer:
 
     def _counts(self) -> dict[str, int]:
         return {name: sum(getattr(x, name) for x in self._trained.values()) for name in COUNTERS}
+
+    def _progress(self) -> tuple[int, ...]:
+        return self.iteration, self._clock.timestep, self._counts()["num_updates"]
 
     def _result(self, steps: int, seconds: float, measured: Any) -> dict[str, Any]:
         self._seconds += seconds
@@ -320,8 +336,16 @@ class Trainer:
             path = new_run_path(self.algorithm.name, self.settings.env)
         folder = Path(path).expanduser()
         write_checkpoint(folder, *self._contents())
-        self._call("on_checkpoint", self, str(folder))
+        self._finish_save(folder, folder)
         return str(folder)
+
+    def _finish_save(self, checkpoint: Path, replay_in: Path) -> None:
+        """Replay is written after the checkpoint, so that the weights never wait for it."""
+        size = sum(file.stat().st_size for file in checkpoint.glob("*-*.safetensors"))
+        with if_reachable(self.optimizer, stopped=not self._close.alive):
+            spare = _SPARE_CHECKPOINTS * size + _SPARE_BYTES
+            self._store.write(replay_in, self.optimizer.get_pieces(), spare)
+        self._call("on_checkpoint", self, str(checkpoint))
 
     def _contents(self) -> Contents:
         run = {
@@ -330,6 +354,7 @@ class Trainer:
             "seconds": self._seconds,
             "restarts": self._restarts,
             "key": self._tracking.key,
+            "replay_key": self._store.key,
             "best_evaluation": self._plateau.best,
             "stale_evaluations": self._plateau.count,
             "episodes": self.workers.episodes.get_state(),
@@ -338,7 +363,9 @@ class Trainer:
         run["source"], arrays = self.workers.coordinator.get_state()
         stopped = not self._close.alive
         data, parts = contents_of(self._spec, self.policies, self.optimizer, run, stopped=stopped)
-        return data, parts | {"source": arrays}
+        keepers, own = self.workers.local_worker().callbacks.keepers, dict[str, Any]()
+        data["callbacks"] = callback_states(keepers, own)
+        return data, parts | {"source": arrays, "callbacks": own}
 
     def restore(self, path: str | os.PathLike[str]) -> None:
         """Take a checkpoint's weights and progress, and the settings that shape its policy.
@@ -370,6 +397,9 @@ class Trainer:
     def _load(self, checkpoint: Checkpoint) -> None:
         # First, so that a damaged file changes nothing.
         held, shared = checkpoint.arrays("optimizer"), checkpoint.arrays("source")
+        with damage_reported(checkpoint.folder):
+            own = checkpoint.arrays("callbacks")
+            states = decode(checkpoint.data.get("callbacks", {}), own, Unavailable)
         load_learners(self.policies, checkpoint)
         with damage_reported(checkpoint.folder):
             run = decode(checkpoint.data["trainer"], {}, Unavailable)
@@ -384,7 +414,12 @@ class Trainer:
                 health.set_state(run.get("health", {}).get(key))
             self.workers.coordinator.set_state(run.get("source"), shared)
         self.workers.follow_edits()
+        with damage_reported(checkpoint.folder):
+            self.optimizer.set_pieces(self._store.read(checkpoint))
         self.optimizer.set_state(held)
+        for name, (_, set_state) in self.workers.local_worker().callbacks.keepers.items():
+            if name in states:
+                set_state(states[name])
 
 
 def trainer_class(algorithm: Algorithm, name: str | None = None) -> type[Trainer]:

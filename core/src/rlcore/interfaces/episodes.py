@@ -55,6 +55,12 @@ class Callbacks:
     def on_run_end(self, trainer: Any, result: dict[str, Any] | None) -> None:
         """The trainer is about to stop, for whatever reason. `result` is its last, if any."""
 
+    def get_state(self) -> Any:
+        """What checkpoints keep of the driver's instance: plain data and arrays."""
+
+    def set_state(self, state: Any) -> None:
+        """Take what `get_state` gave, when a run is resumed or restored."""
+
 
 class Spectator(ABC):
     """A source shows it each episode as it is played. `index` is the environment's."""

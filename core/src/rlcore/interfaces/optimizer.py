@@ -1,9 +1,9 @@
 """An optimizer is the training loop: it moves data between the workers and the policies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from rlcore._base.timers import Timers
 from rlcore._base.types import Array
@@ -28,6 +28,19 @@ class OptimizerContext:
     setup: Any = None
     """What `Algorithm.setup` returned."""
     policies: Mapping[str, TrainablePolicy] = field(default_factory=dict)
+
+
+class Piece(NamedTuple):
+    """A part of what is too large to write at every save, such as replay. It never changes."""
+
+    name: str
+    """`secrets.token_hex(8)`. A folder that has a piece of this name does not read it again."""
+    about: Any
+    """Plain data that is kept with it."""
+    size: int
+    """About how many bytes it has. Only saving asks."""
+    read: Callable[[], Mapping[str, Array]]
+    """Gives its arrays, or none if they are lost."""
 
 
 class Optimizer(ABC):
@@ -68,3 +81,10 @@ class Optimizer(ABC):
 
     def set_state(self, state: Mapping[str, Array]) -> None:  # noqa: B027
         """Take what `get_state` gave, after the policies have been restored."""
+
+    def get_pieces(self) -> Sequence[Piece]:
+        """All its pieces, old and new. A run folder keeps one set of them, the latest."""
+        return ()
+
+    def set_pieces(self, pieces: Sequence[Piece]) -> None:  # noqa: B027
+        """Take that set, which may be newer than the checkpoint. `set_state` is called next."""

@@ -1,5 +1,6 @@
 """What the two replay optimizers share: the check of memory, results and checkpoints."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlcore import ConfigError
+from rlcore._builtin.replay.ledger import saved_transitions
 from rlcore._builtin.replay.memory import MEASURE_AFTER, check_fit
 from rlcore._builtin.replay.shard_set import ShardSet
 from rlcore._builtin.replay.transitions import Transitions
@@ -19,8 +21,12 @@ from rlcore.api import (
     Learned,
     Optimizer,
     OptimizerContext,
+    Piece,
     TrainablePolicy,
 )
+
+_BUILT_IN = ("gamma", "clip_rewards", "terminal_on_life_loss")
+"""Settings that a stored step's return was worked out with."""
 
 
 def _prefix(policy_id: str) -> str:
@@ -65,30 +71,52 @@ class ReplayOptimizer(Optimizer):
             for number, found in enumerate(replay.ask("statistics")):
                 result["info"][f"{_prefix(key)}replay_shard_{number}"] = found
 
+    def _kept(self) -> Mapping[str, ShardSet]:
+        return self._replays if self.settings.store_buffer_in_checkpoints else {}
+
+    def _about(self, key: str) -> dict[str, Any]:
+        built_in = [getattr(self.policies[key].settings, name) for name in _BUILT_IN]
+        return {"policy": key, "settings": built_in, "shards": len(self._replays[key].records)}
+
+    def _suits(self, key: str, part: Transitions) -> bool:
+        if "burns" not in part.columns:
+            return True
+        rows = window_rows(self.policies[key].settings, self.settings.rollout_fragment_length)
+        return (part.span, part.columns["episode_start"].shape[1]) == (rows[1], sum(rows))
+
+    def get_pieces(self) -> Sequence[Piece]:
+        return [x for key, replay in self._kept().items() for x in replay.pieces(self._about(key))]
+
+    def set_pieces(self, pieces: Sequence[Piece]) -> None:
+        for key, replay in self._replays.items():
+            replay.clear()
+            now = self._about(key)
+            own = [x for x in pieces if all(x.about[k] == now[k] for k in ("policy", "settings"))]
+            for piece, part in saved_transitions(own):
+                if not self._suits(key, part):
+                    break
+                is_alike = piece.about["shards"] == now["shards"]
+                replay.restore(part, piece.about["shard"] if is_alike else None, piece.name)
+
     def get_state(self) -> Mapping[str, Array]:
-        state = {}
-        for key, replay in (
-            self._replays.items() if self.settings.store_buffer_in_checkpoints else ()
-        ):
-            state[f"{_prefix(key)}owed"] = np.array([replay.owed])
-            for number, arrays in enumerate(replay.save()):
-                state |= {f"{_prefix(key)}replay/{number}/{name}": x for name, x in arrays.items()}
-        return state
+        return {f"{_prefix(key)}owed": np.array([x.owed]) for key, x in self._kept().items()}
 
     def set_state(self, state: Mapping[str, Array]) -> None:
         for key, replay in self._replays.items():
+            # Formats 1 and 2 hold all of each shard here.
             shards: dict[int, Columns] = defaultdict(dict)
             for name, array in state.items():
                 if name.startswith(start := f"{_prefix(key)}replay/"):
                     number, _, column = name.removeprefix(start).partition("/")
                     shards[int(number)][column] = array
-            parts = [Transitions.from_arrays(shards[number]) for number in sorted(shards)]
-            rows = window_rows(self.policies[key].settings, self.settings.rollout_fragment_length)
-            for part in (part for part in parts if "burns" in part.columns):
-                if (part.span, part.columns["episode_start"].shape[1]) != (rows[1], sum(rows)):
-                    raise ConfigError(
-                        "The saved replay holds windows of another length. Leave burn_in, n_step "
-                        "and model.max_seq_len as they were, or start anew from initial_weights."
-                    )
-            replay.restore(parts)
-            replay.owed = float(state[f"{_prefix(key)}owed"][0]) if replay.is_learning else 0.0
+            for place, arrays in enumerate(shards[number] for number in sorted(shards)):
+                if self._suits(key, part := Transitions.from_arrays(arrays)):
+                    replay.restore(part, place if len(shards) == len(replay.records) else None)
+            owed = state.get(f"{_prefix(key)}owed", [0])[0]
+            replay.owed = float(owed) if replay.is_learning else 0.0
+            if key in self._kept() and self.policies[key].num_updates and not replay.size:
+                logging.getLogger("rlcore").warning(
+                    "Replay starts empty, so learning waits for learning_starts. None was saved "
+                    "with this checkpoint, or it has windows of another length or another %s.",
+                    " or ".join(_BUILT_IN),
+                )

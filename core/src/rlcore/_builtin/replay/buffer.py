@@ -10,6 +10,7 @@ from rlcore._builtin.replay.priorities import Priorities
 from rlcore._builtin.replay.transitions import Transitions
 
 _TREE_BYTES = 10  # a slot: its float64 leaf, and its share of the levels above
+_MASK = "obs/action_mask"
 
 
 class ReplayBuffer:
@@ -34,7 +35,7 @@ class ReplayBuffer:
         self.num_drawn = 0
         self.num_priority_updates = 0
         self._rng = rng
-        self._priorities = priorities
+        self._priorities, self.is_prioritized = priorities, priorities is not None
         self._compress = compress
         self._columns: dict[str, NDArray[Any]] = {}  # [capacity, rows, ...]
         self._images: dict[str, Images] = {}
@@ -63,8 +64,13 @@ class ReplayBuffer:
         slots = np.arange(self.num_added, self.num_added + count) % self.capacity
         if self._priorities is not None:
             self._priorities.set(slots, transitions.priorities)
+        # Saved transitions may differ from new ones in their columns. No mask allows every action.
+        if (mask := transitions.columns.get(_MASK)) is not None and _MASK not in self._columns:
+            self._columns[_MASK] = np.ones((self.capacity, *mask.shape[1:]), mask.dtype)
+        for name in self._columns.keys() - transitions.columns.keys() - {_MASK}:
+            del self._columns[name]
         for name, column in self._columns.items():
-            column[slots] = transitions.columns[name]
+            column[slots] = transitions.columns.get(name, 1)
         for name, images in self._images.items():
             arrived = transitions.images[name].encoded(compress=self._compress)
             images.planes[slots] = self._recent.share(arrived)
@@ -87,8 +93,14 @@ class ReplayBuffer:
         batch.setdefault("valid", np.ones((1, count), bool))
         batch["weights"] = weights[None].repeat(len(batch["valid"]), 0)
         self.num_drawn += count
+        return batch, self.ids(slots)
+
+    def ids(self, slots: NDArray[np.int64]) -> NDArray[np.int64]:
         newest = self.num_added - 1
-        return batch, newest - (newest - slots) % self.capacity
+        return newest - (newest - slots) % self.capacity
+
+    def priorities(self, slots: NDArray[np.int64]) -> NDArray[np.float64]:
+        return np.ones(len(slots)) if self._priorities is None else self._priorities.get(slots)
 
     def update_priorities(self, ids: NDArray[np.int64], priorities: NDArray[Any]) -> None:
         """Set the priorities of those transitions that are still here."""
@@ -99,11 +111,15 @@ class ReplayBuffer:
             self._priorities.set(ids % self.capacity, priorities)
             self.num_priority_updates += len(ids)
 
-    def contents(self) -> Transitions:
-        """A copy of everything, oldest first. `add` puts it into a buffer of any size."""
-        slots = np.arange(self.num_added - len(self), self.num_added) % self.capacity
+    def contents(self, ids: range | None = None) -> Transitions:
+        """A copy of everything, or of those `ids` that are still here, oldest first.
+
+        `add` puts it into a buffer of any size.
+        """
+        ids = range(self.num_added) if ids is None else ids
+        slots = np.arange(max(ids.start, self.num_added - len(self)), ids.stop) % self.capacity
         held = Transitions(self._columns, self._images)[slots]
-        priorities = None if self._priorities is None else self._priorities.get(slots)
+        priorities = self.priorities(slots) if self.is_prioritized else None
         return Transitions(held.columns, held.images, priorities)
 
     def _allocate(self, example: Transitions) -> None:

@@ -70,7 +70,7 @@ class ReplaySettings(Settings):
         description="Added to every priority, which is a TD error in scaled returns.",
     )
     store_buffer_in_checkpoints: bool = Field(
-        False, description="Save replay too. Otherwise a resumed run waits for learning_starts."
+        True, description="Save replay too. Otherwise a resumed run waits for learning_starts."
     )
     optimizer: ReplayOptions = Field(default_factory=ReplayOptions.model_construct)
 

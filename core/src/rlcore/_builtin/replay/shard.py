@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlcore._builtin.replay.buffer import ReplayBuffer
+from rlcore._builtin.replay.ledger import Ledger
 from rlcore._builtin.replay.memory import Footprint
 from rlcore._builtin.replay.priorities import Priorities
 from rlcore._builtin.replay.settings import ReplaySettings
@@ -43,17 +44,20 @@ class ReplayShard:
         self._build = build
         self._buffers: dict[str, ReplayBuffer] = defaultdict(build)
         """By policy id. Each is built on first use, which is after its size has been checked."""
+        self._ledgers: dict[str, Ledger] = {}
 
     def add(self, key: str, transitions: Transitions) -> None:
         with self._timers.stage("add"):
             if not self._buffers.get(key):
                 self._buffers[key] = self._build(transitions.span)
+                self._ledgers[key] = Ledger(self._buffers[key])
             self._buffers[key].add(transitions)
 
     def update(self, key: str, errors: Sequence[TdErrors]) -> None:
         with self._timers.stage("update"):
             for ids, values in errors:
                 self._buffers[key].update_priorities(ids, values)
+                self._ledgers[key].note_changed(ids)
 
     def draw(self, key: str, errors: Sequence[TdErrors] = ()) -> tuple[Columns, Array] | None:
         """A batch and its ids, or None if it is empty. Priorities ride along to save a message."""
@@ -83,12 +87,20 @@ class ReplayShard:
             "timers": {stage: seconds.get(stage, 0.0) for stage in ("add", "sample", "update")},
         }
 
-    def save(self, key: str) -> Columns:
-        return buffer.contents().to_arrays() if (buffer := self._buffers[key]) else {}
+    def cut(self, key: str) -> list[tuple[str, int | None, int]]:
+        return self._ledgers[key].cut() if self._buffers.get(key) else []
 
-    def restore(self, key: str, parts: Sequence[Transitions]) -> int:
-        """Hold these transitions and no others. Return how many steps fit."""
+    def piece(self, key: str, name: str) -> Columns:
+        """A shard that was replaced since the `cut` has none."""
+        return self._ledgers[key].arrays(name) if key in self._ledgers else {}
+
+    def clear(self, key: str) -> None:
         self._buffers.pop(key, None)
-        for transitions in parts:
-            self.add(key, transitions)
-        return min(sum(part.steps for part in parts), self._capacity)
+        self._ledgers.pop(key, None)
+
+    def restore(self, key: str, transitions: Transitions, name: str | None) -> None:
+        """Add saved transitions. With the `name` of their piece, that is not written again."""
+        start = self._buffers[key].num_added
+        self.add(key, transitions)
+        if name:
+            self._ledgers[key].stretches[name] = range(start, self._buffers[key].num_added)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +11,12 @@ import numpy as np
 from rlcore._builtin.replay.settings import ReplaySettings
 from rlcore._builtin.replay.shard import TdErrors
 from rlcore._builtin.replay.transitions import Transitions
-from rlcore.api import Actor, Array, Columns, Delivery, StagedBatch
+from rlcore.api import Actor, Array, Columns, Delivery, Piece, StagedBatch
 
 _OPEN_ADDS = 8
 """Fragments that may be on their way into one shard."""
-_SLOWEST_BYTES_PER_S = 2e6
-"""A shard that saves or restores more slowly than this has hung."""
+_PIECE_S = 10
+"""Seconds that a shard may take over a piece, beyond `sample_timeout_s`."""
 
 
 def capacities(buffer_size: int, count: int) -> list[int]:
@@ -128,25 +129,38 @@ class ShardSet:
         shard.open_draws += 1
         shard.actor.send("draw", self.policy_id, shard.take_errors(), then=arrived)
 
-    def ask(self, method: str, allowance: float = 0) -> list[Any]:
+    def ask(self, method: str) -> list[Any]:
         """Call each shard, once it has the priorities that wait for it."""
         for shard in self.records:
             if shard.errors and shard.generation == shard.actor.generation:
                 shard.actor.send("update", self.policy_id, shard.take_errors())
-        return [
-            shard.actor.call(method, self.policy_id, allowance=allowance) for shard in self.records
+        return [shard.actor.call(method, self.policy_id, allowance=0) for shard in self.records]
+
+    def pieces(self, about: dict[str, Any]) -> list[Piece]:
+        found = []
+        for number, cut in enumerate(self.ask("cut")):
+            call = partial(self.records[number].actor.call, "piece", allowance=_PIECE_S)
+            for name, end, size in cut:
+                place = about | {"shard": number, "end": end}
+                found.append(Piece(name, place, size, partial(call, self.policy_id, name)))
+        return found
+
+    def clear(self) -> None:
+        self.ask("clear")
+        self.records[:] = [
+            ShardRecord(x.actor, x.capacity, x.actor.generation) for x in self.records
         ]
-
-    def save(self) -> list[Columns]:
-        largest = max(each.size * each.bytes_per_step for each in self.ask("footprint"))
-        return self.ask("save", largest / _SLOWEST_BYTES_PER_S)
-
-    def restore(self, parts: Sequence[Transitions]) -> None:
-        """`parts` may come from another number of shards."""
-        count = len(self.records)
-        for number, old in enumerate(self.records):
-            mine = [parts[number]] if len(parts) == count else [p[number::count] for p in parts]
-            allowance = sum(part.rough_bytes for part in mine) / _SLOWEST_BYTES_PER_S
-            held = old.actor.call("restore", self.policy_id, mine, allowance=allowance)
-            self.records[number] = ShardRecord(old.actor, old.capacity, old.actor.generation, held)
         self.queue.clear()
+        self._next = 0
+
+    def restore(self, part: Transitions, number: int | None, name: str | None = None) -> None:
+        """Put saved transitions back into the shard `number`, or else deal them out evenly."""
+        shares = [] if number is None else [(self.records[number], part)]
+        if number is None:
+            # In stretches, as neighbouring steps share their images.
+            turns = np.sort(np.arange(self._next, self._next + len(part)) % len(self.records))
+            shares = [(x, part[np.flatnonzero(turns == i)]) for i, x in enumerate(self.records)]
+            self._next, name = (self._next + len(part)) % len(self.records), None
+        for shard, share in shares:
+            shard.actor.call("restore", self.policy_id, share, name, allowance=_PIECE_S)
+            shard.received += share.steps

@@ -71,12 +71,6 @@ class Transitions:
     def steps(self) -> int:
         return int(self.columns["valid"].sum()) if "valid" in self.columns else len(self)
 
-    @property
-    def rough_bytes(self) -> int:
-        """Their size if each step brings one new plane of each image, as in a frame stack."""
-        images = sum(self.steps * x.format.plane_bytes for x in self.images.values())
-        return images + sum(column.nbytes for column in self.columns.values())
-
     def __getitem__(self, index: slice | NDArray[np.int64]) -> Transitions:
         return Transitions(
             {name: column[index] for name, column in self.columns.items()},
