@@ -33,7 +33,7 @@ class Filters:
         self.rewards: RewardFilter | None = None
         self.value_heads: tuple[str, ...] = ()
         if units and units.value_heads and settings.reward_filter == "auto":
-            self.rewards, self.value_heads = RewardFilter(units.size), tuple(units.value_heads)
+            self.rewards, self.value_heads = RewardFilter(units), tuple(units.value_heads)
 
     def unlike(self, weights: Mapping[str, Array]) -> dict[str, str]:
         """The settings under which `weights` were trained, where an `auto` here was not."""

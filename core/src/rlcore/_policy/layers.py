@@ -247,7 +247,9 @@ class BuiltinEncoder:
         central_size: int = 0,
     ) -> None:
         self.parts: list[tuple[str, ConvStack | None]] = [(CENTRAL_KEY, None)] * bool(central_size)
-        size = action_size + central_size
+        self.places = {CENTRAL_KEY: 0} if central_size else {}
+        """Where each column that is not convolved begins among the MLP's inputs."""
+        size = central_size
         for leaf in spaces.observations.leaves:
             stack = None
             if leaf.image and leaf.image.convolved:
@@ -255,6 +257,8 @@ class BuiltinEncoder:
                 stack = ConvStack(
                     table, prefix, leaf.image, model.conv_filters, model.conv_features
                 )
+            else:
+                self.places[leaf.key] = size
             self.parts.append((leaf.key, stack))
             size += stack.size if stack else leaf.size
         if model.conv_filters and not spaces.observations.convolved:
@@ -263,7 +267,7 @@ class BuiltinEncoder:
             )
         lone_image = len(self.parts) == 1 and spaces.observations.convolved and not action_size
         hiddens = [] if lone_image else model.fcnet_hiddens
-        self.mlp = Mlp(table, name, size, hiddens, model)
+        self.mlp = Mlp(table, name, size + action_size, hiddens, model)
         self.size = self.mlp.size
 
     def __call__(

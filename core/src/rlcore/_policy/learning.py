@@ -28,6 +28,8 @@ from rlcore.interfaces.exploration import ExplorationContext
 from rlcore.interfaces.policy import Learned, StagedBatch, TrainablePolicy
 
 COUNTERS = ("num_steps_trained", "num_updates", "num_target_updates")
+_SETTLED = 1000
+"""Observations under which an untrained network follows their statistics, and is not kept."""
 _SWEEP_EVERY, _NEGLIGIBLE = 128, 1e-30
 """A dead unit's moments decay into subnormal numbers, on which Intel's processors are many times
 slower. From this size, they cannot get there in so many updates."""
@@ -175,11 +177,29 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
                 self._keep_values(before / filters.scale(statistics))
             changed |= filters.rewards.constants(statistics)
         if observations and self._unfolded_observations:
+            earlier, least = dict(statistics), 1 if self.num_updates else _SETTLED
             while self._unfolded_observations:
                 filters.observations.merge(statistics, self._unfolded_observations.pop(0))
+            self._keep_outputs(filters.observations.changes(earlier, statistics, least))
             changed |= filters.observations.constants(statistics)
         if changed:
             self._commit(self._buffers(changed))
+
+    def _keep_outputs(self, changes: Mapping[str, tuple[Array, Array]]) -> None:
+        """Undo a change of the observations' statistics in the dense layers that read them."""
+        for group, network in self.architecture.networks.items():
+            readers = [x for t in network.towers for x in t.first_layers() if x[1] in changes]
+            for key in (
+                {f"weights/{group}", f"target/{group}"} & self._state.keys() if readers else ()
+            ):
+                flat = np.array(self._backend.array(self._state[key]))
+                views = self._update.layouts[group].unflatten(numpy_ops, flat)
+                for layer, column, start in readers:
+                    factor, shift = changes[column]
+                    rows = views[layer.w][start : start + len(factor)]
+                    views[layer.b] += shift @ rows
+                    rows *= factor[:, None]
+                self._commit({key: self._put(flat)})
 
     def _keep_values(self, ratio: float) -> None:
         """Undo a change of scale in the values that bootstrap from a target network.

@@ -1,6 +1,6 @@
 """One network: an encoder, perhaps an LSTM, and heads. Critics may have a tower of their own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,6 +90,15 @@ class _Tower:
         self.heads: dict[str, _Head] = {}
         self.rater: Mlp | None = None
         """Joins the actions to a memory's output, since that must not follow those being rated."""
+
+    def first_layers(self) -> Iterator[tuple[Dense, str, int]]:
+        """Each dense layer that reads a column, that column, and the first row that it meets."""
+        if self.lstm:
+            yield self.lstm.project, "previous", self.encoder.size
+        if isinstance(self.encoder, BuiltinEncoder):
+            heads = [[*head.mlp.layers, head.last][0] for head in self.heads.values()]
+            layers = self.encoder.mlp.layers[:1] or ([self.lstm.project] if self.lstm else heads)
+            yield from ((x, *place) for x in layers for place in self.encoder.places.items())
 
     def step(
         self, ops: Ops, weights: Tensors, inputs: Tensors, state: Sequence[Tensor]

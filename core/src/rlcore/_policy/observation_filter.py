@@ -86,7 +86,8 @@ class ObservationFilter:
             values = np.array(rows.T, np.float64, order="C")
             samples, mean, var = self._held(weights, key)
             if self._auto and samples and (scale, shift) == (1, 0):
-                reach = np.where(var > 0, _MEASURED_LIMIT * np.sqrt(np.abs(var)), np.inf)
+                reach = _MEASURED_LIMIT * np.sqrt(np.abs(var))
+                reach = np.where((var > 0) & ~_is_flag(mean, var), reach, np.inf)
                 low, high = ((mean + side).reshape(-1, 1) for side in (-reach, reach))
                 np.minimum(np.maximum(values, low, out=values), high, out=values)
             mean = values.sum(1) / len(valid)
@@ -121,6 +122,26 @@ class ObservationFilter:
             constants |= {k: np.asarray(x, np.float32) for k, x in zip(names, pair, strict=True)}
         return constants
 
+    def changes(
+        self, before: Mapping[str, Array], after: Mapping[str, Array], least: int
+    ) -> dict[str, tuple[Array, Array]]:
+        """By column, a factor and a shift that turn its new standardised values into the old.
+
+        A column that rested on under `least` samples is left out, and a feature whose new values
+        lie mostly beyond the old limits gets 1 and 0: the network never saw those as they are.
+        """
+        found = {}
+        constants = self.constants(before), self.constants(after)
+        for key, names in self._used.items():
+            if self._held(before, key).samples >= least:
+                (c0, u0), (c1, u1) = (
+                    [x[n].ravel().astype(float) for n in names] for x in constants
+                )
+                factor, shift = np.where(np.isinf(u1), 0, u1) / u0, (c1 - c0) / u0
+                is_kept = np.maximum(np.abs(factor), np.abs(shift)) <= _LIMIT
+                found[key] = np.where(is_kept, factor, 1), shift * is_kept
+        return found
+
     def apply(self, ops: Ops, constants: Mapping[str, Tensor], inputs: dict[str, Tensor]) -> None:
         for key, (centre, unit) in self._used.items():
             if key in inputs:
@@ -128,12 +149,16 @@ class ObservationFilter:
                 inputs[key] = ops.clip(x, -_LIMIT, _LIMIT)
 
 
+def _is_flag(mean: Array, var: Array) -> Array:
+    """Whether a feature has only been 0 or 1, as its variance is then mean (1 - mean)."""
+    found: Array = np.abs(var - mean * (1 - mean)) <= 1e-6 * var
+    return found
+
+
 def _centre_and_unit(mean: Array, var: Array) -> tuple[Array, Array]:
     """No constant is added to the variance, as that would be a unit of its own.
 
-    A feature that has only been 0 or 1, whose variance is then mean (1 - mean), is left as it is.
-    Any other that has never moved shows as 0.
+    A flag is left as it is. Any other feature that has never moved shows as 0.
     """
-    is_flag = np.abs(var - mean * (1 - mean)) <= 1e-9 * var
-    unit = np.where(var > 1e-50, np.sqrt(var), np.inf)
+    is_flag, unit = _is_flag(mean, var), np.where(var > 1e-50, np.sqrt(var), np.inf)
     return np.where(is_flag, 0, mean), np.where(is_flag, 1, unit)

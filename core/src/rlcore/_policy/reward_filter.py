@@ -4,8 +4,9 @@ It is the root mean square of the discounted sum of past rewards, taken at the s
 rewarded. Steps without a reward do not count, so a rare reward is not blown up. Nothing is
 subtracted, as that would change what an episode's end is worth.
 
-Outliers are judged against the *usual peak*: the median size of the largest rewards so far. A huge
-reward that keeps coming therefore becomes usual, and a few of them do not.
+A rare large reward counts in full, in training and in the scale, since the mean return may rest on
+it. Only what looks like a glitch does not: a reward over 10,000 times the *usual peak*, which is the
+third largest size so far. One that keeps coming so becomes usual the third time.
 """
 
 import math
@@ -16,14 +17,14 @@ import numpy as np
 
 from rlcore._base.types import Array, Columns, Weights
 from rlcore._policy.observation_filter import PREFIX
+from rlcore.interfaces.units import Units
 
 REWARDS_PREFIX = f"{PREFIX}rewards/"
 SCALE = f"{REWARDS_PREFIX}scale"
 _LARGEST, _COUNT, _SQUARE = (REWARDS_PREFIX + x for x in ("largest", "count", "square"))
 _KEPT = 128
-TRAINED_PEAKS = 1000
-"""A reward is trained on as at most this many usual peaks."""
-_MEASURED_PEAKS = 10
+GLITCH_PEAKS = 10_000
+"""A reward of more usual peaks than this is trained on as one usual peak."""
 _MEMORY = 200_000
 """Rewarded steps over which the scale forgets, so that it follows returns that shrink."""
 
@@ -46,7 +47,7 @@ def _joined(largest: Array, more: Array) -> Array:
 
 
 def _peak(largest: Array) -> float:
-    return float(largest[-1 - np.count_nonzero(largest) // 2])
+    return float(largest[-min(max(int(np.count_nonzero(largest)), 1), 3)])
 
 
 def usual_peak(weights: Mapping[str, Array]) -> float:
@@ -54,10 +55,8 @@ def usual_peak(weights: Mapping[str, Array]) -> float:
 
 
 class RewardFilter:
-    """`size` is how large a typical return is, once scaled."""
-
-    def __init__(self, size: float) -> None:
-        self._size = size
+    def __init__(self, units: Units) -> None:
+        self._size, self._reach = units.size, units.reach
 
     def initial(self) -> Weights:
         return {_LARGEST: np.zeros(_KEPT), _COUNT: np.zeros(()), _SQUARE: np.zeros(())}
@@ -84,22 +83,23 @@ class RewardFilter:
         largest = _joined(held.largest, new.largest)
         peak = _peak(largest)
         # Where the very first reward was an outlier, it passed for usual until others came.
-        parts = [x for x in (held, new) if x.steps > 0 and x.peak <= _MEASURED_PEAKS * peak]
+        parts = [x for x in (held, new) if x.steps > 0 and x.peak <= GLITCH_PEAKS * peak]
         count = sum(x.steps for x in parts)
         square = (
             sum(x.steps * x.square for x in parts) / count if parts else (peak / self._size) ** 2
         )
-        weights[_LARGEST], weights[_SQUARE] = largest, np.array(square)
+        least = largest[largest <= GLITCH_PEAKS * peak][-1] / self._reach
+        weights[_LARGEST], weights[_SQUARE] = largest, np.array(max(square, least**2))
         weights[_COUNT] = np.array(float(min(count, _MEMORY)))
 
 
 def limited(weights: Mapping[str, Array], rewards: Array) -> Array:
     """The rewards to train on."""
-    largest, sizes = weights[_LARGEST], np.abs(rewards).ravel()
-    if sizes.max() <= TRAINED_PEAKS * usual_peak(weights):
+    sizes = np.abs(rewards)
+    if sizes.max() <= GLITCH_PEAKS * usual_peak(weights):
         return rewards
-    limit = min(TRAINED_PEAKS * _peak(_joined(largest, sizes)), float(sizes.max()))
-    return np.clip(rewards, -limit, limit)
+    peak = _peak(_joined(weights[_LARGEST], sizes.ravel()))
+    return np.where(sizes > np.float64(GLITCH_PEAKS * peak), np.sign(rewards) * peak, rewards)
 
 
 class RewardMeter:
@@ -116,9 +116,7 @@ class RewardMeter:
         sizes = np.abs(fragment["rewards"] * fragment["valid"])
         peak = _peak(_joined(weights[_LARGEST], sizes.ravel()))
         sums = np.multiply(trained, fragment["valid"], dtype=np.float64)
-        if sizes.max() > _MEASURED_PEAKS * peak:
-            sums *= _MEASURED_PEAKS / np.clip(sizes / peak, _MEASURED_PEAKS, TRAINED_PEAKS)
-        if self._peak > _MEASURED_PEAKS * peak:
+        if self._peak > GLITCH_PEAKS * peak:
             self._sums = np.zeros(0)
         if self._sums.shape != sums.shape[1:]:  # A game's fragments differ in width.
             self._sums = np.resize(self._sums, sums.shape[1:])

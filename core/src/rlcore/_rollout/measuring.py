@@ -12,22 +12,23 @@ from rlcore._policy.reward_filter import RewardMeter, limited
 
 
 class Signs(NamedTuple):
-    largest_reward: float = 0.0
-    """Its size, before any limit."""
+    rewards: tuple[float, ...] = ()
+    """The lowest and the highest, before any limit."""
     box_values: int = 0
     at_bounds: int = 0
 
 
 def signs_of(fragment: Columns, codec: ActionCodec) -> Signs:
-    largest = float(np.abs(fragment["rewards"]).max())
+    paid = fragment["rewards"][fragment["valid"] != 0]
+    rewards = (float(paid.min()), float(paid.max())) if len(paid) else ()
     if not codec.num_reals:
-        return Signs(largest)
+        return Signs(rewards)
     reals = fragment["actions"][fragment["valid"]][:, codec.size - codec.num_reals :]
     width = codec.high - codec.low
     # tanh only comes close to a bound.
     near = np.where(width < 1e30, 0.005 * width, 0)
     at_bounds = ((reals <= codec.low + near) | (reals >= codec.high - near)) & (width > 0)
-    return Signs(largest, reals.size, int(np.count_nonzero(at_bounds)))
+    return Signs(rewards, reals.size, int(np.count_nonzero(at_bounds)))
 
 
 class Measurer:

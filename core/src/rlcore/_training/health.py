@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from rlcore._policy.learning import LearningPolicy
-from rlcore._policy.reward_filter import TRAINED_PEAKS, usual_peak
+from rlcore._policy.reward_filter import GLITCH_PEAKS, usual_peak
 from rlcore._rollout.episodes import returns_of
 from rlcore._rollout.measuring import Signs
 from rlcore._rollout.worker import Report
@@ -41,20 +41,21 @@ class Health:
         self._said: list[str] = []
         self._first: list[float] | None = [] if fresh else None
         self._latest: deque[float] = deque(maxlen=_MOST_EPISODES)
-        self._episodes, self._ending, self._has_steps = 0, False, False
-        self._largest = 0.0
+        self._episodes, self._ending, self._own_steps = 0, False, 0
         self._signs: list[Signs] = []
-        self._most_kl = 0.0
+        self._rewards: list[float] = []
+        """The lowest so far, and the highest."""
         self._since: dict[str, tuple[int, int, int]] = {}
         """The step, episode and iteration at which each present symptom began."""
 
     def get_state(self) -> dict[str, Any]:
-        return {"said": self._said, "first": self._first, "largest": self._largest}
+        return {"said": self._said, "first": self._first, "rewards": self._rewards}
 
     def set_state(self, state: Mapping[str, Any] | None) -> None:
         """A checkpoint without a state has its early steps behind it."""
-        state = state or {"said": [], "first": None, "largest": math.ulp(0)}
-        self._said, self._largest = [str(x) for x in state["said"]], float(state["largest"])
+        state = state or {"said": [], "first": None}
+        self._said = [str(x) for x in state["said"]]
+        self._rewards = [float(x) for x in state.get("rewards", [0, math.ulp(0)])]
         self._first = None if state["first"] is None else [float(x) for x in state["first"]]
         self._since.clear()
 
@@ -62,7 +63,7 @@ class Health:
         returns = returns_of((x for x in report.episodes if x.reported), self._id)
         if share := report.shares.get(self._id):
             self._signs.append(share.signs)
-            self._has_steps = True
+            self._own_steps += share.steps
         self._episodes += len(returns)
         self._latest.extend(returns)
         if self._first is not None:
@@ -73,7 +74,9 @@ class Health:
         self._result, self._least_norm, self._envs = result, least_norm, envs
         self._steps: int = result["timesteps_total"]
         self._learner: Mapping[str, float] = result["info"]["learner"][self._id]
-        self._largest = max([self._largest, *(x.largest_reward for x in self._signs)])
+        if seen := [*self._rewards, *(reward for x in self._signs for reward in x.rewards)]:
+            self._rewards = [min(seen), max(seen)]
+        self._largest = max(map(abs, self._rewards), default=0.0)
         gain = self._gain()
         self._stalled = gain is not None and gain <= 2
         if self._lasted("improved", gain is not None and gain > 3)[0] >= _STEPS_IMPROVED:
@@ -93,7 +96,7 @@ class Health:
 
     def _say(self, checks: Sequence[Callable[[], str | None]]) -> list[str]:
         texts = []
-        for check in checks if self._has_steps else ():
+        for check in checks if self._own_steps else ():
             if (name := check.__name__.lstrip("_")) not in self._said and (text := check()):
                 self._said.append(name)
                 text = text if self._id == DEFAULT_POLICY_ID else f"{self._id}: {text}"
@@ -143,7 +146,7 @@ class Health:
         if self._policy.num_updates or (self._steps < patience and not self._ending):
             return None
         advice = f"Lower train_batch_size ({settings.train_batch_size:,})"
-        if start >= self._steps:
+        if start >= self._own_steps:  # In a game, a policy may get few of the run's steps.
             advice = f"Lower learning_starts ({start:,})"
         elif intensity := getattr(settings, "training_intensity", None):
             advice += f" or raise training_intensity ({intensity:g})"
@@ -153,10 +156,9 @@ class Health:
         kl, clip = self._learner.get("kl"), self._policy.settings.grad_clip
         if kl is None or clip is None or not self._learner["cur_lr"]:
             return None
-        self._most_kl = max(self._most_kl, kl)
-        # A policy that has moved may come to rest, as under a schedule that ends near 0.
-        swamped = self._least_norm > clip * (1 if self._most_kl < 1e-4 else 100)
-        if self._lasted("not_moving", kl < 1e-4 and swamped)[2] < 2:
+        # A policy that has learned comes to rest too.
+        is_held = kl < 1e-4 and self._least_norm > 10 * clip
+        if self._lasted("not_moving", is_held)[2] < 2 or not self._stalled:
             return None
         return (
             f"The policy is not moving: kl is {kl:.1g}, and every gradient is clipped, from a norm "
@@ -174,26 +176,29 @@ class Health:
         )
 
     def _no_reward(self) -> str | None:
-        if self._largest or self._steps < _STEPS_TO_A_REWARD:
+        if len(set(self._rewards)) != 1 or self._steps < _STEPS_TO_A_REWARD:
+            return None
+        # One that is always the same still tells long episodes from short ones.
+        if self._largest and (self._first is None or len({*self._first, *self._latest}) > 1):
             return None
         settings = self._policy.settings
         explore = "entropy_coeff" if hasattr(settings, "entropy_coeff") else "exploration_config"
         return (
-            f"Every reward in {self._steps:,} steps was 0, so there is nothing to learn from. "
-            "Check what step() returns, reward the way to the goal, or explore more with "
-            f"{explore}."
+            f"Every reward in {self._steps:,} steps was {self._rewards[0]:g}, and no episode did "
+            "better than another, so there is nothing to learn from. Check what step() returns, "
+            f"reward the way to the goal, or explore more with {explore}."
         )
 
     def _outlier(self) -> str | None:
         if not self._policy.architecture.filters.rewards:
             return None
         peak = usual_peak(self._policy.snapshot())
-        if not peak or self._largest <= TRAINED_PEAKS * peak:
+        if not peak or self._largest <= GLITCH_PEAKS * peak:
             return None
         return (
             f"A reward of size {self._largest:.3g} came where large ones are about {peak:.3g}. "
-            f"Unless such rewards keep coming, training limits them to {TRAINED_PEAKS * peak:.3g}. "
-            "Check the environment, or set reward_filter to NoFilter."
+            "Until a third such comes, training takes them for glitches of the usual size. Check "
+            "the environment, or set reward_filter to NoFilter."
         )
 
     def _collapsed(self) -> str | None:

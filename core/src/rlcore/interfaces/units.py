@@ -1,5 +1,6 @@
 """How a loss says that it learns in any units."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +21,8 @@ class Units:
     value_heads: Sequence[str] = ()
     size: float = 1.0
     """How large a typical return is, once scaled."""
+    reach: float = math.inf
+    """For heads that cannot hold more: the scale grows until no scaled reward is larger."""
 
     def __call__(self, loss: Function) -> Function:
         loss.rlcore_units = self  # type: ignore[attr-defined]

@@ -1,3 +1,7 @@
+from rlcore.testing._answers import (
+    KNOWN_ANSWERS as KNOWN_ANSWERS,
+    check_known_answer as check_known_answer,
+)
 from rlcore.testing._checks import (
     check_backend_parity as check_backend_parity,
     check_learning as check_learning,

@@ -1,6 +1,6 @@
 """The settings of DQN, Ape-X and R2D2."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -44,6 +44,11 @@ class QLearningSettings(Section):
         "0 means after every batch.",
     )
     tau: float = Field(1.0, gt=0, le=1, description="How far an update moves the target network.")
+    td_error_loss_fn: Literal["mse", "huber"] = Field(
+        "mse",
+        description="mse fits the mean return. huber slights rare large rewards, and is for those "
+        "that are clipped anyway.",
+    )
     worker_side_prioritization: bool = Field(
         False, description="Workers compute first priorities. Otherwise they are the highest yet."
     )

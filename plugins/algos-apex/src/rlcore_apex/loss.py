@@ -1,6 +1,7 @@
 """The n-step Q-learning loss, and the workers' part of it."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,7 +22,7 @@ from rlcore.api import (
 )
 from rlcore_apex.config import QLearningSettings
 from rlcore_apex.network import q_of
-from rlcore_apex.values import Form, compressed, projected
+from rlcore_apex.values import LARGEST_REWARD, Form, projected, slope_of_compressed
 
 _NOW, _NEXT = slice(0, 1), slice(1, 2)
 
@@ -32,8 +33,11 @@ _PLAIN = Form(compresses=False, atoms=None)
 
 def loss_for(settings: QLearningSettings) -> Callable[..., Loss]:
     """Atoms that are given in the user's units need no scale."""
-    loss = partial(q_loss, double_q=settings.double_q, form=Form.of(settings))
-    return Units()(loss) if settings.support else loss
+    is_huber, form = settings.td_error_loss_fn == "huber", Form.of(settings)
+    loss = partial(q_loss, double_q=settings.double_q, huber=is_huber, form=form)
+    if settings.num_atoms == 1:
+        return loss
+    return (Units() if settings.support else replace(_UNITS, reach=LARGEST_REWARD))(loss)
 
 
 def _learned(ops: Ops, outputs: Mapping[str, Tensor], actions: Tensor) -> Tensor:
@@ -51,23 +55,27 @@ def q_loss(
     c: Mapping[str, Tensor],
     *,
     double_q: bool,
+    huber: bool = False,
     form: Form = _PLAIN,
 ) -> Loss:
     rater = networks.run("q", batch, _NEXT, target=True)
     chooser = networks.run("q", batch, _NEXT, frozen=True) if double_q else rater
     best = networks.distribution(chooser).mode()
     returns, discounts = networks.scaled(batch["returns"]), batch["discounts"]
-    targets = form.stored(ops, returns + discounts * q_of(ops, rater, best))
+    targets = returns + discounts * q_of(ops, rater, best)
 
     now = networks.run("q", batch, _NOW, noisy=True)
     q = q_of(ops, now, batch["actions"])
+    errors = ops.stop_gradient(q) - targets
+    if form.compresses:
+        # The mean of compressed targets would not be the compressed mean, and would shun risk.
+        errors = errors * slope_of_compressed(ops, ops.stop_gradient(q))
     if form.atoms is None:
-        errors = (q if form.is_plain else _learned(ops, now, batch["actions"])[..., 0]) - targets
-        # The Huber loss, written around its slope, which keeps the backward pass short.
-        slope = ops.clip(ops.stop_gradient(errors), -1.0, 1.0)
-        losses = slope * (errors - 0.5 * slope)
+        learned = q if form.is_plain else _learned(ops, now, batch["actions"])[..., 0]
+        # Written around its slope, which keeps the backward pass short.
+        slope = ops.clip(errors, -1.0, 1.0) if huber else errors
+        losses = slope * (learned - ops.stop_gradient(learned) + (errors - 0.5 * slope))
     else:
-        errors = form.stored(ops, q) - targets
         places = returns[..., None] + discounts[..., None] * form.returns(q, ops)
         masses = ops.exp(_learned(ops, rater, best))
         wanted = projected(ops, form.stored(ops, places), masses, form.atoms)
@@ -101,7 +109,6 @@ def n_step_transitions(fragment: Columns, policy: Policy) -> Columns:
         best = np.where(q == MASKED, -np.inf, q).max(axis=-1)  # A real value may be below MASKED.
         targets = returns + discounts * best[rows + n_steps, envs]
         taken, scale = q[rows, envs, actions], policy.value_scale
-        if settings.use_h_function:
-            taken, targets = (compressed(numpy_ops, x / scale) * scale for x in (taken, targets))
-        kept["priorities"] = np.abs(taken - targets) / scale
+        slope = slope_of_compressed(numpy_ops, taken / scale) if settings.use_h_function else 1
+        kept["priorities"] = np.abs(taken - targets) * slope / scale
     return kept

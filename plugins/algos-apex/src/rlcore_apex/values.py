@@ -11,11 +11,17 @@ from rlcore.api import Array, Ops, Tensor, numpy_ops
 _SLOPE = 1e-3
 _SCALED_REACH, _UNSCALED_REACH = 15.0, 10.0
 """How far from 0 the atoms lie by default. The first is three typical returns."""
+LARGEST_REWARD = 10.0
+"""Once scaled. A return beyond the last atom would count for less than it is."""
 
 
 def compressed(ops: Ops, x: Tensor) -> Tensor:
     """Value rescaling (Pohlen et al. 2018): sign(x) (sqrt(|x| + 1) - 1) + 0.001 x."""
     return x / (ops.sqrt(ops.abs(x) + 1.0) + 1.0) + _SLOPE * x
+
+
+def slope_of_compressed(ops: Ops, x: Tensor) -> Tensor:
+    return 0.5 / ops.sqrt(ops.abs(x) + 1.0) + _SLOPE
 
 
 def expanded(ops: Ops, y: Tensor) -> Tensor:

@@ -1,12 +1,22 @@
-"""Advantages: estimated on the workers, and standardised in each minibatch."""
+"""Advantages: estimated on the workers, and standardised by their spread over several batches.
+
+A minibatch's own spread would shrink just those that hold a rare large reward, and the policy would
+follow what usually happens in place of the mean.
+"""
+
+from collections.abc import Mapping
 
 import numpy as np
 
-from rlcore.api import Columns, Policy, gae, numpy_ops
+from rlcore.api import Batch, Columns, Networks, Ops, Policy, Tensor, gae, numpy_ops
 from rlcore_ppo.config import PPOSettings
 
 _TRUSTED = 0.5
 """The explained variance from which the values alone may steer the policy."""
+_NEWEST = 0.1
+"""The latest batch's share in the running variance."""
+_WIDEST = 10.0
+"""A minibatch's standardised advantages have at most this deviation."""
 
 
 def add_advantages(fragment: Columns, policy: Policy) -> Columns:
@@ -34,12 +44,25 @@ def add_advantages(fragment: Columns, policy: Policy) -> Columns:
     }
 
 
-def standardise_advantages(batch: Columns, settings: PPOSettings) -> Columns:
-    """Give the valid steps' advantages mean 0 and deviation 1. A lone step keeps its own."""
+def centre_advantages(batch: Columns, settings: PPOSettings) -> Columns:
+    """Give the valid steps' advantages mean 0, and add their spread. A lone step keeps its own."""
     counted = batch["advantages"][batch["valid"] != 0].astype(np.float64)
-    if len(counted) < 2:
-        return batch
-    mean = float(counted.sum()) / len(counted)
+    mean = float(counted.sum()) / len(counted) if len(counted) > 1 else 0.0
     counted -= mean
-    deviation = (float(counted @ counted) / len(counted)) ** 0.5
-    return batch | {"advantages": (batch["advantages"] - mean) / (deviation + 1e-8)}
+    deviation = (float(counted @ counted) / max(len(counted), 1)) ** 0.5
+    spread = np.full(batch["valid"].shape, deviation, np.float32)
+    return batch | {"advantages": batch["advantages"] - mean, "advantage_std": spread}
+
+
+def standardised(
+    ops: Ops, networks: Networks, batch: Batch, running: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The advantages over a unit, that unit, and their own deviation, all in scaled returns."""
+    own = networks.scaled(batch["advantage_std"][0, 0])
+    unit = ops.where(running > 0, ops.maximum(running, own * (1 / _WIDEST)), own) + 1e-8
+    return networks.scaled(batch["advantages"]) / unit, unit, own
+
+
+def follow_spread(state: Mapping[str, float], metrics: Mapping[str, float]) -> Mapping[str, float]:
+    share = _NEWEST if (before := state["advantage_scale"]) else 1.0
+    return {"advantage_scale": ((1 - share) * before**2 + share * metrics["advantage_var"]) ** 0.5}

@@ -17,7 +17,7 @@ class PPOSettings(SyncSamplesSettings):
     num_sgd_iter: int = with_default(SyncSamplesSettings, "num_sgd_iter", 10)
     lr: float = with_default(Settings, "lr", 5e-4)
     gamma: float = with_default(Settings, "gamma", 0.995)
-    grad_clip: float | None = with_default(Settings, "grad_clip", 0.5)
+    grad_clip: float | None = with_default(Settings, "grad_clip", 5.0)
 
     initial_log_std: float = Field(
         -0.5,

@@ -4,10 +4,13 @@ import math
 from collections.abc import Mapping
 
 from rlcore.api import Batch, Loss, Networks, Ops, Tensor, Units
+from rlcore_ppo.advantages import standardised
 from rlcore_ppo.config import PPOSettings
 
 _KL_COEFF_RANGE = 1e-6, 1e6
 """Beyond it the weight would take too long to come back, or overflow."""
+_RESTRAINT = 0.3
+"""The weight of the KL term where advantages are far smaller than usual. From half, it is 0."""
 
 
 @Units(value_heads=["value"], size=3.0)
@@ -21,7 +24,8 @@ def ppo_loss(
 
     # Zero on padding, where a ratio could overflow.
     log_ratio = (policy.log_prob(batch["actions"]) - batch["action_logp"]) * batch["valid"]
-    ratio, advantages = ops.exp(log_ratio), batch["advantages"]
+    ratio = ops.exp(log_ratio)
+    advantages, unit, deviation = standardised(ops, networks, batch, c["advantage_scale"])
     # min(r A, clip(r, 1 - e, 1 + e) A) = min(r A, A + e |A|)
     ceiling = advantages + c["clip_param"] * ops.abs(advantages)
     policy_loss = -batch.mean(ops.minimum(ratio * advantages, ceiling))
@@ -40,7 +44,10 @@ def ppo_loss(
     # An unbiased estimate of KL(old || new) that is never negative.
     kl = batch.mean(ratio - 1.0 - log_ratio)
 
-    total = policy_loss + c["vf_loss_coeff"] * vf_loss
+    # Under Adam even the faintest advantages would move the policy as far as the clip allows, and
+    # many quiet batches would outvote one that holds a disaster. This keeps their steps as small.
+    restraint = _RESTRAINT * ops.relu(1.0 - 2.0 * deviation / unit)
+    total = policy_loss + c["vf_loss_coeff"] * vf_loss + restraint * kl
     if settings.entropy_coeff or settings.entropy_coeff_schedule:
         total = total - c["entropy_coeff"] * entropy
     if settings.kl_coeff:
@@ -52,6 +59,7 @@ def ppo_loss(
             "vf_loss": vf_loss,
             "entropy": entropy,
             "kl": kl,
+            "advantage_var": batch.mean(deviation * deviation),
             "vf_explained_var": batch.mean(batch["vf_explained_var"]),
         },
     )

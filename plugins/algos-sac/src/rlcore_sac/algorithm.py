@@ -36,7 +36,8 @@ _PRESETS = Path(__file__).with_name("presets")
 def _networks(name: str, spaces: Spaces, actor: Head) -> Mapping[str, Network]:
     actions = spaces.actions
     # Bounded values are stored scaled to [-1, 1], which is where tanh puts them.
-    if not (actions.is_box and np.allclose(actions.low, -1) and np.allclose(actions.high, 1)):
+    is_bounded = np.isclose(actions.low, -1) & np.isclose(actions.high, 1)
+    if not (actions.is_box and (is_bounded | (actions.low == actions.high)).all()):
         raise ConfigError(
             f"{name} needs Box actions with finite bounds, not {spaces.action_space}. PPO and "
             "IMPALA take any actions."

@@ -3,7 +3,10 @@
 A replay batch holds one step: observations are [2, B, ...], and all else is [1, B, ...].
 """
 
+import math
 from collections.abc import Mapping
+
+import numpy as np
 
 from rlcore.api import Batch, Loss, Networks, Ops, Tensor, Units
 from rlcore_sac.distribution import SquashedGaussian
@@ -61,7 +64,10 @@ def actor_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> L
 def alpha_loss(
     ops: Ops, networks: Networks, batch: Batch, c: Coefficients, *, target: float | None
 ) -> Loss:
-    target = -networks.spaces.actions.size if target is None else target
+    if target is None:
+        # A value whose bounds are equal changes nothing, so its entropy rises to that of a uniform.
+        actions = networks.spaces.actions
+        target = float(np.where(actions.low == actions.high, math.log(2), -1).sum())
     log_alpha, log_probs = networks.scalar("log_alpha"), batch["log_probs"]
     return Loss(
         -batch.mean(log_alpha * (log_probs + target)),

@@ -61,10 +61,10 @@ class ReplaySettings(Settings):
         0.6, ge=0, le=1, description="The exponent of priorities; 0 draws uniformly."
     )
     prioritized_replay_beta: float = Field(
-        0.4, ge=0, le=1, description="The exponent of importance weights; 1 removes all bias."
+        1.0, ge=0, le=1, description="The exponent of importance weights; under 1 biases values."
     )
     prioritized_replay_eps: float = Field(
-        1e-6,
+        0.1,
         gt=0,
         allow_inf_nan=False,
         description="Added to every priority, which is a TD error in scaled returns.",
