@@ -91,8 +91,6 @@ def train(row, seed, folder):
     config |= {"env": row.env, "seed": seed} | row.settings
     if row.algorithm in ("BC", "MARWIL"):
         return clone(row, config, folder)
-    if row.algorithm in ("DQN", "R2D2", "SAC", "TD3") and not row.is_atari:
-        config["store_buffer_in_checkpoints"] = True  # So that a resumed run loses nothing.
     self_plays, half_way = row.settings.get("multiagent", {}).get("self_play"), folder / "half-way"
     if self_plays and not half_way.exists():
         rlcore.run(

@@ -31,7 +31,7 @@ class Row:
     enough: float | None = None
     """A mean return at which the run ends early, with that as its score."""
     killed_at: int | None = None
-    """The step at which the last seed's process is killed. It resumes with an empty replay."""
+    """The step at which the last seed's process is killed."""
 
     def is_killed(self, seed):
         return self.killed_at is not None and seed == self.seeds - 1
@@ -54,8 +54,6 @@ class Row:
 
 
 _TEN_EPISODES = {"metrics_num_episodes_for_smoothing": 10}
-_AS_PEER = PEERS_DQN | {"observation_filter": "NoFilter"}
-"""The peer's network is given raw observations, and its settings were tuned for those."""
 _SELF_PLAY = {"multiagent": {"self_play": True}}
 _POSITIONS = {"wrappers": ["tasks:WithoutVelocities"]}
 _JAX = {"framework": "jax"}
@@ -85,7 +83,7 @@ ROWS = [
     Row("DQN", "LunarLander-v3", 300_000, 200, 250),
     Row("DQN", "MinAtar/Breakout-v1", 1_000_000, 8, 14),
     Row(PEER, "CartPole-v1", 50_000, seeds=10),
-    Row("DQN", "CartPole-v1", 50_000, 0.9, 1, _AS_PEER, seeds=10, against=f"{PEER}-CartPole-v1"),
+    Row("DQN", "CartPole-v1", 50_000, 0.9, 1, PEERS_DQN, seeds=10, against=f"{PEER}-CartPole-v1"),
     Row("SAC", "HalfCheetah-v5", 100_000, 3500, 5500, _TEN_EPISODES),
     Row("SAC", "Pendulum-v1", 15_000, -180, -150, _TEN_EPISODES),
     Row("TD3", "HalfCheetah-v5", 100_000, 3000, 4500, _TEN_EPISODES),

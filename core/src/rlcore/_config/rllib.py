@@ -181,7 +181,6 @@ _FOREIGN = [
         "sgd_minibatch_size",
     ),
     Foreign("num_atoms", "this algorithm learns no distribution of returns; remove it.", (1,)),
-    Foreign("td_error_loss_fn", "it is the Huber loss; remove it.", ("huber",), "double_q"),
     Foreign("beta", "this algorithm weighs all steps alike; remove it.", (0, 0.0)),
     Foreign(
         "bc_logstd_coeff", "the spread of actions has no loss of its own; remove it.", (0, 0.0)

@@ -5,8 +5,8 @@ rewarded. Steps without a reward do not count, so a rare reward is not blown up.
 subtracted, as that would change what an episode's end is worth.
 
 A rare large reward counts in full, in training and in the scale, since the mean return may rest on
-it. Only what looks like a glitch does not: a reward over 10,000 times the *usual peak*, which is the
-third largest size so far. One that keeps coming so becomes usual the third time.
+it. Only what looks like a glitch does not: a reward over 10,000 times the *usual peak*, which is
+the third largest size so far. One that keeps coming so becomes usual the third time.
 """
 
 import math

@@ -5,6 +5,10 @@ model:
   conv_filters: [[16, 6, 3], [32, 3, 2]]
   conv_features: 256
 clip_rewards: true
+# As published for Atari, where clipping leaves no rare large reward to slight.
+td_error_loss_fn: huber
+prioritized_replay_beta: 0.4
+prioritized_replay_eps: 1.0e-6
 terminal_on_life_loss: true
 metrics_num_episodes_for_smoothing: 20
 num_workers: 2

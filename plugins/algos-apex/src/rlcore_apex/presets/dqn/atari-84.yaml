@@ -1,5 +1,9 @@
 # Atari: a million compressed steps of replay, and a batch of 32 for every 4 steps.
 clip_rewards: true
+# As published for Atari, where clipping leaves no rare large reward to slight.
+td_error_loss_fn: huber
+prioritized_replay_beta: 0.4
+prioritized_replay_eps: 1.0e-6
 compress_observations: true
 buffer_size: 1_000_000
 learning_starts: 20_000
