@@ -81,3 +81,30 @@ def test_a_clone_waits_for_its_values_through_a_resume_and_keeps_its_skill(
     np.testing.assert_equal(waited[actor], first[actor])
     assert not np.array_equal(waited[critic], first[critic])
     assert min(x["episode_reward_mean"] for x in results[2:]) > 450
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "option", "own"),
+    [
+        ("DQN", "CartPole-v1", "initial_epsilon", 1.0),
+        ("TD3", "Pendulum-v1", "random_timesteps", 1e4),
+    ],
+)
+def test_a_trained_policy_skips_the_random_start(algorithm, env, option, own, tmp_path):
+    config = {"env": env, "timesteps_per_iteration": 1}
+    path, _ = saved(algorithm, tmp_path / "first", **config)
+
+    def greedy_share(trainer):
+        seen = np.random.default_rng(0).normal(
+            size=(500, *trainer.get_policy().observation_space.shape)
+        )
+        both = [trainer.get_policy().compute_actions(seen, explore=x)[0] for x in (True, False)]
+        return np.mean(np.abs(both[0] - both[1]) < 0.5)
+
+    config |= BASE | {"initial_weights": path}
+    with rlcore.build(algorithm, config) as trainer:
+        assert greedy_share(trainer) > 0.95
+        with rlcore.restore(trainer.save(tmp_path / "second")) as resumed:
+            assert greedy_share(resumed) > 0.95
+    with rlcore.build(algorithm, config | {"exploration_config": {option: own}}) as trainer:
+        assert greedy_share(trainer) < 0.6

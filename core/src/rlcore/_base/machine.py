@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from contextlib import AbstractContextManager, suppress
 from functools import cache
 from itertools import product
@@ -85,6 +86,16 @@ def usable_cores() -> int:
             cores = min(cores, -(-quota // period)) if quota > 0 else cores
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return min(cores, int(limit)) if limit.isdigit() and int(limit) else cores
+
+
+def others_seconds() -> float:
+    """The CPU time that other processes have had on the allowed cores, from some fixed origin."""
+    import psutil
+
+    cores = psutil.cpu_times(percpu=True)
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(cores))
+    ours = [times for index, times in enumerate(cores) if index in allowed]
+    return sum(x.user + x.system + getattr(x, "nice", 0.0) for x in ours) - time.process_time()
 
 
 @cache

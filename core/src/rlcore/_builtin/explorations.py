@@ -1,6 +1,7 @@
 """The built-in ways to explore. Action values arrive as the logits of a `Categorical`."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from rlcore.api import (
     Gaussian,
     numpy_ops,
 )
+
+_FINAL_EPSILON = 0.02
 
 
 class StochasticSampling(Exploration):
@@ -55,6 +58,10 @@ class GaussianNoise(Exploration):
             _number(name, value, positive=True)
         self._random_until = _number("random_timesteps", random_timesteps)
         self._stddevs, self._until = (stddev * initial_scale, stddev * final_scale), scale_timesteps
+
+    @classmethod
+    def for_trained(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {"random_timesteps": 0}
 
     def act(
         self, distribution: Distribution, timestep: int, rng: np.random.Generator
@@ -111,7 +118,7 @@ class EpsilonGreedy(Exploration):
         self,
         context: ExplorationContext,
         initial_epsilon: float = 1.0,
-        final_epsilon: float = 0.02,
+        final_epsilon: float = _FINAL_EPSILON,
         epsilon_timesteps: float = 10_000,
         warmup_timesteps: float = 0,
     ) -> None:
@@ -121,6 +128,10 @@ class EpsilonGreedy(Exploration):
         self._final = _number("final_epsilon", final_epsilon, 1)
         self._duration = _number("epsilon_timesteps", epsilon_timesteps)
         self._warmup = _number("warmup_timesteps", warmup_timesteps)
+
+    @classmethod
+    def for_trained(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {"initial_epsilon": options.get("final_epsilon", _FINAL_EPSILON)}
 
     def epsilon(self, timestep: int) -> float:
         elapsed = timestep - self._warmup

@@ -52,6 +52,8 @@ def chosen_keys(schema: type[Settings], *layers: Mapping[str, Any] | None) -> se
     given = [normalised(schema, layer) for layer in layers if layer]
     given = [layer for layer in given if not layer.keys() >= schema.keyed_fields().keys()]
     keys = [key for key, _, _ in schema.walk()]
+    options = [x for layer in given if isinstance(x := layer.get("exploration_config"), dict)]
+    keys += [f"exploration_config.{key}" for each in options for key in each]
     return {key for key in keys for layer in given if get_dotted(layer, key, ABSENT) is not ABSENT}
 
 

@@ -34,7 +34,7 @@ class PolicySpec:
     def resolve(cls, algorithm: Algorithm, settings: Settings) -> Self:
         problems = Problems()
         with problems.noted():
-            exploration = _resolve_exploration(settings)
+            exploration = resolve_exploration(settings)
         with problems.noted():
             model = _resolve_model(settings)
         problems.refuse()
@@ -100,7 +100,7 @@ def choose_backend(name: str | None, *, fall_back: bool = False) -> host.Offer:
     return host.require("backend", _PREFERRED_BACKENDS[-1])
 
 
-def _resolve_exploration(settings: Settings) -> Callable[..., Exploration]:
+def resolve_exploration(settings: Settings) -> Callable[..., Exploration]:
     kind, options = settings.exploration_config.get("type"), _exploration_options(settings)
     try:
         exploration: Callable[..., Exploration] = host.resolve("exploration", kind)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from rlcore._base.machine import check_memory, usable_cores
+from rlcore._base.machine import check_memory
 from rlcore._plugins import host
 from rlcore._policy.architecture import Architecture
 from rlcore._policy.layers import check_weights
@@ -71,17 +71,3 @@ def check_gpus(spec: PolicySpec) -> None:
     settings = spec.settings
     if settings.learner_gpus and not settings.fake_gpus:
         find_devices(spec.load_backend(), settings.learner_gpus, False, settings)
-
-
-_WORTH_SHARING = 2.5e7
-"""Multiplications in a layer below which a second thread costs more than it saves."""
-
-
-def learner_threads(settings: Settings, needs_framework: bool) -> int:
-    if settings.num_learner_threads:
-        return settings.num_learner_threads
-    model = settings.model
-    widest = max([*model.fcnet_hiddens, 2 * model.lstm_cell_size * model.use_lstm])
-    if not needs_framework and widest**2 * settings.train_batch_size < _WORTH_SHARING:
-        return 1
-    return max(usable_cores() - settings.num_workers, 1)

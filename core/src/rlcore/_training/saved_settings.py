@@ -17,6 +17,7 @@ from rlcore._format.checkpoint import Checkpoint, damage_reported
 from rlcore._format.values import TAG, Unavailable, decode
 from rlcore._plugins import host
 from rlcore._plugins.references import reference_to
+from rlcore._policy.spec import resolve_exploration
 from rlcore._settings.base import Settings
 from rlcore._settings.model import ModelSettings
 from rlcore._settings.variables import REFERENCE, variables_in, with_blank_secrets, without_secrets
@@ -186,4 +187,21 @@ def inherited_settings(
     takes_values = values and (not heads or any(x in name for x in values for name in heads))
     free = ["model.vf_share_layers"] + ["reward_filter"] * (not takes_values)
     who = f"initial_weights ({checkpoint.folder})"
-    return inherited(algorithm, settings, checkpoint, who, free=free, chosen=chosen)
+    settings = inherited(algorithm, settings, checkpoint, who, free=free, chosen=chosen)
+    return settings if settings.initial_weights_partial else _past_random_start(settings, chosen)
+
+
+def _past_random_start(settings: Settings, chosen: Collection[str]) -> Settings:
+    options = settings.exploration_config
+    kind = resolve_exploration(settings)
+    changes = {
+        key: value
+        for key, value in getattr(kind, "for_trained", lambda _: {})(options).items()
+        if f"exploration_config.{key}" not in chosen and options.get(key) != value
+    }
+    for key, value in changes.items():
+        logging.getLogger("rlcore").warning(
+            "exploration_config.%s is %r, as the policy is trained. Set it to explore anew.",
+            *(key, value),
+        )
+    return settings.model_copy(update={"exploration_config": options | changes})

@@ -39,7 +39,6 @@ from rlcore._training.resources import (
     ResourceRequest,
     check_gpus,
     check_sizes,
-    learner_threads,
     processes,
     resource_request,
 )
@@ -60,6 +59,7 @@ from rlcore._training.saved_state import (
 )
 from rlcore._training.setup import resolve_run, set_up, settings_of
 from rlcore._training.stop import STALE
+from rlcore._training.threads import LearnerThreads
 from rlcore._training.tracking import Tracking
 from rlcore._training.tracking_key import key_of
 from rlcore.interfaces.algorithm import Algorithm
@@ -142,7 +142,7 @@ class Trainer:
             if checkpoint:
                 check_ids(checkpoint, workers.spaces)
             # When `restore` opens the trainer again, callers may hold its policies.
-            held, self._numpy_threads = vars(self).get("policies", {}), 1
+            held, self._threads = vars(self).get("policies", {}), LearnerThreads(settings)
             self.policies: dict[str, LearningPolicy] = {}
             """The run's policies, by id."""
             for key, found in workers.spaces.items():
@@ -176,11 +176,9 @@ class Trainer:
         self, key: str, shown: PolicySpaces, spaces: Spaces, held: Any, donor: Checkpoint | None
     ) -> None:
         spec, settings = self._spec, self.settings
-        threads = learner_threads(settings, spec.of(key).needs_framework(spaces))
+        threads = self._threads.choose(spec.of(key).needs_framework(spaces))
         architecture = Architecture(spec.of(key), shown, threads, key)
         check_sizes(architecture, settings, self.workers.spaces[key].width)
-        # Two thread pools that spin for the same cores slow each other down.
-        self._numpy_threads = threads if architecture.backend.name == "numpy" else 1
         self.policies[key] = policy = held or object.__new__(LearningPolicy)
         with numpy_threads(1):
             seed, gpus = spec.stream(_LEARNER_STREAM, *salt(key)), settings.learner_gpus
@@ -243,8 +241,10 @@ class Trainer:
         self.workers.follow_edits()
         measured: dict[str, list[Mapping[str, float]]] = {key: [] for key in policies}
         least = dict.fromkeys(policies, math.inf)
-        with numpy_threads(self._numpy_threads):
+        backend = next(iter(policies.values())).architecture.backend
+        with self._threads.limit_numpy(backend):
             while not self._interrupted:
+                self._threads.follow(backend)
                 may_end = self.optimizer.step()
                 for key, policy in policies.items():
                     if updates := policy.take_updates():

@@ -107,6 +107,9 @@ class Backend(ABC):
         """The context in which one replica computes."""
         return nullcontext()
 
+    changes_threads: ClassVar[bool] = False
+    """Says that `set_threads` may be called again at any time, as cores become busy or free."""
+
     def set_threads(self, count: int) -> None:  # noqa: B027
         """Limit the framework's compute threads. It is called before any tensor is made."""
 

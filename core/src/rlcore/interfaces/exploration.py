@@ -1,8 +1,9 @@
 """Exploration picks actions from a network's outputs."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -35,6 +36,11 @@ class Exploration(ABC):
 
     def __init__(self, context: ExplorationContext) -> None:
         self.context = context
+
+    @classmethod
+    def for_trained(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The options that skip a random start, for a policy that begins with `initial_weights`."""
+        return {}
 
     @abstractmethod
     def act(

@@ -52,6 +52,7 @@ def _on_gpu(device: torch.device) -> Iterator[None]:
 
 class TorchBackend(Backend):
     name = "torch"
+    changes_threads = True
     compiles_exactly = True
     ops = TorchOps()
 
