@@ -98,7 +98,7 @@ def test_a_trained_policy_skips_the_random_start(algorithm, env, option, own, tm
         seen = np.random.default_rng(0).normal(
             size=(500, *trainer.get_policy().observation_space.shape)
         )
-        both = [trainer.get_policy().compute_actions(seen, explore=x)[0] for x in (True, False)]
+        both = [trainer.get_policy().compute_actions(seen, explore=x) for x in (True, False)]
         return np.mean(np.abs(both[0] - both[1]) < 0.5)
 
     config |= BASE | {"initial_weights": path}

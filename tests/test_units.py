@@ -69,7 +69,9 @@ def answers(trainer, second=0.0):
     ids=["rare", "late", "growing", "shrinking"],
 )
 def test_uneven_rewards_are_learned(name, options):
-    trainer, _ = trained(name, lambda: Paid(**options), 12_000)
+    # The pay changes with time, which no observation shows, so replay has to forget the old pay.
+    forgetful = {"buffer_size": 3000} if name == "DQN" else {}
+    trainer, _ = trained(name, lambda: Paid(**options), 12_000, **forgetful)
     with trainer:
         assert answers(trainer) == [0, 1]
 

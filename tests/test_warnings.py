@@ -86,10 +86,21 @@ def test_no_episode(said):
     assert "TimeLimit" in text
 
 
-def test_no_reward(said):
-    text = said("IMPALA", Line, 60_000, env_config={"pay": lambda rng, action: 0.0})
+@pytest.mark.parametrize("reward", [0, -1])
+def test_a_reward_that_tells_nothing(said, reward):
+    text = said("IMPALA", Line, 60_000, env_config={"pay": lambda rng, action: reward})
     assert text.startswith("Every reward in 5")
+    assert f"was {reward}," in text
     assert "entropy_coeff" in text
+
+
+def test_a_constant_reward_is_healthy_where_episodes_differ_in_length(said):
+    assert not said("IMPALA", "CartPole-v1", 60_000)
+
+
+def test_a_policy_at_rest_at_the_best_return_is_healthy(said):
+    env = {"pay": lambda rng, action: float(action), "length": 2}
+    assert not said("PPO", Line, 60_000, env_config=env, lr=0.003)
 
 
 def test_actions_at_their_bounds(said):

@@ -1,4 +1,4 @@
-"""The learner's threads follow the free cores. The machine's load is made up, so nothing is timed."""
+"""The learner's threads follow the free cores. The load is made up, so nothing is timed."""
 
 import subprocess
 import sys

@@ -64,11 +64,16 @@ def test_td_errors(backend, config, errors):
     np.testing.assert_allclose(learned.per_sample["td_error"], [errors], atol=1e-6)
 
 
-def test_the_loss_is_a_weighted_huber_loss_with_no_gradient_through_the_target(backend):
-    policy = policy_with(([0, 3, 1], 0), ([2, 4, 8], 0), framework=backend, dueling=False)
+@pytest.mark.parametrize(
+    ("config", "loss", "slope"), [({}, 4.5, -3), ({"td_error_loss_fn": "huber"}, 2.5, -1)]
+)
+def test_the_loss_is_weighted_with_no_gradient_through_the_target(backend, config, loss, slope):
+    """The errors are -3 and 0.5, and their weights 0.5 and 1."""
+    config = config | {"framework": backend, "dueling": False}
+    policy = policy_with(([0, 3, 1], 0), ([2, 4, 8], 0), **config)
     gradients, learned = policy.compute_gradients(batch())
-    assert learned.metrics["total_loss"] == pytest.approx((0.5 * 2.5 + 0.125) / 2)
-    np.testing.assert_allclose(gradients["total/q/head/advantages/b"], [-0.25, 0, 0.25])
+    assert learned.metrics["total_loss"] == pytest.approx((0.5 * loss + 0.125) / 2)
+    np.testing.assert_allclose(gradients["total/q/head/advantages/b"], [slope / 4, 0, 0.25])
 
 
 @pytest.mark.parametrize("double_q", [True, False])

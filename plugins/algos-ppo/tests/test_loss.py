@@ -44,7 +44,7 @@ def test_a_reward_on_a_fragments_last_step_reaches_every_step_before_it():
 @pytest.mark.parametrize(
     ("valid", "expected"), [([1, 1, 0], [-1, 1]), ([0, 1, 0], [3]), ([0, 0, 0], [])]
 )
-def test_advantages_are_standardised_over_the_valid_steps(valid, expected):
+def test_advantages_are_centred_over_the_valid_steps(valid, expected):
     batch = {"advantages": np.float32([[1, 3, 1000]]), "valid": np.array([valid], bool)}
     found = PPO.prepare_batch(batch, None)["advantages"]
     np.testing.assert_allclose(found[batch["valid"]], expected, rtol=1e-6)
@@ -112,10 +112,31 @@ def test_padding_adds_nothing_to_any_gradient_or_statistic(backend, use_lstm):
     [(0.2, 0.021, 0.3), (0.2, 0.01, 0.2), (0.2, 0.004, 0.1), (0, 1, 0), (1e-7, 0, 1e-7)],
 )
 def test_the_kl_weight_adapts_to_the_target(weight, kl, expected):
-    state = PPO.after_optimizer_step(
-        {"kl_coeff": weight}, {"kl": kl}, resolve_settings(PPO.settings)
-    )
-    assert state == {"kl_coeff": pytest.approx(expected)}
+    before, metrics = {"kl_coeff": weight, "advantage_scale": 1}, {"kl": kl, "advantage_var": 1}
+    state = PPO.after_optimizer_step(before, metrics, resolve_settings(PPO.settings))
+    assert state["kl_coeff"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("before", "expected"), [(0, 3), (1, 1.8**0.5)])
+def test_the_advantages_unit_follows_their_variance(before, expected):
+    state, metrics = {"kl_coeff": 0, "advantage_scale": before}, {"kl": 0, "advantage_var": 9}
+    state = PPO.after_optimizer_step(state, metrics, resolve_settings(PPO.settings))
+    assert state["advantage_scale"] == pytest.approx(expected)
+
+
+def test_a_minibatch_with_larger_advantages_pulls_harder():
+    config = CONFIG | {"framework": "numpy", "vf_loss_coeff": 0, "entropy_coeff": 0}
+    (batch,) = first_batches("PPO", config)
+    with PPOTrainer(config) as trainer:
+        policy = trainer.get_policy()
+        policy.algorithm_state["advantage_scale"] = batch["advantages"].std() / policy.value_scale
+        usual, large = (
+            policy.compute_gradients(batch | {"advantages": x * batch["advantages"]})[0]
+            for x in (1, 5)
+        )
+    assert any(x.any() for x in usual.values())
+    for name, gradient in usual.items():
+        np.testing.assert_allclose(large[name], 5 * gradient, rtol=1e-3, atol=1e-6)
 
 
 def test_the_kl_penalty_holds_the_policy_back():

@@ -180,6 +180,14 @@ def test_actions_that_cannot_be_squashed_are_refused(name, actions):
         rlcore.build(name, SMALL | {"env_config": {"action_space": actions}})
 
 
+@either
+def test_an_action_value_with_equal_bounds_is_held_there(name):
+    actions = spaces.Box(np.float32([-1, 3]), np.float32([1, 3]))
+    with rlcore.build(name, SMALL | {"env_config": {"action_space": actions}}) as trainer:
+        assert np.isfinite(list(learned(trainer.train()).values())).all()
+        assert trainer.compute_single_action(np.zeros(3))[1] == 3
+
+
 def test_it_imports_only_public_names_and_no_framework():
     public = {"rlcore": rlcore.__all__, "rlcore.api": rlcore.api.__all__}
     allowed = {"numpy", "pydantic", "rlcore_sac", *sys.stdlib_module_names}

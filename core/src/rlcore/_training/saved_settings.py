@@ -201,7 +201,7 @@ def _past_random_start(settings: Settings, chosen: Collection[str]) -> Settings:
     }
     for key, value in changes.items():
         logging.getLogger("rlcore").warning(
-            "exploration_config.%s is %r, as the policy is trained. Set it to explore anew.",
+            "exploration_config.%s is %r with initial_weights. Set it to explore anew.",
             *(key, value),
         )
     return settings.model_copy(update={"exploration_config": options | changes})

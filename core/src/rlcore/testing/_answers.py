@@ -142,6 +142,8 @@ def check_known_answer(
     given = {**(config or {}), "gamma": GAMMA, "env_config": {"name": task, "box": box}}
     mistakes = []
     for seed in range(seeds):
+        if len(mistakes) + seeds - seed <= seeds // 5:
+            break  # The rest cannot change the verdict.
         with build(algorithm, given | {"seed": seed}, _Task) as trainer:
             while trainer.train()["timesteps_total"] < timesteps:
                 continue
