@@ -62,6 +62,7 @@ nav:
   - Extending:
       - writing-an-algorithm.md
       - writing-a-backend.md
+      - writing-a-tool.md
       - architecture.md
   - Look up:
       - settings.md

@@ -151,6 +151,7 @@ def matrix(session: nox.Session, backend: str) -> None:
 def games(session: nox.Session, backend: str) -> None:
     """The PettingZoo plugin with every algorithm, on one backend alone."""
     plugins = [f"./plugins/algos-{name}" for name in ALGORITHMS] + ["./plugins/envs-pettingzoo"]
+    plugins.append("./plugins/tools-experiments")
     install(session, "./core", *plugins, *BACKENDS[backend], "mpe2", *PYTEST)
     flags = "-q", f"--rlcore-backend={backend}", *session.posargs
     session.run("pytest", *flags, "plugins/envs-pettingzoo")

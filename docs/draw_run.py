@@ -6,8 +6,9 @@ from pathlib import Path
 
 from rich.console import Console
 
-from rlcore._training.run import Plan, Run
-from rlcore._views.live import View
+from rlcore._training.plan import Plan
+from rlcore._training.run import Run
+from rlcore._views.live import render
 
 if __name__ == "__main__":
     config = {
@@ -17,10 +18,10 @@ if __name__ == "__main__":
         "timesteps_per_iteration": 1000,
     }
     with Run(Plan("IMPALA", [config], {"episode_reward_mean": 450})) as run:
-        view = View(run.followed())
-        run.train(view.add)
+        progress = run.progress()
+        run.train(progress.add)
     console = Console(file=io.StringIO(), record=True, width=92, force_terminal=True)
-    console.print(view.render(console.width, ascii_only=False))
+    console.print(render(progress, console.width, ascii_only=False))
     svg = console.export_svg(title="rlcore train IMPALA --env CartPole-v1", unique_id="run")
     svg = re.sub(r"@font-face \{.*?\}", "", svg, flags=re.DOTALL)  # It would fetch them.
     (Path(__file__).with_name("images") / "run.svg").write_text(svg, encoding="utf-8")

@@ -8,7 +8,10 @@ import griffe
 
 
 def _entries(match):
-    module = griffe.load("rlcore").modules_collection[match[1]]
+    loader = griffe.GriffeLoader()
+    for package in {"rlcore", match[1].partition(".")[0]}:
+        loader.load(package)
+    module = loader.modules_collection[match[1]]
     entries = []
     for name in sorted(importlib.import_module(match[1]).__all__, key=str.lower):
         if not module[name].docstring:

@@ -45,7 +45,7 @@ def commands(said, heading):
 
 
 def test_the_commands_that_a_run_suggests_work(cli):
-    pytest.importorskip("matplotlib")
+    pytest.importorskip("rlcore_experiments")
     (cli.folder / "worlds.py").write_text(WORLDS)
     line = "train impala --env worlds:Chatty --framework numpy --stop training_iteration=1"
     said = cli(line, "--out", "my run").stdout

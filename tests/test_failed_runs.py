@@ -1,13 +1,12 @@
 """What a run that fails leaves behind, and what it says."""
 
 import errno
-import shlex
 from pathlib import Path
 
 import pytest
 
 import rlcore
-from rlcore._cli.next_steps import evaluate_command
+from rlcore._cli.next_steps import _typed
 from rlcore.testing import REFERENCE, RandomEnv
 
 CONFIG = {"framework": "numpy", "train_batch_size": 32, "timesteps_per_iteration": 1}
@@ -50,7 +49,7 @@ def test_a_full_disk_while_resuming_is_a_message(tmp_path, monkeypatch):
 
 
 def test_a_folder_that_looks_like_a_flag_is_hinted_as_a_path():
-    assert shlex.split(evaluate_command(Path("-x"), trust=False))[1] == "./-x"
+    assert _typed(Path("-x")) == "./-x"
 
 
 def test_a_settings_file_that_names_no_algorithm_says_which_key(cli, tmp_path):

@@ -29,9 +29,9 @@ def installed(source, folder):
     if source == "git":
         line = re.search(r"^pip install .*git\+.*", GUIDE, re.MULTILINE)[0]
     else:
-        packages = f"'{ROOT}/core' '{ROOT}/plugins/algos-ppo'"
+        packages = f"'{ROOT}/core' '{ROOT}/plugins/algos-ppo' '{ROOT}/plugins/tools-experiments'"
         line = f"pip wheel --no-deps {packages}; "
-        line += 'pip install "$(ls rlcore-*.whl)[mlflow,plot]" rlcore_ppo-*.whl'
+        line += 'pip install rlcore-*.whl rlcore_ppo-*.whl "$(ls rlcore_experiments-*.whl)[mlflow]"'
     # The pip that Python 3.11 comes with takes no URL without a host after "name @".
     shell(
         line, folder, python, URL=ROOT.as_uri().replace("//", "//localhost", 1), PIP_NO_COMPILE="0"

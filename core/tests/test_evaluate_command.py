@@ -44,7 +44,7 @@ def saved(tmp_path, monkeypatch):
 
 def played(capfd, run, **options):
     """The result, and what went to standard error."""
-    with mock.patch("rlcore._cli.evaluate._print") as printed:
+    with mock.patch("rlcore._cli.evaluation._print") as printed:
         evaluate(run, episodes=3, **options)
     return printed.call_args.args[0], capfd.readouterr().err
 

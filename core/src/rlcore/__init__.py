@@ -1,7 +1,7 @@
 """rlcore: distributed reinforcement learning, with algorithms and frameworks as plugins.
 
 The public names are those in the `__all__` of this module, `rlcore.api` (for plugin authors),
-`rlcore.tune` and `rlcore.testing`. Everything else is private and may change.
+`rlcore.tools`, `rlcore.tune` and `rlcore.testing`. Everything else is private and may change.
 """
 
 from rlcore._base.lazy import facade as _facade

@@ -76,7 +76,6 @@ from rlcore._envs.batches import EnvBatch as EnvBatch, blamed as blamed
 from rlcore._envs.factory import EnvFactory as EnvFactory
 from rlcore._envs.ids import EnvFamily as EnvFamily
 from rlcore._format.logs import numbers_of as numbers_of
-from rlcore._plugins.host import require_extra as require_extra
 from rlcore._policy.loss_inputs import Batch as Batch, Networks as Networks
 from rlcore._policy.network import Outputs as Outputs
 from rlcore._rollout.stepping import Moment as Moment, play as play

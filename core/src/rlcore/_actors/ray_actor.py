@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic, sleep
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import ray
 from ray.exceptions import ObjectLostError, RayActorError, RayError, RayTaskError
@@ -16,9 +16,6 @@ from rlcore._actors.host import BUILD, raised_on, ray_class
 from rlcore._actors.shipping import import_path
 from rlcore._base.errors import ConfigError, Error, RunError, WorkerError
 from rlcore.interfaces.actors import Actor, ActorSpec
-
-if TYPE_CHECKING:
-    from rlcore._actors.ray_actors import RayActors
 
 _log = logging.getLogger("rlcore")
 _PROBATION = 10
@@ -41,8 +38,20 @@ class Call:
     """Its caller has stopped waiting, so its outcome goes to nobody."""
 
 
+class Group(Protocol):
+    """What an actor needs of those that it is polled with."""
+
+    packages: dict[str, str]
+    optional: set[str]
+    max_restarts: int
+
+    def ship(self, fn: Callable[..., Any]) -> bytes: ...
+
+    def call_all(self, calls: Sequence[tuple[Any, str, Any]], allowance: float) -> list[Any]: ...
+
+
 class RayActor(Actor):
-    def __init__(self, spec: ActorSpec, group: "RayActors") -> None:
+    def __init__(self, spec: ActorSpec, group: Group) -> None:
         self.spec, self._group = spec, group
         self._shipped = group.ship(spec.build)
         self.failures: list[str] = []

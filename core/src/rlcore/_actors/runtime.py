@@ -56,7 +56,7 @@ def stays_here() -> bool:
     return is_private_ray() if is_running() else os.environ.get("RAY_ADDRESS", "") in ("", "local")
 
 
-def inherit_private() -> None:
+def inherit_private_ray() -> None:
     """In a process of a private Ray, such as a Tune trial: treat that Ray as its driver does."""
     global _private_node
     _private_node = sys.modules["ray"].get_runtime_context().get_node_id()

@@ -52,7 +52,10 @@ def _needs_carrying(name: str, same_files: bool) -> bool:
 
 @contextmanager
 def carrying(pickler: Any, code: Iterable[Any], same_files: bool) -> Iterator[None]:
-    """Have a cloudpickle module pickle the users' modules behind `code` by value."""
+    """Have a cloudpickle module pickle the users' modules behind `code` by value.
+
+    With `same_files`, the other process can import whatever this one can.
+    """
     names = {name for value in code for name in _modules_of(value)}
     names -= pickler.list_registry_pickle_by_value()
     modules = [sys.modules[name] for name in names if _needs_carrying(name, same_files)]

@@ -32,6 +32,7 @@ def output_file(path: Path, *suffixes: str) -> Iterator[Path]:
         partial.touch()
     try:
         yield partial
+        flush(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

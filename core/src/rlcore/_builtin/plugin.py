@@ -41,8 +41,6 @@ def rlcore_trackers() -> dict[str, str]:
         "jsonl": "rlcore._format.logs:JsonLines",
         "csv": "rlcore._format.logs:Table",
         "tensorboard": "rlcore._format.logs:TensorBoard",
-        "mlflow": "rlcore._builtin.trackers.mlflow:Mlflow",
-        "wandb": "rlcore._builtin.trackers.wandb:Wandb",
     }
 
 
@@ -52,10 +50,13 @@ def rlcore_commands() -> dict[str, str]:
         "train": "rlcore._cli.train:train",
         "resume": "rlcore._cli.train:resume",
         "evaluate": "rlcore._cli.evaluate:evaluate",
-        "plot": "rlcore._extras.plot:plot",
-        "compare": "rlcore._extras.compare:compare",
         "config": "rlcore._cli.listings:config",
         "plugins": "rlcore._cli.listings:plugins",
         "export": "rlcore._cli.export:export",
         "new-plugin": "rlcore._cli.new_plugin:new_plugin",
     }
+
+
+@hookimpl
+def rlcore_extensions() -> dict[str, str]:
+    return {"evaluate.video": "rlcore._cli.video_flag:video"}

@@ -12,7 +12,7 @@ from rlcore._cli import options
 from rlcore._cli.idle_settings import refuse_idle
 from rlcore._config.experiment import parse_assignments
 from rlcore._format.checkpoint import open_checkpoint
-from rlcore._plugins.host import require_extra
+from rlcore._plugins.host import require_package
 from rlcore._policy.architecture import Architecture
 from rlcore._training.loading import load_run
 
@@ -32,7 +32,7 @@ def export(
     Example:
       rlcore export runs/first --out policy.onnx
     """
-    require_extra("onnx", "export", "rlcore export")
+    require_package("onnx", "./core[export]", "rlcore export")
     from rlcore._extras.onnx_policy import policy_model, signature
 
     checkpoint, out = open_checkpoint(folder).of(policy), out.expanduser()

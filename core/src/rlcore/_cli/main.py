@@ -9,6 +9,7 @@ import typer
 
 from rlcore._base.errors import ConfigError, Error
 from rlcore._cli import reports
+from rlcore._cli.extensions import require_flags
 from rlcore._plugins import host
 
 _ABOUT = """Distributed reinforcement learning.
@@ -28,13 +29,11 @@ def _application(arguments: list[str]) -> typer.Typer:
     )
     app.callback(help=_ABOUT)(lambda: None)
     if arguments and not arguments[0].startswith("-"):
+        require_flags(arguments[0], arguments[1:])
         app.command(arguments[0])(host.require("command", arguments[0]).load())
         return app
-    for name in host.names("command"):
-        try:
-            app.command(name)(host.require("command", name).load())
-        except ConfigError as error:
-            print(error, file=sys.stderr)
+    for name, command in host.load_all("command"):
+        app.command(name)(command)
     return app
 
 

@@ -4,12 +4,12 @@ import math
 import os
 import shlex
 from collections.abc import Iterable
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
 from rlcore._format.checkpoint import BEST, Checkpoint, automatic_checkpoints
+from rlcore._plugins import host
 from rlcore._settings.variables import variables_in, without_secrets
 from rlcore._training.run import Run
 
@@ -19,19 +19,11 @@ def _typed(folder: Path) -> str:
     return shlex.quote("./" * str(folder).startswith("-") + str(folder))
 
 
-def _opened(folder: Path, trust: bool) -> str:
-    return _typed(folder) + (" --trust" if trust else "")
+def _opened(folder: Path, run: Run) -> str:
+    return _typed(folder) + (" --trust" if run.needs_trust else "")
 
 
-def evaluate_command(folder: Path, trust: bool) -> str:
-    return f"evaluate {_opened(folder, trust)} --episodes 20"
-
-
-def plot_command(folder: Path) -> str:
-    return f"plot {_typed(folder)} --out curve.png"
-
-
-def say_next(commands: Iterable[str], heading: str = "Next:") -> None:
+def _say_next(commands: Iterable[str], heading: str = "Next:") -> None:
     print(heading, *(f"  rlcore {command}" for command in commands), sep="\n", flush=True)
 
 
@@ -47,18 +39,11 @@ def say_interrupted(run: Run) -> None:
     _say_ended(run, "Interrupted.", "")
 
 
-def say_seeds_ended(folder: Path, trust: bool, is_unfinished: bool) -> None:
-    print(f"The runs are saved in {folder}")
-    commands = [f"compare {_typed(folder)}", evaluate_command(folder, trust)]
-    commands += [plot_command(folder)] * bool(find_spec("matplotlib"))
-    say_next([f"resume {_opened(folder, trust)}"] * is_unfinished + commands)
-
-
 def say_failed(run: Run) -> None:
     """Short, so that the error which follows stands out."""
     if run.has_learned:
         print(f"The run failed. {_whereabouts(run)}")
-        say_next([_resume_command(run)], "Once the cause is fixed:")
+        _say_next([_resume_command(run)], "Once the cause is fixed:")
         _offer_best(run)
     else:
         print("The run failed before its first update.", flush=True)
@@ -66,16 +51,16 @@ def say_failed(run: Run) -> None:
 
 def _say_ended(run: Run, ending: str, later_stop: str) -> None:
     commands = [_evaluate_command(run, _folder(run)), _resume_command(run) + later_stop]
-    if run.last and find_spec("matplotlib"):
-        commands.append(plot_command(_folder(run)))
+    if run.last and host.find("command", "plot"):
+        commands.append(f"plot {_typed(_folder(run))} --out curve.png")
     print(f"{ending} {_whereabouts(run)}")
-    say_next(commands)
+    _say_next(commands)
     _offer_best(run)
 
 
 def _evaluate_command(run: Run, folder: Path) -> str:
     lacks_env = run.trainer.settings.env is None and not run.trainer.algorithm.source_plays
-    return evaluate_command(folder, run.needs_trust) + " --env ENV" * lacks_env
+    return f"evaluate {_opened(folder, run)} --episodes 20" + " --env ENV" * lacks_env
 
 
 def _standard_error(checkpoint: Checkpoint) -> float:
@@ -95,7 +80,7 @@ def _offer_best(run: Run) -> None:
         heading = (
             f"It scored {best.score:.4g} at step {best.timestep:,}, and {score:.4g} at the end."
         )
-        say_next([_evaluate_command(run, folder)], f"{heading} For that better policy:")
+        _say_next([_evaluate_command(run, folder)], f"{heading} For that better policy:")
 
 
 def _folder(run: Run) -> Path:
@@ -111,4 +96,4 @@ def _whereabouts(run: Run) -> str:
 
 
 def _resume_command(run: Run) -> str:
-    return f"resume {_opened(_folder(run), run.needs_trust)}"
+    return f"resume {_opened(_folder(run), run)}"

@@ -1,33 +1,29 @@
 """`rlcore train` and `rlcore resume`."""
 
-import gc
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rlcore._actors import runtime
 from rlcore._base.errors import ConfigError
 from rlcore._base.nests import get_dotted, walk
-from rlcore._cli import next_steps, options
+from rlcore._cli import options
+from rlcore._cli.extensions import CarryOut, extensible
+from rlcore._cli.launch import Launch
 from rlcore._config.experiment import Experiment, parse_assignments, read_experiment, read_preset
-from rlcore._format.checkpoint import SEEDS, open_checkpoint
 from rlcore._plugins import host
-from rlcore._training.run import Plan, Run
-from rlcore._views.progress import display
+from rlcore._training.plan import Plan
 
 Stop = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="Stop when a result is at or over this value."),
 ]
 Address = Annotated[str | None, typer.Option(help="Use the Ray cluster at this address.")]
-Seeds = Annotated[
-    int | None, typer.Option(min=1, max=1000, help="Run this many seeds side by side.")
-]
 
 
+@extensible
 def train(
+    carry_out: CarryOut,
     algo: options.Algo = None,
     env: options.Env = None,
     config: Annotated[Path | None, typer.Option(help="A YAML, JSON or TOML file.")] = None,
@@ -48,7 +44,6 @@ def train(
     address: Address = None,
     trust: options.Trust = False,
     json: options.Json = False,
-    seeds: Seeds = None,
 ) -> None:
     """Train a policy.
 
@@ -79,30 +74,25 @@ def train(
     if resume and out is None:
         raise ConfigError("--resume needs --out, the folder to start or continue.")
     out = out and out.expanduser()
+    if any("grid_search" in place for place, _ in walk(layers)):
+        # An environment might take the grid for a value of its own.
+        host.require("extension", "train.sweep", "grid_search").load()
+    plan = Plan(
+        algorithm, layers, limits or None, out, make_folder=True, resume=resume, trust=trust
+    )
     with options.json_lines(json) as emit:
-        if any("grid_search" in place for place, _ in walk(layers)):
-            if seeds:
-                raise ConfigError("A sweep takes no --seeds. Give seed a grid_search of its own.")
-            from rlcore._cli.sweep import run_sweep
-
-            if address:
-                runtime.init(address=address)
-            run_sweep(algorithm, layers, limits, out, resume, emit)
-            return
-        plan = Plan(
-            algorithm, layers, limits or None, out, make_folder=True, resume=resume, trust=trust
-        )
-        _execute(plan, seeds, address, emit)
+        carry_out(Launch(plan, address, emit))
 
 
+@extensible
 def resume(
+    carry_out: CarryOut,
     folder: options.Folder,
     set_: options.Set = None,
     stop: Stop = None,
     address: Address = None,
     trust: options.Trust = False,
     json: options.Json = False,
-    seeds: Seeds = None,
 ) -> None:
     """Continue a run in its own folder.
 
@@ -112,43 +102,8 @@ def resume(
     Example:
       rlcore resume runs/first --set lr=1e-4 --stop timesteps_total=1e6
     """
-    if not (folder.expanduser() / SEEDS).exists():
-        open_checkpoint(folder)  # Refuses a wrong path before the run makes a folder there.
-        if seeds:
-            raise ConfigError(f"{folder} is one run. --seeds adds to a folder of several seeds.")
     layer = parse_assignments("--set", set_ or (), nest=True)
     limits = parse_assignments("--stop", stop or (), nest=False)
     with options.json_lines(json) as emit:
         plan = Plan(None, [layer], limits or None, folder.expanduser(), resume=True, trust=trust)
-        _execute(plan, seeds, address, emit)
-
-
-def _execute(plan: Plan, seeds: int | None, address: str | None, emit: options.Emit) -> None:
-    if seeds or (plan.resume and plan.out and (plan.out / SEEDS).exists()):
-        from rlcore._cli.seeds import run_seeds
-
-        run_seeds(plan, seeds, address, emit)
-        return
-    if address:
-        runtime.init(address=address)
-    # Importing a framework makes a million objects, none of them garbage.
-    gc.disable()
-    try:
-        with Run(plan) as run:
-            gc.freeze()
-            gc.enable()
-            try:
-                if not run.stop.limits:
-                    print("No --stop was given: Ctrl-C saves the run and ends it.")
-                with nullcontext(emit) if emit else display(run.followed()) as show:
-                    key = run.train(show)
-            except (KeyboardInterrupt, SystemExit):
-                next_steps.say_interrupted(run)
-                raise
-            except Exception:
-                next_steps.say_failed(run)
-                raise
-            assert key is not None
-            next_steps.say_reached(run, key)
-    finally:
-        gc.enable()
+        carry_out(Launch(plan, address, emit))

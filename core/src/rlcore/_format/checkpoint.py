@@ -26,6 +26,7 @@ from rlcore._base.files import flush, replace_text
 from rlcore._base.types import Array, Weights
 from rlcore._format.manifest import manifest_problem
 from rlcore._format.values import Unavailable, decode
+from rlcore._plugins.host import plugin_hint
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID, pick_policy
 from rlcore.interfaces.source import PolicySpaces
 
@@ -257,6 +258,7 @@ def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
         one = min(folder.glob("seed-*"), default=folder / "seed-0") / (BEST * wants_best)
         raise CheckpointError(
             f"{folder} holds several seeds. Name one, as in {one}. `rlcore compare` ranks them."
+            + plugin_hint("command", "compare")
         )
     if wants_best:
         best = max(automatic_checkpoints(folder), key=lambda each: each.score)

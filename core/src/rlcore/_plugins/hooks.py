@@ -63,3 +63,11 @@ def rlcore_trackers() -> Mapping[str, Any] | None:
 @_hookspec
 def rlcore_commands() -> Mapping[str, Any] | None:
     """Functions with Typer annotations, which become `rlcore NAME`."""
+
+
+@_hookspec
+def rlcore_extensions() -> Mapping[str, Any] | None:
+    """Functions that add flags to `train`, `resume` or `evaluate`, or take it over.
+
+    Each is named for its command, as `train.seeds` is. See `rlcore.tools`.
+    """

@@ -2,7 +2,8 @@
 
 import inspect
 import shlex
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
@@ -16,6 +17,7 @@ from rlcore._plugins import hooks
 from rlcore._plugins.references import load_reference
 
 KINDS = "algorithm backend model exploration optimizer environment source tracker command".split()
+KINDS += ["extension"]
 
 _registered: dict[tuple[str, str], "Offer"] = {}
 
@@ -104,6 +106,11 @@ def register(kind: str, name: str, target: Any) -> None:
     _registered[kind, _key(kind, name)] = Offer(kind, name, target)
 
 
+def registered() -> dict[tuple[str, str], Any]:
+    """What this program has registered, by kind and name. Another process does not know these."""
+    return {(offer.kind, offer.name): offer.target for offer in _registered.values()}
+
+
 def _key(kind: str, name: str) -> str:
     return name if kind in ("environment", "model") else name.lower()
 
@@ -132,17 +139,27 @@ def find(kind: str, name: str) -> Offer | None:
     return matches[0] if matches else None
 
 
-def require(kind: str, name: str) -> Offer:
-    """The offer of that name, or an error that says what there is."""
+def require(kind: str, name: str, who: str | None = None) -> Offer:
+    """The offer of that name, or an error that says what there is, or that `who` needs it."""
     if offer := find(kind, name):
         return offer
     known = names(kind)
     hint = plugin_hint(kind, name) or suggest(name, known)
     message = f"Unknown {kind} {name!r}. Installed: {', '.join(sorted(known)) or 'none'}.{hint}"
+    message = f"{who} needs a plugin.{hint}" if who else message
     for plugin in installed_plugins():
         if plugin.error:
             message += f"\nThe plugin {plugin.name} failed to load: {plugin.error}"
     raise ConfigError(message)
+
+
+def load_all(kind: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each name that starts so, with its object. One that fails to load is left out."""
+    for name in (name for name in names(kind) if name.startswith(prefix)):
+        try:
+            yield name, require(kind, name).load()
+        except ConfigError as error:
+            warnings.warn(str(error), stacklevel=1)
 
 
 def resolve(kind: str, value: Any) -> Any:
@@ -154,23 +171,23 @@ def resolve(kind: str, value: Any) -> Any:
     return require(kind, value).load()
 
 
-_FOLDERS = {
-    ("algorithm", "impala"): "algos-impala",
-    ("algorithm", "appo"): "algos-impala",
-    ("algorithm", "ppo"): "algos-ppo",
-    ("algorithm", "dqn"): "algos-apex",
-    ("algorithm", "apex"): "algos-apex",
-    ("algorithm", "r2d2"): "algos-apex",
-    ("algorithm", "sac"): "algos-sac",
-    ("algorithm", "td3"): "algos-sac",
-    ("algorithm", "bc"): "algos-bc",
-    ("algorithm", "marwil"): "algos-bc",
-    ("source", "pettingzoo"): "envs-pettingzoo",
-    ("command", "record"): "algos-bc[minari]",
-    ("backend", "torch"): "rl-torch",
-    ("backend", "jax"): "rl-jax",
-    **{("backend", name): "rl-tf[tensorflow]" for name in ("tf", "tf2", "tfe")},
+_OURS = {
+    "algos-apex": "algorithm:dqn algorithm:apex algorithm:r2d2",
+    "algos-bc": "algorithm:bc algorithm:marwil",
+    "algos-bc[minari]": "command:record",
+    "algos-impala": "algorithm:impala algorithm:appo",
+    "algos-ppo": "algorithm:ppo",
+    "algos-sac": "algorithm:sac algorithm:td3",
+    "envs-pettingzoo": "source:pettingzoo",
+    "rl-jax": "backend:jax",
+    "rl-tf[tensorflow]": "backend:tf backend:tf2 backend:tfe",
+    "rl-torch": "backend:torch",
+    "tools-experiments": "command:compare command:plot extension:train.seeds "
+    "extension:resume.seeds extension:train.sweep extension:rlcore.tune",
+    "tools-experiments[mlflow]": "tracker:mlflow",
+    "tools-experiments[wandb]": "tracker:wandb",
 }
+"""What to install under plugins/ for each name that is missing."""
 
 
 def _hint(path: str) -> str:
@@ -183,13 +200,13 @@ def extra_hint(extra: str) -> str:
     return _hint(f"./core[{extra}]")
 
 
-def require_extra(module: str, extra: str, who: str) -> None:
-    """Refuse `who` unless `module`, which the core's `extra` brings, is installed."""
+def require_package(module: str, path: str, who: str) -> None:
+    """Refuse `who` unless `module` is installed. `path`, in rlcore's checkout, brings it."""
     if find_spec(module) is None:
-        raise ConfigError(f"{who} needs {module}.{extra_hint(extra)}")
+        raise ConfigError(f"{who} needs {module}.{_hint(path)}")
 
 
 def plugin_hint(kind: str, name: str) -> str:
-    """The same for the plugin of ours that offers this name, or "" when none does."""
-    folder = _FOLDERS.get((kind, name.lower()))
-    return _hint(f"./plugins/{folder}") if folder else ""
+    """A sentence, after a space, on the missing plugin of ours that offers this name, or ""."""
+    folders = [x for x, offers in _OURS.items() if f"{kind}:{name.lower()}" in offers.split()]
+    return _hint(f"./plugins/{folders[0]}") if folders and not find(kind, name) else ""

@@ -1,8 +1,9 @@
 """What a run needs of its machines."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from rlcore._base.errors import ConfigError
 from rlcore._base.machine import check_memory
 from rlcore._plugins import host
 from rlcore._policy.architecture import Architecture
@@ -23,14 +24,25 @@ _BYTES_A_STEP = 32
 
 @dataclass(frozen=True)
 class ResourceRequest:
+    """What a run reserves, as `default_resource_request` of a trainer class gives it."""
+
     bundles: list[dict[str, float]]
     """The driver's, and then one for each helper actor, worker and evaluation worker."""
+    _specs: list[ActorSpec] = field(default_factory=list, repr=False, compare=False)
 
     @property
     def required_resources(self) -> dict[str, float]:
         """The sum of the bundles."""
         kinds = dict.fromkeys(kind for bundle in self.bundles for kind in bundle)
         return {kind: sum(bundle.get(kind, 0) for bundle in self.bundles) for kind in kinds}
+
+    def placed(self) -> list[dict[str, float]]:
+        """The bundles, pinned to any nodes that they name. The running Ray must have room."""
+        from rlcore._actors import placement
+
+        if problem := placement.never_fits(self._specs):
+            raise ConfigError(problem)
+        return [x | placement.pin(spec) for x, spec in zip(self.bundles, self._specs, strict=True)]
 
 
 def processes(algorithm: Algorithm, settings: Settings) -> list[ActorSpec]:
@@ -46,10 +58,9 @@ def processes(algorithm: Algorithm, settings: Settings) -> list[ActorSpec]:
 
 
 def resource_request(algorithm: Algorithm, settings: Settings) -> ResourceRequest:
-    demands = [(spec.num_cpus, spec.num_gpus) for spec in processes(algorithm, settings)]
-    return ResourceRequest(
-        [{"CPU": cpus} | ({"GPU": gpus} if gpus else {}) for cpus, gpus in demands]
-    )
+    specs = processes(algorithm, settings)
+    bundles = [{"CPU": x.num_cpus} | ({"GPU": x.num_gpus} if x.num_gpus else {}) for x in specs]
+    return ResourceRequest(bundles, specs)
 
 
 def check_sizes(architecture: Architecture, settings: Settings, envs_per_worker: int) -> None:

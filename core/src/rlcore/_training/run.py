@@ -5,70 +5,35 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from rlcore._base.errors import ConfigError, RunError, explained
 from rlcore._base.secrecy import scrubbed
 from rlcore._config.layers import chosen_keys
-from rlcore._config.names import find_algorithm
-from rlcore._format.checkpoint import SEEDS, Checkpoint, open_checkpoint
+from rlcore._format.checkpoint import SEEDS
 from rlcore._format.logs import ALWAYS
 from rlcore._format.record import note_start
 from rlcore._format.results import plain, sampled_results, with_nans
 from rlcore._format.trust import needs_trust
 from rlcore._format.values import encode
 from rlcore._plugins import host
-from rlcore._settings.base import Settings
 from rlcore._settings.variables import without_secrets
 from rlcore._training.confirmation import Confirmation
 from rlcore._training.evaluation import headline_score
-from rlcore._training.run_folder import RunFolder, new_run_path, run_root
-from rlcore._training.saved_settings import restored_settings, saved_algorithm
+from rlcore._training.plan import Plan, planned
+from rlcore._training.run_folder import RunFolder, run_root
 from rlcore._training.saving import Saver
-from rlcore._training.setup import checked_settings
+from rlcore._training.saving_folder import SavingFolder
 from rlcore._training.signals import Interruption
 from rlcore._training.stop import Stop
 from rlcore._training.trainer import open_trainer
-from rlcore._views.progress import Followed, display, is_watched
-from rlcore.interfaces.algorithm import Algorithm
+from rlcore._views.display import display, is_watched
+from rlcore._views.progress import Progress
 
 _FEWEST_EPISODES = 10
 """A mean over fewer is too much a matter of luck to rank a checkpoint."""
 _log = logging.getLogger("rlcore")
-
-
-@dataclass(frozen=True)
-class Plan:
-    algorithm: Any
-    """None takes the checkpoint's."""
-    layers: Sequence[Mapping[str, Any] | None]
-    stop: Any
-    """None, when resuming, takes the run's own."""
-    out: Path | None = None
-    make_folder: bool = False
-    """Without `out`, write to a new folder under runs/."""
-    resume: bool = False
-    """Go on from `out` if it holds a checkpoint."""
-    trust: bool = False
-    like: Path | None = None
-    """Where `out` has no checkpoint, a run whose settings and stop lie under the layers."""
-    patience: float = 0
-    """Seconds to wait for another writer to leave `out`."""
-
-
-def planned(plan: Plan, earlier: Path | None) -> tuple[Algorithm, Settings, Checkpoint | None]:
-    """What is to run, on its own or on top of the `earlier` run's latest checkpoint."""
-    if earlier is None:
-        algorithm = find_algorithm(plan.algorithm)
-        return algorithm, checked_settings(algorithm, plan.stop, *plan.layers), None
-    checkpoint = open_checkpoint(earlier)
-    algorithm, saved = saved_algorithm(checkpoint, plan.algorithm), checkpoint.data["algorithm"]
-    if algorithm.name != saved:
-        raise ConfigError(f"{earlier} holds a run of {saved}, not {algorithm.name}.")
-    settings = restored_settings(checkpoint, algorithm, *plan.layers, trust=plan.trust)
-    return algorithm, settings, checkpoint
 
 
 class Run:
@@ -76,7 +41,7 @@ class Run:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self.folder: RunFolder | None = None
+        self.folder: SavingFolder | None = None
         self._saver: Saver | None = None
         self._confirmation: Confirmation | None = None
         """Only a run that saves hands a policy over."""
@@ -98,7 +63,7 @@ class Run:
     def _open(self, stack: ExitStack) -> None:
         plan, out, stop, earlier = self._plan, self._plan.out, self._plan.stop, self._plan.like
         if out is not None:
-            folder = RunFolder(run_root(out) if plan.resume else out, patience=plan.patience)
+            folder = SavingFolder(run_root(out) if plan.resume else out, patience=plan.patience)
             self.folder = stack.enter_context(folder)
             if plan.resume and (folder.has_checkpoint or not (plan.algorithm or earlier)):
                 earlier = out
@@ -115,9 +80,7 @@ class Run:
         self.trainer = stack.enter_context(trainer)
         trainer._time_limit = self.stop.limits.get("time_total_s", math.inf)
         if out is None and (plan.make_folder or settings.checkpoint_freq):
-            self.folder = stack.enter_context(
-                RunFolder(new_run_path(algorithm.name, settings.env), is_new=True)
-            )
+            self.folder = stack.enter_context(SavingFolder.new(algorithm.name, settings.env))
         if self.folder:
             self._saver = saver = Saver(trainer, self.folder)
             self._confirmation = Confirmation(trainer, self.stop)
@@ -143,7 +106,7 @@ class Run:
         self.earlier = with_nans(sampled_results(folder))
         self.last = self.earlier[-1] if self.earlier else None
 
-    def followed(self) -> Followed:
+    def progress(self) -> Progress:
         trainer, settings = self.trainer, self.trainer.settings
         env, count = next(iter(trainer.policies.values())).env, settings.num_workers
         where = {0: "one process", 1: "1 worker"}.get(count, f"{count} workers")
@@ -151,7 +114,7 @@ class Run:
         title = (
             f"{trainer.algorithm.name}{on} ({settings.framework}, {where}, seed {settings.seed})"
         )
-        return Followed(scrubbed(title), self.stop.limits, self.earlier)
+        return Progress(scrubbed(title), self.stop.limits, self.earlier)
 
     @property
     def needs_trust(self) -> bool:
@@ -270,7 +233,7 @@ def run(
     shows = is_watched() if progress is None else progress
     with (
         Run(Plan(algorithm, layers, stop, folder, resume=resume, trust=trust)) as running,
-        display(running.followed()) if shows else nullcontext(id) as show,
+        display(running.progress()) if shows else nullcontext(id) as show,
     ):
 
         def take(result: dict[str, Any]) -> None:

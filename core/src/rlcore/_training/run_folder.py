@@ -1,39 +1,48 @@
-"""A run folder: one writer at a time, its settings, and checkpoints that are pruned."""
+"""A run folder: its name, what it holds, and one writer at a time."""
 
 import itertools
-import logging
 import math
+import os
 import re
-import shutil
 import time
-from collections.abc import Callable, Mapping
+from array import array
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 from filelock import FileLock, Timeout
 
-from rlcore._base.errors import CheckpointError, ConfigError, explained
+from rlcore._base.errors import ConfigError, explained
 from rlcore._base.files import replace_text
+from rlcore._base.nests import get_nested
+from rlcore._base.types import Array
 from rlcore._config.experiment import read_experiment
+from rlcore._config.files import read_mapping
 from rlcore._format.checkpoint import (
     MANIFEST,
     SEEDS,
     Checkpoint,
-    automatic_checkpoints,
     checkpoint_folders,
     names_best,
     open_checkpoint,
-    write_checkpoint,
 )
-from rlcore._format.pieces import REPLAY
-from rlcore._format.record import STARTS
-from rlcore._format.results import RESULTS, plain, to_json
+from rlcore._format.results import (
+    RESULTS,
+    dotted_settings,
+    keep_results,
+    last_result,
+    plain,
+    read_results,
+    sampled_results,
+    to_json,
+)
+from rlcore._format.trust import needs_trust
 from rlcore._settings.base import Settings
 from rlcore._settings.variables import without_secrets
 
 SETTINGS = "settings.json"
-_AUTOMATIC = re.compile(r"\d{6,}(-\d+)?")
 
 
 def run_name(algorithm: str, env: Any) -> str:
@@ -72,18 +81,43 @@ def is_save_due(settings: Settings, iteration: int, saved_at: float) -> bool:
     return bool(by_count or (interval and time.monotonic() - saved_at >= interval))
 
 
-class RunFolder:
-    """The lock is the operating system's, so it ends with the process however that dies."""
+class SavedCheckpoint(NamedTuple):
+    """What can be told of a checkpoint without loading it."""
 
-    def __init__(self, path: Path, *, is_new: bool = False, patience: float = 0) -> None:
-        """`patience` is how many seconds to wait for another writer to end."""
-        self.path, self._made = path, is_new
-        self.best: Path | None = None
-        """The checkpoint with the best score, as of the last `save`."""
-        self._branch = 0
+    path: Path
+    timestep: int
+    saved_at: float
+    """As `time.time()` gave it."""
+    needs_trust: bool
+    """Whether opening it in a new process takes `--trust`."""
+
+
+class RunFolder:
+    """It reads a run's settings, results and checkpoints, also while the run goes on.
+
+    To write, enter it with `with`. That makes the folder, and locks it until the block or the
+    process ends. `patience` is how many seconds to wait for another writer.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, patience: float = 0) -> None:
+        self.path, self._made = Path(path).expanduser(), False
+        self.results_file = self.path / RESULTS
         self._stale: list[Path] = []
-        self._written: list[Path] = []
-        self._lock = FileLock(path / ".lock", timeout=patience, thread_local=False)
+        self._lock = FileLock(self.path / ".lock", timeout=patience, thread_local=False)
+
+    @classmethod
+    def new(cls, algorithm: str, env: Any) -> Self:
+        """A folder under runs/ that no other run has. If it is left empty, it is removed."""
+        folder = cls(new_run_path(algorithm, env))
+        folder._made = True
+        return folder
+
+    @classmethod
+    def find(cls, path: str | os.PathLike[str]) -> list[Self]:
+        """The run with results that `path` is or is a checkpoint of, or else those below it."""
+        own = cls(run_root(Path(path).expanduser()))
+        files = [own.results_file] if own.results_file.exists() else own.path.rglob(RESULTS)
+        return [cls(folder) for folder in sorted(file.parent for file in files)]
 
     def __enter__(self) -> Self:
         self._made |= not self.path.exists()
@@ -105,22 +139,9 @@ class RunFolder:
             if self._made:
                 self.path.rmdir()
 
-    def discard(self) -> None:
-        """Remove what a run wrote that holds nothing of value. The user's own files stay."""
-        with suppress(OSError):
-            for folder in {*self._written, self.path / REPLAY} - self._found:
-                shutil.rmtree(folder, ignore_errors=True)
-            for file in {
-                self.path / SETTINGS,
-                self.path / STARTS,
-                *self.path.glob("events.out.tfevents.*.rlcore"),
-            }:
-                if file not in self._found or file.name == SETTINGS:
-                    file.unlink(missing_ok=True)
-            (self.path / "checkpoints").rmdir()
-
     @property
     def has_checkpoint(self) -> bool:
+        """Whether there is one to resume from."""
         return bool(checkpoint_folders(self.path))
 
     def refuse_if_used(self) -> None:
@@ -137,77 +158,53 @@ class RunFolder:
         self._stale = found
 
     def saved_stop(self) -> Any:
+        """The stop that the run was given, as a dict, or None."""
         file = self.path / SETTINGS
         return read_experiment(file).stop if file.exists() else None
 
     def write_settings(self, run: str, config: Mapping[str, Any], stop: Mapping[str, Any]) -> None:
         """In the form of a settings file, so that `rlcore train --config` repeats the run."""
         content = {"run": run, "stop": stop, "config": without_secrets(plain(config))}
-        replace_text(self.path / SETTINGS, to_json(content, indent=2) + "\n")
+        self.write_note(SETTINGS, content)
 
-    def best_score(self) -> float:
-        kept = (x for x in automatic_checkpoints(self.path) if x.folder not in self._stale)
-        return max((each.score for each in kept), default=-math.inf)
+    def settings(self) -> dict[str, Any]:
+        """Plain values by dotted key, with the algorithm's name as `run`. There may be none."""
+        saved = self.read_note(SETTINGS)
+        config = saved.get("config")
+        named = dotted_settings(saved.get("run"), config if isinstance(config, dict) else {})
+        return named if saved else {}
 
-    def go_on_from(self, checkpoint: Checkpoint, save: Callable[[], None]) -> None:
-        """Where that turns the run back, all that came later is kept, and a new branch begins."""
-        found = automatic_checkpoints(self.path)
-        self._branch = found[0].branch if found else 0
-        with suppress(CheckpointError):
-            if open_checkpoint(self.path).folder.samefile(checkpoint.folder):
-                return
-        results = self.path / RESULTS
-        left, wanted = (
-            results.with_suffix(f".branch-{x}.jsonl") for x in (self._branch, checkpoint.branch)
-        )
-        if results.exists():
-            shutil.copyfile(results, left)
-            logging.getLogger("rlcore").warning(
-                "Going back to %s. The later checkpoints stay, and the results so far are in %s.",
-                *(checkpoint.folder, left),
-            )
-        self._branch = max((each.branch for each in found), default=0) + 1
-        save()  # The latest checkpoint must be where the logs go on from, should the run die now.
-        if wanted.exists():
-            shutil.copyfile(wanted, results)
+    def read_note(self, name: str) -> dict[str, Any]:
+        """The keys and values of a JSON file in the folder. A missing one has none."""
+        return read_mapping(self.path / name) if (self.path / name).is_file() else {}
 
-    def save(
-        self, data: dict[str, Any], parts: Any, score: float | None, keep: int, is_extra: bool
-    ) -> Path:
-        """Write an automatic checkpoint. Keep the latest `keep` of its branch, and the best.
+    def write_note(self, name: str, content: Mapping[str, Any]) -> None:
+        """Write such a file, whole or not at all."""
+        replace_text(self.path / name, to_json(content, indent=2) + "\n")
 
-        An extra one is kept only while it is the latest or the best.
-        """
-        existing = []
-        for path in checkpoint_folders(self.path):
-            with suppress(CheckpointError):
-                existing.append(Checkpoint.read(path))
-        # No checkpoint is written over: only pruning removes one.
-        first = folder = self.path / "checkpoints" / f"{data['trainer']['iteration']:06d}"
-        for count in itertools.count(2):
-            if not (folder / MANIFEST).exists():
-                break
-            folder = first.with_name(f"{first.name}-{count}")
-        # It must count as the latest even where the clock is behind the last machine's.
-        saved_at = max([data["saved_at"], *(each.data["saved_at"] + 1e-3 for each in existing)])
-        run = {"score": score, "extra": is_extra, "branch": self._branch}
-        data = data | {"saved_at": saved_at, "run": run}
-        write_checkpoint(folder, data, parts)
-        self._written = [*(x for x in self._written if x.exists()), folder]
+    def results(self, *, sampled: bool = False) -> Iterable[dict[str, Any]]:
+        """Each iteration's result, where NaN is None. `sampled` takes a few hundred of them."""
+        return sampled_results(self.path) if sampled else read_results(self.path)
 
-        while self._stale:
-            (self._stale.pop() / MANIFEST).unlink()
-        older = [x for x in existing if "run" in x.data and (x.folder / MANIFEST).exists()]
-        older.sort(key=lambda each: each.data["saved_at"], reverse=True)
-        best = max([Checkpoint(folder, data), *older], key=lambda each: each.score)
-        self.best = best.folder
-        older = [each for each in older if each.branch == self._branch]
-        kept = [x.folder for x in older if not x.data["run"].get("extra")][: keep - 1]
-        for each in older:
-            if each.folder not in (best.folder, *kept) and _AUTOMATIC.fullmatch(each.folder.name):
-                (each.folder / MANIFEST).unlink()
-        # These include what a crash left unfinished.
-        for path in folder.parent.iterdir():
-            if _AUTOMATIC.fullmatch(path.name) and not (path / MANIFEST).exists():
-                shutil.rmtree(path, ignore_errors=True)
-        return folder
+    def last_result(self) -> dict[str, Any] | None:
+        """It is read without the others."""
+        return last_result(self.path)[0]
+
+    def series(self, *keys: str) -> Array:
+        """[keys, N]: these numbers, from each result that has them all. Nested keys take "/"."""
+        values = array("d")
+        for result in self.results():
+            row = [get_nested(result, key) for key in keys]
+            if all(isinstance(x, int | float) and math.isfinite(x) for x in row):
+                values.extend(row)
+        return np.array(values).reshape(-1, len(keys)).T
+
+    def keep_results(self, iteration: int) -> None:
+        """Drop the results after `iteration`, for a run that goes on from there."""
+        keep_results(self.path, iteration)
+
+    def checkpoint(self) -> SavedCheckpoint:
+        """The latest, or the one that the path names. Without one, it raises `CheckpointError`."""
+        found = open_checkpoint(self.path)
+        trust = needs_trust(found.data["config"])
+        return SavedCheckpoint(found.folder, found.timestep, found.data["saved_at"], trust)

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-from rlcore._training.run_folder import RunFolder, is_save_due
+from rlcore._training.run_folder import is_save_due
 from rlcore._training.saved_state import Contents
+from rlcore._training.saving_folder import SavingFolder
 from rlcore._training.trainer import Trainer
 
 _SHARE = 0.02
@@ -33,7 +34,7 @@ class _Allowance:
 class Saver:
     """A best policy that there is no time to write waits in memory for the next save."""
 
-    def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
+    def __init__(self, trainer: Trainer, folder: SavingFolder) -> None:
         self._trainer, self._folder = trainer, folder
         self.saved: tuple[int, ...] | None = None
         """How far the run had come at its latest checkpoint."""

@@ -1,40 +1,60 @@
-"""A run's progress in words, and the choice between plain lines and a live view."""
+"""A run's progress, in figures and in words."""
 
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from rlcore._format.results import flatten
+from rlcore._base.nests import get_nested
+from rlcore._format.results import flatten, with_nans
 
 Result = Mapping[str, Any]
 Show = Callable[[Result], None]
-_SECONDS_BETWEEN_LINES = 3.0
+_SECONDS_BETWEEN_LINES, _MOST_POINTS = 3.0, 1000
 _FOLLOWED = {"episode_reward_mean": "return", "mean_loss": "loss"}
 
 
-class Followed(NamedTuple):
-    """What a view needs to know of a run."""
+class Progress:
+    """How far a run is, from the results that it is given. It can be sent to another process."""
 
-    title: str
-    limits: Mapping[str, float]
-    earlier: Sequence[Result]
-    """Some of the results from before it was resumed."""
+    def __init__(self, title: str, limits: Mapping[str, float], earlier: Sequence[Result]) -> None:
+        self.title, self.limits = title, limits
+        self.result: Result | None = None
+        """The latest."""
+        self.points: list[tuple[int, float]] = []
+        """Iterations from all over the run, each with its return or its loss."""
+        self.latest: dict[str, float] = {}
+        """For each key of the stop, its last known value."""
+        self._lowest: dict[str, float] = {}
+        for result in earlier:
+            self.add(result)
 
+    def add(self, result: Result) -> None:
+        """Take a result, as the trainer gave it or as it was logged."""
+        self.result = result = with_nans(result)
+        if math.isfinite(value := headline(result)[1]):
+            self.points.append((result["training_iteration"], value))
+        if len(self.points) > _MOST_POINTS:  # Keep the first in each stretch of iterations.
+            stretch = 2 * self.points[-1][0] // _MOST_POINTS
+            self.points = sorted({x[0] // stretch: x for x in self.points[::-1]}.values())
+        for key in self.limits:
+            if (found := get_nested(result, key)) is not None and not math.isnan(found):
+                self.latest[key] = found
+                self._lowest[key] = min(self._lowest.get(key, 0.0), found)
 
-def label_of(key: str) -> str:
-    """A short name for a figure that a run follows."""
-    label = key.replace("policy_reward_mean/", "return of ").removeprefix("self_play/")
-    return _FOLLOWED.get(key, label)
+    def done(self, key: str) -> float:
+        """The share of the way to one key of the stop."""
+        start = self._lowest.get(key, 0.0)
+        return (self.latest.get(key, start) - start) / max(self.limits[key] - start, 1e-9)
 
 
 def headline(result: Result) -> tuple[str, float]:
     """The figure to follow: the return, or the loss of a run that plays no episodes."""
     flat = flatten(result)
     if key := result.get("headline"):
-        return label_of(key), math.nan if flat.get(key) is None else flat[key]
+        label = key.replace("policy_reward_mean/", "return of ").removeprefix("self_play/")
+        return _FOLLOWED.get(key, label), math.nan if flat.get(key) is None else flat[key]
     for key, label in _FOLLOWED.items():
         if flat.get(key) is not None and not math.isnan(flat[key]):
             return label, flat[key]
@@ -51,6 +71,7 @@ def time_shares(result: Result) -> str:
 
 
 def summary(result: Result) -> str:
+    """The line that `rlcore train` prints for a result."""
     label, value = headline(result)
     speed = result["timesteps_this_iter"] / max(result["time_this_iter_s"], 1e-9)
     evaluated = result["evaluation"].get("episode_reward_mean")
@@ -72,51 +93,19 @@ def summary(result: Result) -> str:
 def paced(
     show: Callable[..., None], seconds: float = _SECONDS_BETWEEN_LINES
 ) -> Callable[..., bool]:
-    """A function that calls `show` at most once in `seconds` for each `key`, and says if it did."""
-    shown_at: dict[str, float] = {}
+    """A function that calls `show` at most once in `seconds`, and says if it did."""
+    shown_at = -math.inf
 
-    def call(*arguments: Any, key: str = "") -> bool:
-        if is_due := time.monotonic() - shown_at.get(key, -math.inf) >= seconds:
+    def call(*arguments: Any) -> bool:
+        nonlocal shown_at
+        if is_due := time.monotonic() - shown_at >= seconds:
             show(*arguments)
-            shown_at[key] = time.monotonic()
+            shown_at = time.monotonic()
         return is_due
 
     return call
 
 
-def _print_line(result: Result) -> None:
-    print(f"{summary(result)}  |  {time_shares(result)}", flush=True)
-
-
-@contextmanager
-def _lines(run: Followed) -> Iterator[Show]:
-    print(run.title, flush=True)
-    print_if_due, unprinted = paced(_print_line), None
-
-    def show(result: Result) -> None:
-        nonlocal unprinted
-        unprinted = None if print_if_due(result) else result
-
-    try:
-        yield show
-    finally:
-        if unprinted:
-            _print_line(unprinted)
-
-
 def in_notebook() -> bool:
     shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
     return hasattr(shell, "kernel")
-
-
-def is_watched() -> bool:
-    """Whether output goes to a terminal or a notebook."""
-    return in_notebook() or bool(sys.stdout and sys.stdout.isatty())
-
-
-def display(run: Followed) -> AbstractContextManager[Show]:
-    if is_watched():
-        from rlcore._views.live import live
-
-        return live(run)
-    return _lines(run)

@@ -1,0 +1,1 @@
+"""One run for each of several seeds, in one folder."""
