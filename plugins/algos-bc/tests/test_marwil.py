@@ -106,3 +106,22 @@ def test_it_balances_a_pole_from_mostly_contrary_steps(backend, seed):
     config = {"input": dict(zip(("obs", "action", "reward", "done"), columns, strict=True))}
     config |= {"env": "CartPole-v1", "num_workers": 0, "framework": backend, "seed": seed}
     check_learning(MARWIL, config, 300, 1_000_000, greedy_episodes=20)
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.ray)])
+def test_the_values_of_a_log_without_ends_are_saved_whole(workers, tmp_path):
+    config = mixed() | {"gamma": 0.5, "num_workers": workers, "optimizer": {"grads_per_step": 50}}
+    columns = config["input"]
+    columns |= {"truncated": columns.pop("done"), "reward": columns["reward"] + 100}
+    try:
+        with MARWILTrainer(config) as trainer:
+            trainer.train()
+            saved = trainer.save(tmp_path / "saved")
+        with rlcore.restore(saved) as resumed:
+            resumed.train()
+            policies = resumed.get_policy(), rlcore.load_policy(saved)
+    finally:
+        rlcore.shutdown()
+    for policy in policies:
+        extras = policy.compute_single_action([0.0], full_fetch=True)[2]
+        assert extras["vf_preds"] == pytest.approx(200.3, abs=0.3)

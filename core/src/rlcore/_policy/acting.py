@@ -17,6 +17,7 @@ from rlcore._data.fragments import as_floats, unpack
 from rlcore._data.numpy_ops import numpy_ops
 from rlcore._data.space_nests import MisfitError
 from rlcore._policy.architecture import Architecture
+from rlcore._policy.filters import OFFSET
 from rlcore._policy.network import Outputs
 from rlcore._settings.schedule import Clock
 from rlcore.interfaces.exploration import ExplorationContext
@@ -85,11 +86,19 @@ class ActingPolicy(Policy):
     def value_scale(self) -> float:
         return self.architecture.filters.scale(self.snapshot())
 
+    @property
+    def value_offset(self) -> float:
+        return float(self.snapshot().get(OFFSET, 0.0))
+
+    @value_offset.setter
+    def value_offset(self, value: float) -> None:
+        self.set_weights(self.snapshot() | {OFFSET: np.array(value)})
+
     def reported(self, heads: Mapping[str, Array]) -> tuple[Columns, Mapping[str, Array]]:
         """The heads with their values in the user's units, and the extras that they give."""
         scaled = self.architecture.filters.value_heads
-        scale = self.value_scale
-        heads = Outputs({k: x * scale if k in scaled else x for k, x in heads.items()})
+        scale, offset = self.value_scale, self.value_offset
+        heads = Outputs({k: x * scale + offset if k in scaled else x for k, x in heads.items()})
         return heads, self.algorithm.extras(numpy_ops, self.spaces, heads)
 
     def get_initial_state(self) -> list[Array]:

@@ -15,7 +15,7 @@ from rlcore._data.observations import CENTRAL_KEY, MASK_KEY
 from rlcore._data.ops import Ops
 from rlcore._data.spaces import Spaces
 from rlcore._policy.custom_model import CustomEncoder
-from rlcore._policy.filters import Filters
+from rlcore._policy.filters import OFFSET, Filters
 from rlcore._policy.layers import BuiltinEncoder, Table, Tensors
 from rlcore._policy.network import NOISE_KEY, BuiltNetwork, Encoder, Outputs
 from rlcore._policy.observation_filter import PREFIX
@@ -159,7 +159,7 @@ class Architecture:
         return {name for name in self.shapes if name.startswith(parts)}
 
     def fits(self, weights: Mapping[str, Array]) -> bool:
-        return {name: np.shape(x) for name, x in weights.items()} == self.shapes
+        return {name: np.shape(x) for name, x in weights.items() if name != OFFSET} == self.shapes
 
     def suiting(self, weights: Mapping[str, Array]) -> "Architecture":
         """This one, or the one that `weights` were trained in before its defaults were `auto`."""
@@ -185,17 +185,18 @@ class Architecture:
     def checked(self, weights: Mapping[str, Array]) -> Weights:
         """A copy of `weights` in the right dtypes, if they are this architecture's."""
         problems = [f"{name} is missing" for name in self.shapes if name not in weights]
+        known = self._first | ({OFFSET: np.zeros(())} if self.filters.rewards else {})
         for name, value in weights.items():
-            if name not in self.shapes:
+            if name not in known:
                 problems.append(f"{name} is not part of it")
-            elif np.shape(value) != self.shapes[name]:
-                problems.append(f"{name} has shape {np.shape(value)}, not {self.shapes[name]}")
+            elif np.shape(value) != known[name].shape:
+                problems.append(f"{name} has shape {np.shape(value)}, not {known[name].shape}")
         if problems:
             more = f"; and {len(problems) - 4} more" if len(problems) > 4 else ""
             raise ConfigError(f"The weights do not fit the model: {'; '.join(problems[:4])}{more}.")
         with np.errstate(over="ignore"):
             copies = {
-                name: np.array(value, getattr(self._first[name], "dtype", np.float32))
+                name: np.array(value, getattr(known[name], "dtype", np.float32))
                 for name, value in weights.items()
             }
         for name, value in copies.items():

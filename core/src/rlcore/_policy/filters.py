@@ -15,6 +15,9 @@ from rlcore._policy.reward_filter import REWARDS_PREFIX, RewardFilter, Rewards
 from rlcore._settings.base import Settings
 from rlcore.interfaces.units import Units
 
+OFFSET = f"{REWARDS_PREFIX}offset"
+"""The weight that holds a policy's `value_offset`, where it has one."""
+
 
 class Measured(NamedTuple):
     """What one fragment adds to the statistics."""

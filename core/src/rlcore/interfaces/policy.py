@@ -48,10 +48,12 @@ class Policy(ABC):
     """What it does where a caller does not say."""
     timestep: int
     """The run's `timesteps_total`, which all its policies' schedules and exploration follow."""
+    value_offset: float = 0.0
+    """The return that 0 in a value head stands for. Once set, it is kept among the weights."""
 
     @property
     def value_scale(self) -> float:
-        """The return, in the user's units, that 1 in a value head stands for."""
+        """The return, in the user's units, that 1 more in a value head stands for."""
         return 1.0
 
     @abstractmethod

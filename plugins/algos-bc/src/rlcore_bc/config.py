@@ -35,7 +35,9 @@ class BCSettings(AsyncGradientsSettings):
         None, description="A file, folder, pattern, Minari id or dict of arrays, or a list of them."
     )
     input_columns: dict[str, Any] | None = Field(
-        None, description="Your columns for observation, action, episode, reward and done."
+        None,
+        description="Your columns for observation, action, episode, reward, terminated, "
+        "truncated and done.",
     )
     actions_in_input_normalized: bool = Field(
         False, description="The recorded Box actions are scaled to [-1, 1]."

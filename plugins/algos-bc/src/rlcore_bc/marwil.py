@@ -25,6 +25,7 @@ from rlcore.api import (
 )
 from rlcore_bc.algorithm import BC
 from rlcore_bc.config import BCSettings
+from rlcore_bc.datasets.endings import Ending
 from rlcore_bc.feeding.source import CheckedInput, check_input
 
 _UNITS = Units(value_heads=["value"])
@@ -51,13 +52,18 @@ class MARWILSettings(BCSettings):
 
 
 def check_rewards(settings: MARWILSettings, env_spaces: tuple[Any, Any] | None) -> CheckedInput:
-    checked = check_input(settings, env_spaces, "MARWIL")
+    checked = check_input(settings, env_spaces, "MARWIL", settings.gamma if settings.beta else None)
     if settings.beta and (name := checked.dataset.without_rewards):
         raise ConfigError(
             f"MARWIL weighs steps by their rewards, and {name} has no reward column. If it has "
             "another name, give it in input_columns. BC needs none."
         )
-    return replace(checked, gamma=settings.gamma) if settings.beta else checked
+    dataset = checked.dataset
+    is_scaled = settings.beta and settings.reward_filter == "auto"
+    if not is_scaled or settings.gamma == 1 or Ending.TERMINATED in dataset.endings:
+        return checked
+    # Where nothing ends, a constant in the rewards says nothing, and would drown what they do say.
+    return replace(checked, offset=dataset.mean_reward / (1 - settings.gamma))
 
 
 def networks(settings: MARWILSettings, spaces: Spaces) -> Mapping[str, Network]:
@@ -68,7 +74,8 @@ def networks(settings: MARWILSettings, spaces: Spaces) -> Mapping[str, Network]:
 def marwil_loss(ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor]) -> Loss:
     outputs = networks.run("policy", batch)
     policy = networks.distribution(outputs)
-    errors = networks.scaled(batch["rewards"]) - outputs["value"]
+    returns = batch["rewards"] + batch.get("bootstrap", 0.0)
+    errors = networks.scaled(returns) - outputs["value"]
     advantages = ops.stop_gradient(errors)
     exponents = c["beta"] * advantages * ops.exp(-networks.scalar("log_scale"))
     weights = ops.exp(ops.minimum(exponents, math.log(_HEAVIEST)))

@@ -14,6 +14,8 @@ class CloningOptimizer(AsyncGradientsOptimizer):
 
     def __init__(self, context: OptimizerContext) -> None:
         super().__init__(context)
+        if context.setup.offset:
+            self.policy.value_offset = context.setup.offset
         self._loss, self._steps = 0.0, 0
         self._held_out: Recording | None = None
         dataset, episodes = context.setup.dataset, context.setup.validation

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from rlcore import ConfigError
 from rlcore.api import Array
 from rlcore_bc.datasets.columns import Layout, Placer
+from rlcore_bc.datasets.endings import Ending
 from rlcore_bc.datasets.limits import MIB, check_piece
 
 CHUNK_BYTES = 4 * MIB
@@ -31,6 +32,10 @@ class Chunk:
     """How much of the file has been read, from 0 to 1."""
     notes: tuple[str, ...] = ()
     """What the reader passed over."""
+    following: Callable[[Array], dict[str, Array]] | None = None
+    """Reads the observations after some rows, in rising order, under the observation's names."""
+    ending: Ending | None = None
+    """Of a scope that is one episode, where its format states it apart from the columns."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -105,12 +110,27 @@ def slices(
     *,
     unit: str = "row",
     episode: tuple[int, int] = (0, 1),
+    following: Callable[[str], Sliceable] | None = None,
+    ending: Ending | None = None,
 ) -> Chunks:
-    """Cut columns into chunks. `episode` is (number, of how many) in a file of many scopes."""
+    """Cut columns into chunks. `episode` is (number, of how many) in a file of many scopes.
+
+    `following` opens a column of next observations, given the name of the observation's own.
+    """
     rows = common_length(columns, scope)
     row_bytes = sum(math.prod(c.shape[1:]) * c.dtype.itemsize for c in columns.values())
     check_piece(row_bytes, f"{scope}, one step")
     step = min(CHUNK_ROWS, max(1, CHUNK_BYTES // max(1, row_bytes)))
+
+    opened = following and cache(following)
+
+    def read_following(start: int, picked: Array) -> dict[str, Array]:
+        assert opened is not None
+        found, span = {}, slice(start + int(picked[0]), start + int(picked[-1]) + 1)
+        for name in (x for names in layout.observation.values() for x in names):
+            if opened(name).shape == columns[name].shape:
+                found[name] = opened(name)[span][picked - picked[0]]
+        return found
 
     def read(start: int) -> Chunk:
         stop = min(rows, start + step)
@@ -120,6 +140,8 @@ def slices(
             {name: column[start:stop] for name, column in columns.items()},
             lambda row: f"{unit} {start + row}",
             (episode[0] + stop / rows) / episode[1],
+            following=partial(read_following, start) if following else None,
+            ending=ending,
         )
 
     for start in range(0, rows, step):

@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from rlcore import ConfigError
@@ -18,15 +19,17 @@ USUAL_NAMES = {
         *("eps_id", "ep_id"),
     ),
     "reward": ("reward", "rewards", "rew", "rews"),
-    "done": (
-        *("done", "dones", "terminal", "terminals", "timeout", "timeouts", "is_last"),
-        *("terminated", "terminateds", "termination", "terminations"),
-        *("truncated", "truncateds", "truncation", "truncations"),
+    "terminated": (
+        *("terminated", "terminateds", "termination", "terminations", "terminal", "terminals"),
+        "is_terminal",
     ),
+    "truncated": ("truncated", "truncateds", "truncation", "truncations", "timeout", "timeouts"),
+    "done": ("done", "dones", "is_last"),
     "episode_start": ("episode_start", "episode_starts", "is_first"),
 }
 # Beside an observation column, "state" is a simulator's or an LSTM's state.
 _SECOND_CHOICE = {"observation": ("state", "states")}
+_ENDS = ("terminated", "truncated", "done")
 _ROLE_OF = {name: role for role, names in USUAL_NAMES.items() for name in names}
 _NUMBERED = re.compile(r"(.*?)[_.\[]?(\d{1,9})\]?")
 
@@ -45,6 +48,9 @@ class Layout:
     episode: tuple[str, ...]
     reward: tuple[str, ...]
     done: tuple[str, ...]
+    """All flags that end an episode. Some say how: they are also `terminated` or `truncated`."""
+    terminated: tuple[str, ...]
+    truncated: tuple[str, ...]
     episode_start: tuple[str, ...]
     names: tuple[str, ...]
 
@@ -58,6 +64,11 @@ class Layout:
         joined = [name for names in nests for name in names]
         return list(dict.fromkeys([*joined, *self.reward, *self.episode_marks]))
 
+    @cached_property
+    def following(self) -> dict[str, str]:
+        """For each column of the observation, the one that holds the next step's, if any does."""
+        return next_columns([x for names in self.observation.values() for x in names], self.unused)
+
     @property
     def unused(self) -> list[str]:
         used = set(self.used)
@@ -68,6 +79,13 @@ def fold(name: str) -> str:
     """The spelling under which names are compared: `Episode ID` is `episode_id`."""
     name = unicodedata.normalize("NFKC", name).casefold().strip()
     return re.sub(r"[\s-]+", "_", name)
+
+
+def next_columns(observed: Iterable[str], names: Iterable[str]) -> dict[str, str]:
+    """Pair `obs` with `next_obs` or `new_obs`, and so on."""
+    known = {fold(name): name for name in names}
+    pairs = ((name, f"{word}_{fold(name)}") for name in observed for word in ("new", "next"))
+    return {name: known[key] for name, key in pairs if key in known}
 
 
 def listing(names: Sequence[str], most: int = 30) -> str:
@@ -124,7 +142,8 @@ class Placer:
         found = {role: header.take_given(spec, role) for role, spec in self._given.items()}
         for role in USUAL_NAMES:
             if role not in found:
-                found[role] = header.take_usual(role)
+                is_covered = role in _ENDS and "done" in self._given
+                found[role] = {} if is_covered else header.take_usual(role)
         missing = [role for role in ("observation", "action") if not found[role]]
         if missing:
             usual = "; ".join(f"{role}: {', '.join(USUAL_NAMES[role])}" for role in missing)
@@ -136,12 +155,16 @@ class Placer:
                 "{observation: [x, speed], action: push, episode: run}."
             )
         flat = {role: sum(leaves.values(), ()) for role, leaves in found.items()}
+        for role in ("terminated", "truncated"):
+            flat[role] += tuple(name for name in flat["done"] if _ROLE_OF.get(fold(name)) == role)
         return Layout(
             observation=found["observation"],
             action=found["action"],
             episode=flat["episode"],
             reward=flat["reward"],
-            done=flat["done"],
+            done=tuple(dict.fromkeys(name for role in _ENDS for name in flat[role])),
+            terminated=flat["terminated"],
+            truncated=flat["truncated"],
             episode_start=flat["episode_start"],
             names=header.names,
         )
@@ -188,7 +211,7 @@ class _Header:
     def take_usual(self, role: str) -> Leaves:
         matches = self._matches(USUAL_NAMES[role]) or self._matches(_SECOND_CHOICE.get(role, ()))
         columns = tuple(name for match in matches for names in match.values() for name in names)
-        if role == "done" and matches:
+        if role in _ENDS and matches:
             return self._take({"": columns})
         if len(matches) > 1:
             raise ConfigError(

@@ -1,7 +1,7 @@
 """A dataset: checked from end to end once, then read by each worker for its own episodes."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,9 +10,10 @@ from gymnasium import Space
 
 from rlcore import ConfigError
 from rlcore.api import Array
-from rlcore_bc.datasets.chunks import Chunk
-from rlcore_bc.datasets.columns import Layout, Leaves, Placer, listing
+from rlcore_bc.datasets.chunks import Chunk, damage_reported
+from rlcore_bc.datasets.columns import Layout, Leaves, Placer, listing, next_columns
 from rlcore_bc.datasets.conformance import Conformance, Fields, bounds
+from rlcore_bc.datasets.endings import Ending, settled
 from rlcore_bc.datasets.episodes import EpisodeIndex, place
 from rlcore_bc.datasets.fields import read_field, read_scalars
 from rlcore_bc.datasets.inference import Inference
@@ -26,6 +27,15 @@ Locate = Callable[[int], str]
 
 
 @dataclass(frozen=True)
+class Last:
+    """The observations that came after some episodes' last steps."""
+
+    positions: Array
+    """Of those steps."""
+    observations: Any
+
+
+@dataclass(frozen=True)
 class Steps:
     """Rows of a dataset. Observations and actions [rows, ...] are nested like their spaces."""
 
@@ -33,6 +43,7 @@ class Steps:
     actions: Any
     rewards: Array
     """Zero where the file has none."""
+    last: Last | None = None
 
 
 @dataclass(frozen=True)
@@ -44,7 +55,11 @@ class Dataset:
     conformance: Conformance
     lengths: Array
     """The steps in each episode. Episodes are numbered as they first appear."""
+    endings: Array
+    """An `Ending` for each: terminated, truncated or likely truncated."""
     runs: Array
+    mean_reward: float
+    """Of a step."""
     without_rewards: str | None
     """The first file that has no reward column."""
     summary: list[str]
@@ -58,10 +73,13 @@ class Dataset:
     def action_space(self) -> Space[Any]:
         return self.conformance.action_space
 
-    def read(self, episodes: Array, title: str = "Reading") -> Iterator[tuple[Array, Steps]]:
+    def read(
+        self, episodes: Array, title: str = "Reading", *, with_last: bool = False
+    ) -> Iterator[tuple[Array, Steps]]:
         """The steps of these episodes, each with its position were they laid end to end.
 
-        Files and chunks that hold none of them are not parsed.
+        Files and chunks that hold none of them are not parsed. `with_last` adds the last
+        observations of those that were not terminated, where the file has them.
         """
         starts = np.full(len(self.lengths), -1)
         starts[episodes] = np.cumsum(self.lengths[episodes]) - self.lengths[episodes]
@@ -70,10 +88,10 @@ class Dataset:
         for in_part in _groups(runs, "part"):
             for chunk, own in self._chunks(in_part):
                 rows = _ranges(own["row"], own["rows"])
-                yield (
-                    _ranges(starts[own["episode"]] + own["step"], own["rows"]),
-                    self._steps(chunk, rows),
-                )
+                steps = self._steps(chunk, rows)
+                if with_last:
+                    steps = replace(steps, last=self._last(chunk, own, starts))
+                yield _ranges(starts[own["episode"]] + own["step"], own["rows"]), steps
                 done += len(rows)
                 progress.update(done / total, done)
 
@@ -85,6 +103,22 @@ class Dataset:
             if chunk is None or len(chunk) != own["chunk_rows"][0]:
                 raise ConfigError(f"{part.label}: has changed since the run began.")
             yield chunk, own
+
+    def _last(self, chunk: Chunk, runs: Array, starts: Array) -> Last | None:
+        """No file is refused for them, since a step needs none."""
+        episodes, stops = runs["episode"], runs["step"] + runs["rows"]
+        wanted = (stops == self.lengths[episodes]) & (self.endings[episodes] != Ending.TERMINATED)
+        if chunk.following is None or not wanted.any():
+            return None
+        try:
+            with damage_reported(chunk.scope):
+                columns = chunk.following((runs["row"] + runs["rows"] - 1)[wanted])
+                after = replace(chunk, columns=columns)
+                observations = _observations(self.conformance, after, lambda _: chunk.scope, None)
+        except ConfigError:
+            return None
+        positions = (starts[episodes] + stops - 1)[wanted]
+        return Last(positions, nest(self.observation_space, observations))
 
     def _steps(self, chunk: Chunk, rows: Array) -> Steps:
         locate = partial(place, chunk)
@@ -104,8 +138,12 @@ def open_dataset(
     actions_normalized: bool = False,
     clip_actions: bool = False,
     picks_parts: bool = False,
+    uses_endings: bool = False,
 ) -> Dataset:
-    """Read `source` through once, in bounded memory, and refuse it at its first fault."""
+    """Read `source` through once, in bounded memory, and refuse it at its first fault.
+
+    `uses_endings` makes the summary tell of them.
+    """
     notes = _Notes()
     parts = find_parts(source, notes.add)
     placer = Placer(input_columns or {}, env_spaces[0].shape if env_spaces else None)
@@ -116,7 +154,7 @@ def open_dataset(
         picks_parts=picks_parts,
     )
     stated = (*env_spaces, "env") if env_spaces else _stated_spaces(parts)
-    scan = _Scan(conform_to(*stated) if stated else None, notes)
+    scan = _Scan(conform_to(*stated) if stated else None, notes, uses_endings)
     progress, total, done = Progress("Checking the input"), sum(p.size for p in parts), 0
     for index, part in enumerate(parts):
         before = scan.steps
@@ -142,9 +180,13 @@ def open_dataset(
             f"{verb} {conformance.origin}: observations {conformance.observation_space}, "
             f"actions {conformance.action_space}"
         )
-    summary += scan.remarks()
+    endings, guess = settled(scan.index.endings, lengths)
+    summary += scan.remarks() + ([guess] if guess and uses_endings else [])
     return Dataset(
-        parts, placer, conformance, lengths, scan.index.runs, scan.without_rewards, summary
+        *(parts, placer, conformance, lengths, endings, scan.index.runs),
+        mean_reward=scan.total_reward / scan.steps,
+        without_rewards=scan.without_rewards,
+        summary=summary,
     )
 
 
@@ -178,8 +220,8 @@ class _Notes:
 class _Scan:
     """What the first pass learns."""
 
-    def __init__(self, conformance: Conformance | None, notes: _Notes) -> None:
-        self.conformance = conformance
+    def __init__(self, conformance: Conformance | None, notes: _Notes, uses_endings: bool) -> None:
+        self.conformance, self._uses_endings = conformance, uses_endings
         self.observations, self.actions = Inference(), Inference()
         self.index = EpisodeIndex()
         self.steps = 0
@@ -198,7 +240,12 @@ class _Scan:
             return
         if chunk.layout is not self._layout:
             self._layout = chunk.layout
-            self._unused |= dict.fromkeys(name.split("/")[0] for name in chunk.layout.unused)
+            stems = dict.fromkeys(name.split("/")[0] for name in chunk.layout.unused)
+            if self._uses_endings and chunk.following:
+                observed = (x.split("/")[0] for y in chunk.layout.observation.values() for x in y)
+                later = next_columns(observed, stems).values()
+                stems = dict.fromkeys(stem for stem in stems if stem not in later)
+            self._unused |= stems
         locate = self.index.add(part, number, chunk)
         if self.conformance:
             warn = None if self._strays else self._strays.append
@@ -234,13 +281,19 @@ def _fields(chunk: Chunk, columns: Leaves, locate: Locate) -> Fields:
     return {path: read_field(chunk, names, locate) for path, names in columns.items()}
 
 
-def _conform(
+def _observations(
     conformance: Conformance, chunk: Chunk, locate: Locate, warn: Callable[[str], None] | None
-) -> tuple[dict[str, Array], dict[str, Array]]:
+) -> dict[str, Array]:
     parts = chunk.layout.observation
     # Where none is wanted, all are read, so that the refusal can name them.
     parts = {path: names for path, names in parts.items() if conformance.reads(path)} or parts
-    observations = conformance.observations(_fields(chunk, parts, locate), warn)
+    return conformance.observations(_fields(chunk, parts, locate), warn)
+
+
+def _conform(
+    conformance: Conformance, chunk: Chunk, locate: Locate, warn: Callable[[str], None] | None
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    observations = _observations(conformance, chunk, locate, warn)
     actions = _fields(chunk, chunk.layout.action, locate)
     return observations, conformance.actions(actions, observations.get("action_mask"))
 

@@ -9,6 +9,7 @@ import numpy as np
 from rlcore import ConfigError
 from rlcore.api import Array
 from rlcore_bc.datasets.chunks import Chunk
+from rlcore_bc.datasets.endings import Ending
 from rlcore_bc.datasets.fields import read_scalars
 
 RUN = np.dtype(
@@ -22,14 +23,23 @@ class EpisodeIndex:
 
     def __init__(self) -> None:
         self._lengths = array("q")
+        self._endings = array("b")
         self._runs = array("q")
         self._scope: tuple[int, str] | None = None
         self._first_in_scope = 0
+        self._unmarked: dict[tuple[int, str], int | None] = {}
+        """By scope, the episode of its last row, if that is one of several and has no flag."""
         self._unfinished: dict[tuple[Any, ...], int] = {}
 
     @property
     def lengths(self) -> Array:
         return np.array(self._lengths, np.int64)
+
+    @property
+    def endings(self) -> Array:
+        endings = np.array(self._endings, np.int8)
+        endings[[x for x in self._unmarked.values() if x is not None]] = Ending.UNMARKED
+        return endings
 
     @property
     def runs(self) -> Array:
@@ -42,7 +52,7 @@ class EpisodeIndex:
             self._first_in_scope = len(self._lengths)
         ids = [_ids(chunk, name) for name in chunk.layout.episode]
         done = _flags(chunk, chunk.layout.done)
-        start = _flags(chunk, chunk.layout.episode_start)
+        start, endings = _flags(chunk, chunk.layout.episode_start), _endings(chunk, done)
         cut = done[:-1] | start[1:]
         for column in ids:
             cut |= column[1:] != column[:-1]
@@ -53,11 +63,16 @@ class EpisodeIndex:
             if start[row] or key not in self._unfinished:
                 self._unfinished[key] = len(self._lengths)
                 self._lengths.append(0)
+                self._endings.append(0)
             episode = self._unfinished.pop(key) if done[stop - 1] else self._unfinished[key]
             step = self._lengths[episode]
             self._runs.extend((part, number, len(chunk), row, stop - row, episode, step))
             self._lengths[episode] += stop - row
+            self._endings[episode] = endings[stop - 1]
             names.append(key or (episode - self._first_in_scope,))
+        if episode > self._first_in_scope:
+            is_unmarked = endings[-1] == Ending.UNSTATED and not done[-1]
+            self._unmarked[part, chunk.scope] = episode if is_unmarked else None
 
         def locate(row: int) -> str:
             if not chunk.layout.episode_marks:
@@ -80,6 +95,25 @@ def _ids(chunk: Chunk, name: str) -> Array:
         if not isinstance(value, str | bytes | int) or value in ("", "nan", "NaN"):
             raise ConfigError(f"{place(chunk, row)}, column {name!r}: {value!r} names no episode.")
     return ids.ravel()
+
+
+def _endings(chunk: Chunk, done: Array) -> Array:
+    """For each row, how its episode ended if no row follows it."""
+    layout = chunk.layout
+    if chunk.ending is not None:
+        return np.full(len(chunk), chunk.ending)
+    flagged = Ending.TERMINATED if layout.truncated else Ending.UNSTATED
+    # Where true ends have a flag, an episode that stops without one was cut off.
+    flags_ends = set(layout.done) - set(layout.truncated)
+    return np.select(
+        [
+            _flags(chunk, layout.terminated),
+            _flags(chunk, layout.truncated) | bool(layout.terminated),
+            done,
+        ],
+        [Ending.TERMINATED, Ending.TRUNCATED, flagged],
+        Ending.TRUNCATED if flags_ends else Ending.UNSTATED,
+    )
 
 
 def _flags(chunk: Chunk, names: tuple[str, ...]) -> Array:

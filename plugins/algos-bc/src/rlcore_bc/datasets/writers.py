@@ -146,6 +146,7 @@ def _npz_columns(
     observations = split(observation_space, episode.observations, "observations")
     return {
         **{name: values[:-1] for name, values in observations.items()},
+        **{f"next_{name}": values[1:] for name, values in observations.items()},
         **split(action_space, episode.actions, "actions"),
         "rewards": episode.rewards,
         "terminations": episode.terminations,

@@ -5,11 +5,11 @@ from itertools import count
 
 import numpy as np
 
-from rlcore.api import Array, Columns, Policy, Spaces
+from rlcore.api import Array, Columns, Policy, Spaces, is_observation
 from rlcore_bc.config import BCSettings
 from rlcore_bc.datasets.dataset import Dataset
+from rlcore_bc.datasets.endings import Ending
 from rlcore_bc.datasets.limits import MIB
-from rlcore_bc.feeding.returns import returns_to_go
 from rlcore_bc.feeding.sequences import Reader, play
 from rlcore_bc.feeding.shares import Share
 from rlcore_bc.feeding.store import StepStore
@@ -24,29 +24,70 @@ class Recording:
     """A share of the dataset, in the columns that networks read."""
 
     def __init__(
-        self, dataset: Dataset, share: Share, spaces: Spaces, settings: BCSettings, title: str
+        self,
+        dataset: Dataset,
+        share: Share,
+        spaces: Spaces,
+        settings: BCSettings,
+        title: str,
+        *,
+        with_last: bool = False,
     ) -> None:
+        """`with_last` also keeps the observation after each episode that was not terminated."""
         self._own, self._settings = share.own, settings
-        lengths = dataset.lengths[share.episodes]
-        self._ends = np.cumsum(lengths)
-        self._starts = self._ends - lengths
-        self._store = StepStore(int(self._ends[-1]), settings.input_memory_mb * MIB)
+        self.lengths, self.endings = (
+            dataset.lengths[share.episodes],
+            dataset.endings[share.episodes],
+        )
+        self._ends = np.cumsum(self.lengths)
+        self._starts = self._ends - self.lengths
+        self._last = self._ends - 1
+        """Where each episode's last observation is stored. Its last step's may stand in."""
+        is_cut, steps = (self.endings != Ending.TERMINATED) & with_last, int(self._ends[-1])
+        spare = steps + np.cumsum(is_cut) - 1
+        self._store = StepStore(steps + int(is_cut.sum()), settings.input_memory_mb * MIB)
         self._width = -(-settings.batch_size // settings.model.max_seq_len)
-        self._rewards = np.zeros(self._ends[-1], np.float32)
+        self.rewards = np.zeros(steps, np.float32)
         try:
-            for positions, steps in dataset.read(share.episodes, title):
-                columns = spaces.observations.encode(steps.observations)
-                columns["actions"] = spaces.actions.encode(steps.actions)
-                self._rewards[positions] = steps.rewards
-                columns |= {"rewards": steps.rewards, "positions": positions}
+            for positions, read in dataset.read(share.episodes, title, with_last=with_last):
+                columns = spaces.observations.encode(read.observations)
+                columns["actions"] = spaces.actions.encode(read.actions)
+                self.rewards[positions] = read.rewards
+                columns |= {"rewards": read.rewards, "positions": positions}
                 self._store.put(positions, columns)
+                if last := read.last:
+                    episodes = np.searchsorted(self._ends, last.positions, side="right")
+                    self._last[episodes] = spare[episodes]
+                    seen = spaces.observations.encode(
+                        last.observations, np.ones(len(episodes), bool)
+                    )
+                    self._store.put(spare[episodes], seen)
         except BaseException:
             self.close()
             raise
 
-    def returns(self, gamma: float) -> Array:
-        """For each of the batches' `positions`."""
-        return returns_to_go(self._rewards, self._ends - self._starts, gamma)
+    def last_rows(self, episodes: Array, policy: Policy) -> Columns:
+        """Rows [T, len(episodes), ...] that end in these episodes' last observations.
+
+        A memory starts blank, at most `max_seq_len` rows earlier.
+        """
+        state = policy.get_initial_state()
+        if not state:
+            taken = self._store.take(self._last[episodes][None])
+            return {name: x for name, x in taken.items() if is_observation(name)}
+        length, firsts = self._settings.model.max_seq_len, self._starts[episodes, None]
+        positions = self._ends[episodes, None] + np.arange(-length, 0)
+        steps = self._store.take(np.maximum(positions, firsts))
+        last = self._store.take(self._last[episodes, None])
+        batch = {x: np.hstack([steps[x][:, 1:], last[x]]) for x in last if is_observation(x)}
+        batch["episode_start"] = positions + 1 <= firsts
+        if policy.spaces.previous_size:
+            actions = steps["actions"].reshape(positions.size, *steps["actions"].shape[2:])
+            previous = policy.spaces.previous(positions.size, actions, steps["rewards"].ravel())
+            batch["previous"] = previous.reshape(*positions.shape, -1)
+            batch["previous"][batch["episode_start"]] = 0
+        batch |= {f"state/{i}": np.stack([x[None]] * len(episodes)) for i, x in enumerate(state)}
+        return {name: np.ascontiguousarray(x.swapaxes(0, 1)) for name, x in batch.items()}
 
     def at_random(self, policy: Policy, rng: np.random.Generator) -> Iterator[Columns]:
         """Endless batches, in which each of the share's steps is as likely as any other."""

@@ -11,6 +11,7 @@ from rlcore_bc.config import BCSettings
 from rlcore_bc.datasets.dataset import Dataset, open_dataset
 from rlcore_bc.datasets.progress import tell
 from rlcore_bc.feeding.batches import Recording
+from rlcore_bc.feeding.returns import Returns
 from rlcore_bc.feeding.shares import hold_out, share_of
 
 
@@ -21,10 +22,15 @@ class CheckedInput:
     validation: Array
     gamma: float | None = None
     """With it, each step comes as if it ended an episode and earned all its discounted return."""
+    offset: float = 0.0
+    """The `value_offset` of a new policy, which is taken off every such return."""
 
 
 def check_input(
-    settings: BCSettings, env_spaces: tuple[Any, Any] | None, name: str = "BC"
+    settings: BCSettings,
+    env_spaces: tuple[Any, Any] | None,
+    name: str = "BC",
+    gamma: float | None = None,
 ) -> CheckedInput:
     """The driver reads everything once, so that a fault shows before any worker starts."""
     if settings.input is None:
@@ -39,6 +45,7 @@ def check_input(
         actions_normalized=settings.actions_in_input_normalized,
         clip_actions=settings.clip_input_actions,
         picks_parts=settings.observation_keys is not None,
+        uses_endings=gamma is not None,
     )
     model = settings.model
     if model.use_lstm and model.lstm_use_prev_reward and dataset.without_rewards:
@@ -49,7 +56,7 @@ def check_input(
     training, validation = hold_out(len(dataset.lengths), settings.validation_fraction)
     held = f"{len(validation):,} held out" if len(validation) else "none held out"
     tell("\n".join([f"{dataset.summary[0]}; {held} for validation_loss", *dataset.summary[1:]]))
-    return CheckedInput(dataset, training, validation)
+    return CheckedInput(dataset, training, validation, gamma)
 
 
 class DatasetSource(Source):
@@ -63,9 +70,9 @@ class DatasetSource(Source):
         share = share_of(context.setup.training, dataset.lengths, index, count)
         spaces = Spaces(self.observation_space, self.action_space, settings)
         title = f"Reading share {index + 1} of {count}"
-        self._recording = Recording(dataset, share, spaces, settings, title)
-        gamma = context.setup.gamma
-        self._returns = None if gamma is None else self._recording.returns(gamma)
+        self._gamma = gamma = context.setup.gamma
+        self._recording = Recording(dataset, share, spaces, settings, title, with_last=bool(gamma))
+        self._returns: Returns | None = None
         self._rng = np.random.default_rng(context.seed)
         self._batches: Any = None
 
@@ -73,8 +80,10 @@ class DatasetSource(Source):
         self._batches = self._batches or self._recording.at_random(policy, self._rng)
         batch: Columns = next(self._batches)
         positions = batch.pop("positions")
-        if self._returns is not None:
-            batch |= {"rewards": self._returns[positions], "terminated": batch["valid"]}
+        if self._gamma is not None:
+            if self._returns is None or self._returns.offset != policy.value_offset:
+                self._returns = Returns(self._recording, self._gamma, policy.value_offset)
+            batch |= self._returns.at(positions, policy) | {"terminated": batch["valid"]}
         return batch
 
     def close(self) -> None:

@@ -28,11 +28,11 @@ class StepStore:
         return self._count * self._rows.itemsize > self._memory_bytes
 
     def put(self, positions: Array, columns: Mapping[str, Array]) -> None:
-        """The first call fixes the columns, their shapes and their types."""
+        """The first call fixes the columns, shapes and types. One that a later call lacks is 0."""
         if not self._rows.dtype.names:
             self._rows = np.empty(0, [(name, x.dtype, x.shape[1:]) for name, x in columns.items()])
             self._rows = np.empty(0 if self.on_disk else self._count, self._rows.dtype)
-        rows = np.empty(len(positions), self._rows.dtype)
+        rows = np.zeros(len(positions), self._rows.dtype)
         for name, values in columns.items():
             rows[name] = values
         if not self.on_disk:

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from rlcore import ConfigError
+from rlcore.api import Array
 from rlcore_bc.datasets.chunks import Chunk, Chunks, common_length
-from rlcore_bc.datasets.columns import Placer, listing
+from rlcore_bc.datasets.columns import Placer, listing, next_columns
 from rlcore_bc.datasets.formats.json_layout import Verdict, judge
 from rlcore_bc.datasets.formats.lists import flatten, to_array
 from rlcore_bc.datasets.formats.packed import unpack
@@ -77,8 +78,16 @@ def _read_steps(
             if name not in step:
                 raise ConfigError(f"{where}, column {name!r}: is missing, and other lines have it.")
         columns[name] = to_array([step[name] for step in steps], name, places.__getitem__)
+
+    def following(picked: Array) -> dict[str, Array]:
+        return {
+            name: to_array([steps[row].get(other) for row in picked], other, places[picked[0]])
+            for name, other in layout.following.items()
+        }
+
     return Chunk(
-        text.label, layout, columns, lambda row: f"line {lines[row][0]}", text.progress(), notes
+        *(text.label, layout, columns, lambda row: f"line {lines[row][0]}", text.progress(), notes),
+        following if layout.following else None,
     )
 
 
@@ -88,15 +97,27 @@ def _read_batch(
     where = f"{text.label}, line {number}"
     columns = flatten(_only_batch(parse_json(line, where), where), where)
     # A packed column may hold a nest, whose names show only once it is open.
-    for name in placer.place(list(columns), where).used:
+    closed = placer.place(list(columns), where)
+    for name in closed.used:
         if isinstance(columns[name], str):
             opened = unpack(columns.pop(name), f"{where}, column {name!r}")
             columns |= flatten({name: opened}, where)
     layout = placer.place(list(columns), where)
     arrays = {name: to_array(columns[name], name, where) for name in layout.used}
-    common_length(arrays, where)
+    rows = common_length(arrays, where)
+
+    def following(picked: Array) -> dict[str, Array]:
+        later = {name: columns[name] for name in closed.following.values()}
+        later = flatten(
+            {n: unpack(x, where) if isinstance(x, str) else x for n, x in later.items()}, where
+        )
+        found = {n: to_array(later[x], x, where) for n, x in next_columns(arrays, later).items()}
+        return {name: x[picked] for name, x in found.items() if x.shape[:1] == (rows,)}
+
     return Chunk(
-        text.label, layout, arrays, lambda row: f"line {number}, row {row}", text.progress(), notes
+        *(text.label, layout, arrays, lambda row: f"line {number}, row {row}", text.progress()),
+        notes,
+        following if closed.following else None,
     )
 
 

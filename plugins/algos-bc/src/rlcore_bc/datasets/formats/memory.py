@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rlcore.api import Array
 from rlcore_bc.datasets.chunks import Chunks, slices
 from rlcore_bc.datasets.columns import Placer
 from rlcore_bc.datasets.formats.lists import flatten, to_array
@@ -10,7 +11,12 @@ from rlcore_bc.datasets.formats.lists import flatten, to_array
 def read_arrays(arrays: Any, label: str, placer: Placer) -> Chunks:
     columns = flatten({name: _plain(column) for name, column in arrays.items()}, label)
     layout = placer.place(list(columns), label)
-    return slices(label, layout, {n: to_array(columns[n], n, label) for n in layout.used})
+
+    def following(name: str) -> Array:
+        return to_array(columns.get(layout.following.get(name, ""), ()), name, label)
+
+    used = {name: to_array(columns[name], name, label) for name in layout.used}
+    return slices(label, layout, used, following=following if layout.following else None)
 
 
 def _plain(column: Any) -> Any:

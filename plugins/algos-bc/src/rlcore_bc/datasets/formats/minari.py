@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,9 @@ from gymnasium import Space
 
 from rlcore import ConfigError
 from rlcore.api import Array
-from rlcore_bc.datasets.chunks import Chunk, Chunks, Rows, Sliceable, damage_reported, slices
+from rlcore_bc.datasets.chunks import Chunk, Chunks, Rows, damage_reported, slices
 from rlcore_bc.datasets.columns import Placer
+from rlcore_bc.datasets.endings import Ending
 from rlcore_bc.datasets.formats.jsonl import parse_json
 from rlcore_bc.datasets.limits import check_depth, check_expansion, check_piece
 from rlcore_bc.datasets.nests import leaves
@@ -30,7 +32,7 @@ SpacePair = tuple[Space[Any], Space[Any]]
 """The observation space and the action space."""
 
 _HDF5_FILE = "main_data.hdf5"
-_COLUMNS = ("observations", "actions", "rewards")
+_COLUMNS = ("observations", "actions", "rewards", "terminations")
 _ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 
 
@@ -109,10 +111,27 @@ def read_minari(
                     for name, column in open_episode(number, scope).items()
                 }
                 steps = _steps(columns, scope, padded=(folder / str(number)).is_dir())
+                ending = _ending(steps.pop("terminations", None))
             layout = placer.place(list(steps), scope)
             used = {name: steps[name] for name in layout.used}
-            for read in slices(scope, layout, used, unit="step", episode=(position, len(numbers))):
+            later = {name: replace(rows, start=1) for name, rows in steps.items()}
+            is_observed = all(
+                x.startswith("observations") for names in layout.observation.values() for x in names
+            )
+            for read in slices(
+                *(scope, layout, used),
+                unit="step",
+                episode=(position, len(numbers)),
+                following=later.__getitem__ if is_observed else None,
+                ending=ending,
+            ):
                 yield partial(_read_chunk, read, scope)
+
+
+def _ending(flags: Rows | None) -> Ending:
+    if flags is None or flags.count < 1:
+        return Ending.UNSTATED
+    return Ending.TERMINATED if flags[flags.count - 1 : flags.count].any() else Ending.TRUNCATED
 
 
 def _read_chunk(read: Callable[[], Chunk], where: str) -> Chunk:
@@ -120,9 +139,9 @@ def _read_chunk(read: Callable[[], Chunk], where: str) -> Chunk:
         return read()
 
 
-def _steps(columns: dict[str, Any], scope: str, *, padded: bool) -> dict[str, Sliceable]:
+def _steps(columns: dict[str, Any], scope: str, *, padded: bool) -> dict[str, Rows]:
     """Leave out each episode's last observation, and the row that Arrow pads the rest with."""
-    steps: dict[str, Sliceable] = {
+    steps = {
         name: Rows(column, 0, column.shape[0] - (padded or name.startswith("observations")))
         for name, column in columns.items()
     }

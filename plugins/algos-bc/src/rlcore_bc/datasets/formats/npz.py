@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -20,6 +20,7 @@ from rlcore_bc.datasets.chunks import (
     slices,
 )
 from rlcore_bc.datasets.columns import Layout, Placer
+from rlcore_bc.datasets.endings import Ending
 from rlcore_bc.datasets.formats.text import open_zip
 from rlcore_bc.datasets.limits import check_piece
 
@@ -37,17 +38,34 @@ def read_npz(path: Path, placer: Placer) -> Chunks:
 
         layout = placer.place(list(members), str(path))
         if {"obs", "acts", "indices"} <= members.keys() and not layout.episode:
-            layout = replace(layout, done=(), names=tuple(members.keys() - {"indices"}))
-            columns = {name: column(name) for name in layout.used}
-            yield from _trajectories(str(path), layout, columns, column("indices"))
-        else:
-            yield from slices(str(path), layout, {name: column(name) for name in layout.used})
+            names = tuple(members.keys() - {"indices", "terminal"})
+            layout = replace(layout, done=(), terminated=(), truncated=(), names=names)
+            columns, is_over = {name: column(name) for name in layout.used}, None
+            with suppress(KeyError, ConfigError):
+                is_over = column("terminal")
+            yield from _trajectories(str(path), layout, columns, column("indices"), is_over)
+            return
+
+        def following(name: str) -> Sliceable:
+            return column(layout.following[name]) if name in layout.following else np.zeros(0)
+
+        columns = {name: column(name) for name in layout.used}
+        yield from slices(
+            str(path), layout, columns, following=following if layout.following else None
+        )
 
 
 def _trajectories(
-    label: str, layout: Layout, columns: Mapping[str, Sliceable], indices: "_Column"
+    label: str,
+    layout: Layout,
+    columns: Mapping[str, Sliceable],
+    indices: "_Column",
+    is_over: "_Column | None",
 ) -> Chunks:
-    """The `imitation` library's layout: `indices` splits it, and `obs` has each episode's last."""
+    """The `imitation` library's layout: `indices` splits it, and `obs` has each episode's last.
+
+    Its flag for an episode that `is_over` is set at a time limit too.
+    """
     if len(indices.shape) != 1 or (indices.shape[0] and indices.dtype.kind not in "iu"):
         raise ConfigError(f"{label}, column 'indices': is not a list of whole numbers.")
     check_piece(indices.shape[0] * indices.dtype.itemsize, f"{label}, column 'indices'")
@@ -63,11 +81,19 @@ def _trajectories(
                 f"{label}: columns of unequal length: {name!r} has shape {column.shape}, and "
                 f"the {episodes} episodes in 'indices' need {expected} rows."
             )
+    flags = is_over[0:episodes] if is_over and is_over.shape == (episodes,) else np.ones(episodes)
     for number in range(episodes):
         start, count = bounds[number], bounds[number + 1] - bounds[number]
         own = {n: Rows(c, start + number * (n == "obs"), count) for n, c in columns.items()}
         scope = f"{label}, episode {number}"
-        yield from slices(scope, layout, own, unit="step", episode=(number, episodes))
+        later = {n: replace(rows, start=rows.start + 1) for n, rows in own.items() if n == "obs"}
+        yield from slices(
+            *(scope, layout, own),
+            unit="step",
+            episode=(number, episodes),
+            following=later.__getitem__ if layout.observation == {"": ("obs",)} else None,
+            ending=Ending.UNSTATED if flags[number] else Ending.TRUNCATED,
+        )
 
 
 class _Column:

@@ -48,6 +48,17 @@ def read_table(text: Text, placer: Placer) -> Chunks:
         notes = [
             f"{text.label}, line {number}: passed over, as it has no values." for number in empty
         ]
+
+        def following(picked: Array) -> dict[str, Array]:
+            return {
+                name: cells.numbers(
+                    [rows[i][1][positions[other]] for i in picked],
+                    other,
+                    [lines[i] for i in picked],
+                )
+                for name, other in layout.following.items()
+            }
+
         return Chunk(
             text.label,
             layout,
@@ -55,6 +66,7 @@ def read_table(text: Text, placer: Placer) -> Chunks:
             lambda row: f"line {lines[row]}",
             text.progress(),
             tuple(notes),
+            following if layout.following else None,
         )
 
     batch: list[_Row] = []
