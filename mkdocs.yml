@@ -54,6 +54,7 @@ nav:
       - callbacks.md
       - trackers.md
       - tune.md
+      - optuna.md
       - checkpoints.md
       - fine-tuning.md
       - export.md

@@ -151,10 +151,19 @@ def matrix(session: nox.Session, backend: str) -> None:
 def games(session: nox.Session, backend: str) -> None:
     """The PettingZoo plugin with every algorithm, on one backend alone."""
     plugins = [f"./plugins/algos-{name}" for name in ALGORITHMS] + ["./plugins/envs-pettingzoo"]
-    plugins.append("./plugins/tools-experiments")
+    plugins += ["./plugins/tools-experiments", "./plugins/tools-rllib"]
     install(session, "./core", *plugins, *BACKENDS[backend], "mpe2", *PYTEST)
     flags = "-q", f"--rlcore-backend={backend}", *session.posargs
     session.run("pytest", *flags, "plugins/envs-pettingzoo")
+
+
+@nox.session(tags=["matrix"])
+def tools(session: nox.Session) -> None:
+    """The tools' plugins with every algorithm, on what they declare and no framework."""
+    folders = sorted(f"./plugins/{path.name}" for path in ROOT.glob("plugins/tools-*"))
+    algorithms = [f"./plugins/algos-{name}" for name in ALGORITHMS]
+    install(session, "./core", *algorithms, *folders, *PYTEST)
+    session.run("pytest", "-q", *folders, *session.posargs)
 
 
 @nox.session(python=["3.11", "3.14"], tags=["matrix"])

@@ -55,12 +55,15 @@ def install(folder, source):
     (folder / "mine.py").write_text(source)
 
 
-def test_the_manuals_tool_adds_its_flag_and_reads_its_runs(cli):
+def test_the_manuals_tool_adds_its_flag_and_its_dialect_and_reads_its_runs(cli):
     page = (ROOT / "docs/writing-a-tool.md").read_text("utf-8")
     install(cli.folder, "\n".join(re.findall(r"(?ms)^```python\n(.*?)^```$", page)))
     assert "--rate" in cli("train --help").stdout
-    said = cli(f"{TRAIN} --out runs --rate 0 --rate 0.005").stdout
+    assert "state-dependent noise" in cli(f"{TRAIN} --set use_sde=true", status=2).stderr
+    foreign = "--set=ent_coef=0.02", "--set=use_sde=false"
+    said = cli(f"{TRAIN} --out runs --rate 0 --rate 0.005", *foreign).stdout
     assert said.endswith("The best rate is 0.005, in runs/lr=0.005\n")
+    assert tools.RunFolder(cli.folder / "runs/lr=0.005").settings()["entropy_coeff"] == 0.02
 
 
 def test_extensions_change_a_request_and_one_takes_it_over_beside_broken_ones(cli):
@@ -102,6 +105,9 @@ def without_tools(folder, code, *arguments, status):
         (f"{TRAIN} --set env_config.a.grid_search=[1,2]", "./plugins/tools-experiments"),
         (f"{TRAIN} --out seeds --resume", "./plugins/tools-experiments"),
         (f"{TRAIN} --set trackers=mlflow", "'./plugins/tools-experiments[mlflow]'"),
+        (f"{TRAIN} --set horizon=null --set vtrace=true", "./plugins/tools-rllib"),
+        (f"{TRAIN} --stop env_runners/episode_return_mean=9", "./plugins/tools-rllib"),
+        ("train APEX_DQN --env CartPole-v1", "./plugins/tools-rllib"),
         ("resume seeds", "./plugins/tools-experiments"),
         ("resume seeds --seeds=3", "./plugins/tools-experiments"),
         ("evaluate seeds", "./plugins/tools-experiments"),
@@ -148,3 +154,17 @@ def test_a_run_that_used_a_missing_tracker_loads_and_resumes_only_without_it(cli
     said = without_tools(cli.folder, *resume, "--set=trackers=[]", status=0)
     assert "Reached training_iteration 3" in said
     assert "rlcore plot" not in said
+
+
+def test_presets_and_the_classic_spellings_need_no_dialect(tmp_path):
+    code = """
+from rlcore import api, tools
+for name in "IMPALA APPO PPO DQN APEX R2D2 SAC TD3 BC MARWIL".split():
+    algorithm = tools.find_algorithm(name)
+    for file in algorithm.presets.glob("*.yaml") if algorithm.presets else ():
+        tools.Plan(name, [api.read_preset(name, file.stem).config], None).settings()
+given = {"sample_batch_size": 7, "exploration": "SoftQ", "min_time_s_per_iteration": 3}
+found = tools.Plan("APEX", [given], None).settings()
+print(found.rollout_fragment_length, found.exploration_config["type"], found.min_iter_time_s)
+"""
+    assert without_tools(tmp_path, code, status=0).split() == ["7", "SoftQ", "3.0"]

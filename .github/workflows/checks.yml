@@ -18,6 +18,7 @@ jobs:
           - matrix(torch)
           - matrix(tf)
           - matrix(jax)
+          - tools
           - examples
           - packaging
           - lowest

@@ -244,15 +244,6 @@ def test_priorities_need_a_loss_that_returns_errors():
         ({"buffer_size": 3}, "total over all shards"),
         ({"replay_shard_nodes": ["a"]}, "shards are in this process"),
         ({"training_intensity": 0}, "training_intensity cannot be 0"),
-        ({"replay_buffer_config": 5}, "must hold keys"),
-        ({"replay_buffer_config": {"capacty": 5}}, "Did you mean 'capacity'"),
-        ({"replay_buffer_config": {"type": "Reservoir"}}, "type cannot be 'Reservoir'"),
-        ({"replay_buffer_config": {"replay_sequence_length": 20}}, "can only be 1"),
-        ({"replay_buffer_config": {"capacity": 50}, "buffer_size": 60}, "two spellings"),
-        (
-            {"replay_buffer_config": {"type": "ReplayBuffer", "prioritized_replay": True}},
-            "contradicts",
-        ),
     ],
 )
 def test_impossible_settings_are_refused(config, message):

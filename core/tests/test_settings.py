@@ -54,7 +54,6 @@ def test_of_two_spellings_the_one_that_is_not_the_default_wins():
         ({"model": {"use_lstn": True}}, "model.use_lstn.*model.use_lstm"),
         ({"use_lstm": True}, "model.use_lstm"),
         ({"model.use_lstm": True}, "nested, as {'model': {'use_lstm'"),
-        ({"learning_rate": 0.1}, "set lr instead"),
         ({"gamma": 1.5}, "gamma cannot be 1.5"),
         ({"lr": "fast"}, "lr cannot be 'fast'"),
         ({"lr": float("nan")}, "lr cannot be nan"),
@@ -75,15 +74,6 @@ def test_of_two_spellings_the_one_that_is_not_the_default_wins():
 def test_a_bad_setting_is_refused_by_name(config, message):
     with pytest.raises(rlcore.ConfigError, match=message):
         rlcore.build(REFERENCE, {"framework": "numpy", **config}, ConstantEnv)
-
-
-def test_every_unsupported_rllib_key_is_listed_at_once_with_advice():
-    config = {"horizon": 5, "batch_mode": "complete_episodes", "model": {"use_attention": True}}
-    with pytest.raises(rlcore.ConfigError) as caught:
-        resolve({**config, "vtrace": True})
-    assert caught.type is rlcore.ConfigError
-    for advice in ("3 problems", "max_episode_steps", "rollout_fragment_length", "model.use_lstm"):
-        assert advice in str(caught.value)
 
 
 def test_an_unmerged_dict_is_replaced_whole():

@@ -148,7 +148,7 @@ def test_a_bare_word_is_what_its_setting_takes(tmp_path):
     [
         ("env_config.country=NO", "env_config.country"),
         ("env_config={compile: [off]}", "env_config.compile"),
-        ("model.custom_options.norm=yes", "model.custom_options.norm"),
+        ("model.custom_model_config.norm=yes", "model.custom_model_config.norm"),
         ("env_schedule.wind=[[0, off]]", "env_schedule.wind"),
         ("wrappers=[{a:B: {clip: on}}]", "wrappers.a:B.clip"),
     ],

@@ -7,6 +7,7 @@ from rlcore._base.process import handling as handling
 from rlcore._cli.evaluation import Evaluation as Evaluation
 from rlcore._cli.launch import Launch as Launch
 from rlcore._cli.reports import print_traceback as print_traceback
+from rlcore._config.dialects import Dialect as Dialect
 from rlcore._config.names import find_algorithm as find_algorithm
 from rlcore._format.results import to_json as to_json
 from rlcore._plugins.host import (

@@ -40,24 +40,6 @@ def test_either_spelling_can_be_edited_in_a_copy_of_the_defaults(key):
     assert resolve_settings(DQN.settings, DQN_DEFAULT_CONFIG).to_dict() == DQN_DEFAULT_CONFIG
 
 
-def test_rllibs_later_spellings_are_translated():
-    group = {
-        "type": "MultiAgentReplayBuffer",
-        "capacity": 20_000,
-        "prioritized_replay_alpha": 0.5,
-        "beta": 0.7,
-        "worker_side_prioritization": False,
-        "no_local_replay_buffer": True,
-        "replay_sequence_length": 1,
-    }
-    config = {"replay_buffer_config": group, "num_steps_sampled_before_learning_starts": 123}
-    settings = resolve_settings(APEX.settings, DEFAULT_CONFIG | config)
-    assert (settings.buffer_size, settings.learning_starts) == (20_000, 123)
-    assert (settings.prioritized_replay_alpha, settings.prioritized_replay_beta) == (0.5, 0.7)
-    assert not settings.prioritized_replay
-    assert not settings.worker_side_prioritization
-
-
 def test_the_small_preset_is_two_workers_and_two_shards_without_a_gpu():
     request = ApexTrainer.default_resource_request(read_preset(APEX, "small").config)
     assert request.bundles == [{"CPU": 1}] * 5
@@ -98,7 +80,6 @@ def test_other_action_spaces_are_refused_by_name(space):
         ({"optimizer": {"num_replay_buffer_shards": 2}}, "has one buffer"),
         ({"num_multi_gpu_tower_stacks": 2}, "num_multi_gpu_tower_stacks is not supported"),
         ({"n_step": 0}, "n_step cannot be 0"),
-        ({"parameter_noise": True}, "explore with noisy"),
     ],
 )
 def test_settings_that_dqn_cannot_follow_are_refused(config, message):

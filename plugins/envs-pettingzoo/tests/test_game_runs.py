@@ -235,6 +235,7 @@ def test_rllibs_block_is_read_as_written():
     def mapping(agent_id, episode, worker, **kwargs):
         return "main" if episode.episode_id % 2 == int(agent_id[-1]) % 2 else "random"
 
+    pytest.importorskip("rlcore_rllib")
     spec = SimpleNamespace(
         policy_class=RandomPolicy, observation_space=None, action_space=None, config={}
     )
@@ -301,7 +302,7 @@ def test_without_the_plugin_a_game_is_recognised(tmp_path):
 
 @pytest.mark.slow
 def test_the_commands_serve_a_game(tmp_path):
-    for package in ("rlcore_ppo", "pygame", "matplotlib", "onnx", "imageio_ffmpeg"):
+    for package in ("rlcore_ppo", "pygame", "rlcore_experiments", "onnx", "imageio_ffmpeg"):
         pytest.importorskip(package)
     run, train = tmp_path / "run", f"train PPO --env {TICTACTOE} --framework numpy --seed 0".split()
     stop = "--stop", "self_play.win_rate=0.7"
@@ -343,7 +344,7 @@ def test_one_of_several_policies_meets_an_opponent_and_is_exported(tmp_path):
 @pytest.mark.slow
 def test_a_sweep_varies_a_policys_settings(cluster, tmp_path):
     pytest.importorskip("rlcore_ppo")
-    pytest.importorskip("ray.tune")
+    pytest.importorskip("rlcore_experiments")
     from rlcore import tune
 
     teams = SIDES | {"policies": {"x": {"lr": tune.grid_search([0.5, 0.25])}, "o": "random"}}

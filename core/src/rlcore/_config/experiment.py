@@ -10,8 +10,6 @@ from rlcore._base.errors import ConfigError, suggest
 from rlcore._base.nests import get_dotted, set_dotted
 from rlcore._config.files import parse_yaml, read_mapping
 from rlcore._config.names import find_algorithm
-from rlcore._config.rllib import RUN_NAMES
-from rlcore._plugins import host
 from rlcore.interfaces.algorithm import Algorithm
 
 _WRAPPER_KEYS = {"run", "stop", "config"}
@@ -40,8 +38,6 @@ def read_experiment(path: str | os.PathLike[str], name: str | None = None) -> Ex
             config[key] = value
         elif config[key] != value:
             raise ConfigError(f"{path}: the key {key!r} is given twice, in config and beside it.")
-    if run and run.upper() in RUN_NAMES and not host.find("algorithm", run):
-        run = RUN_NAMES[run.upper()]
     return Experiment(run, config, stop or {})
 
 

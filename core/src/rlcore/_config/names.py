@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rlcore._base.errors import ConfigError
+from rlcore._config.dialects import dialects
 from rlcore._plugins import host
 from rlcore.interfaces.algorithm import Algorithm
 
@@ -23,7 +24,11 @@ def register_algorithm(algorithm: Algorithm) -> None:
 
 def find_algorithm(algorithm: Any) -> Algorithm:
     """The record behind a name or a trainer class."""
-    found = host.require("algorithm", algorithm).load() if isinstance(algorithm, str) else algorithm
+    found = algorithm
+    if isinstance(name := algorithm, str):
+        for dialect in () if host.find("algorithm", name) else dialects():
+            name = dialect.algorithms.get(name.upper(), name)
+        found = host.require("algorithm", name).load()
     found = getattr(found, "algorithm", found)
     if not isinstance(found, Algorithm):
         raise ConfigError(f"{algorithm!r} is not an algorithm: it is {found!r}.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from rlcore._base.errors import ConfigError
 from rlcore._base.nests import ABSENT, get_dotted, rebuilt, remove_dotted, set_dotted
-from rlcore._config.rllib import FOREIGN, RENAMED, RETIRED
+from rlcore._config.dialects import dialects
 from rlcore._config.yaml_nodes import BareWord
 from rlcore._settings.base import Settings
 from rlcore._settings.section import admits, plain_copy
@@ -21,9 +21,10 @@ def declared_spellings(schema: type[Settings]) -> dict[str, str]:
 
 
 def all_spellings(schema: type[Settings]) -> dict[str, str]:
-    """The declared ones, and RLlib's for the settings that the algorithm has."""
+    """The declared ones, and the dialects' for the settings that the algorithm has."""
     own = _own_keys(schema)
-    renamed = {old: key for old, key in RENAMED.items() if key in own and not _is_own(old, own)}
+    pairs = (pair for dialect in dialects() for pair in dialect.spellings.items())
+    renamed = {old: key for old, key in pairs if key in own and not _is_own(old, own)}
     return renamed | declared_spellings(schema)
 
 
@@ -37,18 +38,14 @@ def _is_own(key: str, own: set[str]) -> bool:
 
 
 def idle_keys(schema: type[Settings], layer: Mapping[str, Any]) -> Iterator[str]:
-    """RLlib's keys whose values ask for just what rlcore does anyway."""
-    own = _own_keys(schema)
-    for key, row in FOREIGN.items():
-        value = get_dotted(layer, key, ABSENT)
-        if value is ABSENT or not row.is_idle(value) or row.beside not in (None, *own):
-            continue
-        if (
-            row.unless not in own
-            and key not in declared_spellings(schema)
-            and not _is_own(key, own)
-        ):
-            yield key
+    """The dialects' keys whose values ask for just what rlcore does anyway."""
+    own, declared = _own_keys(schema), declared_spellings(schema)
+    for dialect in dialects():
+        for key in dialect.advice:
+            value = get_dotted(layer, key, ABSENT)
+            is_foreign = value is not ABSENT and key not in declared and not _is_own(key, own)
+            if is_foreign and dialect.is_idle(key, value, own):
+                yield key
 
 
 def _by_name(trackers: Any) -> Any:
@@ -88,7 +85,9 @@ def normalised(schema: type[Settings], given: Mapping[str, Any]) -> dict[str, An
     """A copy of the layer. A spelling that contradicts another stays, for validation to refuse."""
     if not isinstance(given, Mapping):
         raise ConfigError(f"Settings must be a dict, not {given!r}.")
-    layer = schema.translate(_words_read(schema, plain_copy(dict(given))))
+    layer, unset = schema.translate(_words_read(schema, plain_copy(dict(given)))), list[Any]()
+    for dialect in dialects():
+        layer, unset = dialect.translate(layer, _own_keys(schema)), [*unset, *dialect.unset]
     for key in list(idle_keys(schema, layer)):
         remove_dotted(layer, key)
     for key in ("exploration", "exploration_config"):
@@ -101,9 +100,9 @@ def normalised(schema: type[Settings], given: Mapping[str, Any]) -> dict[str, An
         if value is ABSENT:
             continue
         rival, default = get_dotted(layer, key, ABSENT), get_dotted(schema.defaults(), key)
-        if rival is ABSENT or (value != RETIRED and rival in (default, RETIRED)):
+        if rival is ABSENT or (value not in unset and rival in (default, *unset)):
             remove_dotted(layer, other)
             set_dotted(layer, key, value)
-        elif value in (rival, default, RETIRED):
+        elif value in (rival, default, *unset):
             remove_dotted(layer, other)
     return layer

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 
 from rlcore._base.errors import ConfigError, Problems, suggest
 from rlcore._base.nests import ABSENT, get_dotted, remove_dotted, set_dotted
+from rlcore._config.dialects import dialect_hint, dialects
 from rlcore._config.names import find_algorithm
-from rlcore._config.rllib import FOREIGN
 from rlcore._config.spellings import all_spellings, declared_spellings
 from rlcore._plugins import host
 from rlcore._settings.base import Settings
@@ -80,6 +80,7 @@ class _Report:
         self._config, self._spellings = config, all_spellings(schema)
         self._known = [key for key, _, _ in schema.walk()]
         self._messages: dict[str, str] = {}
+        self._once = dialect_hint()
         self._advice: dict[str, tuple[str, str]] = {}
         """For each unsupported key, what is wrong and what to do."""
 
@@ -128,10 +129,11 @@ class _Report:
                 self._messages[key] = f"{key} must hold keys with values, not {value!r}."
             for name, item in value.items() if isinstance(value, dict) else ():
                 self._extra(f"{key}.{name}", item)
-        elif row := FOREIGN.get(key):
-            self.unsupported(key, row.advice + self._owners(key), f"cannot be {value!r:.200}")
+        elif advice := [x.advice[key] for x in dialects() if key in x.advice]:
+            self.unsupported(key, advice[0] + self._owners(key), f"cannot be {value!r:.200}")
         else:
-            self._messages[key] = f"Unknown setting {key!r}.{self._hint(key)}"
+            self._messages[key] = f"Unknown setting {key!r}.{self._hint(key)}{self._once}"
+            self._once = ""
 
     def _spelt_within(self, group: str) -> list[str]:
         """The keys of a group that holds nothing but other spellings."""

@@ -71,3 +71,8 @@ def rlcore_extensions() -> Mapping[str, Any] | None:
 
     Each is named for its command, as `train.seeds` is. See `rlcore.tools`.
     """
+
+
+@_hookspec
+def rlcore_dialects() -> Mapping[str, Any] | None:
+    """`Dialect` classes, for other libraries' settings."""

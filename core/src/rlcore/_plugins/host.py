@@ -17,7 +17,7 @@ from rlcore._plugins import hooks
 from rlcore._plugins.references import load_reference
 
 KINDS = "algorithm backend model exploration optimizer environment source tracker command".split()
-KINDS += ["extension"]
+KINDS += ["extension", "dialect"]
 
 _registered: dict[tuple[str, str], "Offer"] = {}
 
@@ -186,6 +186,7 @@ _OURS = {
     "extension:resume.seeds extension:train.sweep extension:rlcore.tune",
     "tools-experiments[mlflow]": "tracker:mlflow",
     "tools-experiments[wandb]": "tracker:wandb",
+    "tools-rllib": "dialect:rllib algorithm:apex_dqn algorithm:apexdqn",
 }
 """What to install under plugins/ for each name that is missing."""
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from rlcore._base.errors import ConfigError, Problems, suggest
 from rlcore._base.signatures import binding_problem, signature_of
-from rlcore._config.rllib import result_key
+from rlcore._config.dialects import dialect_hint, result_key
 from rlcore._envs.curriculum import schedule_end
 from rlcore._format.results import flatten
 from rlcore._plugins import host
@@ -95,7 +95,7 @@ class Stop:
     @staticmethod
     def _refuse(key: str, known: Any) -> None:
         hint = suggest(key, known) or f" Results have {', '.join(list(known)[:12])} and more."
-        raise ConfigError(f"Cannot stop on {key!r}: no result has that key.{hint}")
+        raise ConfigError(f"Cannot stop on {key!r}: no result has that key.{hint}{dialect_hint()}")
 
     def check_keys(self, result: Mapping[str, Any]) -> None:
         flat = _by_key(result)

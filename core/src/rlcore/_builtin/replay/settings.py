@@ -1,32 +1,8 @@
 """The settings that both replay optimizers read."""
 
-from typing import Any
-
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from rlcore.api import Section, Settings
-
-_GROUP = "replay_buffer_config"
-_GROUP_KEYS = {
-    "capacity": "buffer_size",
-    "learning_starts": "learning_starts",
-    "min_size_for_sampling": "learning_starts",
-    "prioritized_replay": "prioritized_replay",
-    "prioritized_replay_alpha": "prioritized_replay_alpha",
-    "prioritized_replay_beta": "prioritized_replay_beta",
-    "prioritized_replay_eps": "prioritized_replay_eps",
-    "replay_burn_in": "burn_in",
-    "alpha": "prioritized_replay_alpha",
-    "beta": "prioritized_replay_beta",
-    "worker_side_prioritization": "worker_side_prioritization",
-}
-_TYPES = {
-    f"{agents}{kind}{unit}ReplayBuffer": bool(kind)
-    for agents in ("", "MultiAgent")
-    for kind in ("", "Prioritized")
-    for unit in ("", "Episode")
-}
-"""RLlib's buffer classes, and whether each is prioritized."""
 
 
 class ReplayOptions(Section):
@@ -34,12 +10,6 @@ class ReplayOptions(Section):
 
 
 class ReplaySettings(Settings):
-    spellings = {
-        "num_steps_sampled_before_learning_starts": "learning_starts",
-        "replay_burn_in": "burn_in",
-        **{f"{_GROUP}.{key}": setting for key, setting in _GROUP_KEYS.items()},
-    }
-
     buffer_size: PositiveInt = Field(50_000, description="Steps that replay keeps, in all.")
     learning_starts: NonNegativeInt = Field(
         1000, description="Steps that must reach replay before learning starts."
@@ -79,17 +49,3 @@ class ReplaySettings(Settings):
         """A window is cut from one fragment, so no more can be of use."""
         asked = self.model.max_seq_len if self.burn_in is None else self.burn_in
         return min(asked, self.rollout_fragment_length)
-
-    @classmethod
-    def translate(cls, layer: dict[str, Any]) -> dict[str, Any]:
-        """A buffer's class says whether replay is prioritized. Validation refuses any other."""
-        group = layer.get(_GROUP)
-        if isinstance(group, dict) and "type" in group:
-            kind = group["type"]
-            name = getattr(kind, "__name__", str(kind)).rpartition(".")[2].removesuffix("'>")
-            prioritized = _TYPES.get(name)
-            # RLlib's defaults hold -1 under a key that another has replaced.
-            if name in _TYPES and group.get("prioritized_replay", -1) in (-1, prioritized):
-                rest = {key: value for key, value in group.items() if key != "type"}
-                layer = layer | {_GROUP: rest | {"prioritized_replay": prioritized}}
-        return super().translate(layer)

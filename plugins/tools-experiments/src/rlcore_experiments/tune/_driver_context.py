@@ -14,7 +14,7 @@ import gymnasium
 from ray import cloudpickle
 
 from rlcore import ConfigError
-from rlcore.api import Settings, is_private_ray, leaves_of, map_leaves
+from rlcore.api import Settings, is_private_ray, map_leaves
 from rlcore.tools import Plan, carrying, inherit_private_ray, meaning_of, register, registered
 from rlcore_experiments.tune._job import Job
 from rlcore_experiments.tune._space import choices_in
@@ -32,12 +32,6 @@ def _named_in(config: Any, kind: str) -> Iterator[str]:
     for key in _NAMING[kind]:
         config = config.get(key) if isinstance(config, Mapping) else None
     return (name for name in choices_in(config) if isinstance(name, str))
-
-
-def _words_in(config: Any) -> set[str]:
-    """Any key or text may be a registered name."""
-    parts = (part for place, leaf in leaves_of(config) for part in (*place, leaf))
-    return {part.lower() for part in parts if isinstance(part, str)}
 
 
 def _pack(value: Any, what: str, code: list[Any]) -> bytes:
@@ -109,10 +103,13 @@ class DriverContext:
 
     def unpack(self, plan: Plan) -> Plan:
         """Give the names in a plan the meaning that they have in the driver."""
-        config = plan.settings().to_dict()
-        words = _words_in(config)
         for (kind, name), packed in self._names.items():
-            if name.lower() in words and kind != "callbacks":
+            if kind not in _NAMING:  # It may bring settings of its own.
+                register(kind, name, pickle.loads(packed))
+        config = plan.settings().to_dict()
+        words = {word.lower() for word in choices_in(config) if isinstance(word, str)}
+        for (kind, name), packed in self._names.items():
+            if kind in _NAMING and kind != "callbacks" and name.lower() in words:
                 register(kind, name, pickle.loads(packed))
         if any(_named_in(config, "callbacks")):
             callbacks = map_leaves(self._callback, config["callbacks"], (list,), only=str)

@@ -1,41 +1,9 @@
-"""RLlib's vocabulary: what rlcore calls by another name, and what it has no setting for."""
+"""RLlib's keys that rlcore has no setting for, and what to do about each."""
 
-import re
 from typing import Any, NamedTuple
 
 RETIRED = -1
 """What RLlib's defaults hold under a key that another has replaced."""
-
-RENAMED = {
-    "min_time_s_per_reporting": "min_iter_time_s",
-    "min_sample_timesteps_per_reporting": "timesteps_per_iteration",
-    "evaluation_num_env_runners": "evaluation_num_workers",
-    "num_cpus_per_env_runner": "num_cpus_per_worker",
-    "num_gpus_per_env_runner": "num_gpus_per_worker",
-    "max_sample_requests_in_flight_per_worker": "max_requests_in_flight_per_worker",
-    "max_requests_in_flight_per_sampler_worker": "max_requests_in_flight_per_worker",
-    "max_requests_in_flight_per_env_runner": "max_requests_in_flight_per_worker",
-    "num_data_loader_buffers": "num_multi_gpu_tower_stacks",
-    "grad_norm_clipping": "grad_clip",
-    "_fake_sampler": "fake_sampler",
-    "vf_share_layers": "model.vf_share_layers",
-    "policies": "multiagent.policies",
-    "policy_mapping_fn": "multiagent.policy_mapping_fn",
-    "policies_to_train": "multiagent.policies_to_train",
-    "count_steps_by": "multiagent.count_steps_by",
-    "model.custom_options": "model.custom_model_config",
-    "checkpoint_config.checkpoint_frequency": "checkpoint_freq",
-    "checkpoint_config.num_to_keep": "keep_checkpoints_num",
-}
-RUN_NAMES = {"APEX_DQN": "APEX", "APEXDQN": "APEX"}
-_RESULT_KEYS = {
-    "num_env_steps_sampled": "timesteps_total",
-    "num_agent_steps_sampled": "agent_timesteps_total",
-    "num_env_steps_trained": "info/num_steps_trained",
-    "num_episodes_lifetime": "episodes_total",
-    "num_env_steps_sampled_lifetime": "timesteps_total",
-    "num_env_steps_trained_lifetime": "info/num_steps_trained",
-}
 
 
 class Foreign(NamedTuple):
@@ -345,9 +313,3 @@ _FOREIGN = [
     ),
 ]
 FOREIGN = {key: row for row in _FOREIGN for key in row.keys.split()}
-
-
-def result_key(name: str) -> str:
-    """The key of a result, with "/" between its groups, that a stop may give in RLlib's terms."""
-    path = re.sub(r"^(evaluation/)?(sampler_results|env_runners)/", r"\1", name.replace(".", "/"))
-    return _RESULT_KEYS.get(path, path.replace("episode_return_", "episode_reward_"))

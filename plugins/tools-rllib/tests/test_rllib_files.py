@@ -4,15 +4,18 @@ import json
 import warnings
 
 import pytest
-import yaml
+from ruamel.yaml import YAML
 
 import rlcore
 from rlcore._base.nests import remove_dotted, set_dotted
 from rlcore._config.experiment import read_experiment
-from rlcore._config.names import find_algorithm
-from rlcore._config.rllib import FOREIGN, RENAMED
-from rlcore._training.setup import checked_settings
 from rlcore.api import Settings, resolve_settings
+from rlcore.tools import Plan, find_algorithm
+from rlcore_rllib.dialect import RENAMED
+from rlcore_rllib.foreign import FOREIGN
+
+for package in ("apex", "bc", "experiments", "impala", "ppo"):
+    pytest.importorskip(f"rlcore_{package}")
 
 ALGORITHMS = ["IMPALA", "PPO", "DQN", "APEX", "BC", "MARWIL"]
 QUICK = "--set timesteps_per_iteration=200 --set min_iter_time_s=0 --framework numpy"
@@ -72,28 +75,28 @@ def train(cli):
     """Run `rlcore train` on a file with this content, and give what it printed as errors."""
 
     def run(content, flags="", status=0):
-        (cli.folder / "file.yaml").write_text(yaml.safe_dump(content))
+        (cli.folder / "file.yaml").write_text(json.dumps(content))
         return cli(f"train --config file.yaml --out run {QUICK} {flags}", status=status).stderr
 
     return run
 
 
 def settings_of(name, *layers):
-    return checked_settings(find_algorithm(name), None, {"env": "CartPole-v1"}, *layers)
+    return Plan(name, [{"env": "CartPole-v1"}, *layers], None).checked()[1]
 
 
 @pytest.mark.parametrize("name", ACCEPTED)
 def test_a_file_runs_as_it_is_and_its_keys_act(name, train, tmp_path):
     steps = {"obs": [[0.0] * 4] * 2, "actions": [0, 1], "dones": [False, True]}
     (tmp_path / "steps.json").write_text(json.dumps({"type": "SampleBatch", **steps}))
-    train({"mine": {"run": name, **yaml.safe_load(ACCEPTED[name])}})
+    train({"mine": {"run": name, **YAML(typ="safe").load(ACCEPTED[name])}})
     assert len((tmp_path / "run/result.jsonl").read_text().splitlines()) == 1
     config = rlcore.load_policy(tmp_path / "run").settings.to_dict()
     assert {key: config[key] for key in ACTING[name]} == ACTING[name]
 
 
 def test_one_refusal_covers_every_part_of_a_file_and_its_advice_makes_it_run(train, tmp_path):
-    content = yaml.safe_load("""
+    content = YAML(typ="safe").load("""
       run: APEX
       env: CartPole-v9
       local_dir: ~/results

@@ -1,0 +1,1 @@
+"""RLlib's settings as a dialect: other names in `dialect.py`, and advice in `foreign.py`."""
