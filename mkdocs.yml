@@ -62,6 +62,7 @@ nav:
       - performance.md
   - Extending:
       - writing-an-algorithm.md
+      - writing-an-add-on.md
       - writing-a-backend.md
       - writing-a-tool.md
       - architecture.md

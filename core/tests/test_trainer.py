@@ -96,20 +96,6 @@ def test_a_stop_on_a_key_that_no_result_has_is_an_error(key, hint):
         rlcore.run(REFERENCE, CONFIG, {key: 1})
 
 
-def test_a_worker_describes_its_spaces_and_its_width():
-    with rlcore.build(REFERENCE, CONFIG | {"num_envs_per_worker": 3}) as trainer:
-        policy, described = trainer.get_policy(), trainer.workers.local_worker().describe()
-        assert described == (policy.observation_space, policy.action_space, 3)
-
-
-def test_a_worker_names_the_parts_that_it_leaves_out():
-    observations = spaces.Dict({"place": spaces.Box(-1, 1, (2,)), "mission": spaces.Text(5)})
-    config = {"env": RandomEnv, "env_config": {"observation_space": observations}}
-    with rlcore.build(REFERENCE, CONFIG | config) as trainer:
-        (part,) = trainer.workers.local_worker().left_out()
-    assert "mission" in part
-
-
 def test_exit_stops_a_trainer_without_arguments():
     trainer = rlcore.build(REFERENCE, CONFIG)
     trainer.__exit__()

@@ -9,6 +9,7 @@ from rlcore._base.errors import (
     WorkerError as WorkerError,
 )
 from rlcore._base.lazy import lazy_exports as lazy_exports
+from rlcore._config.addons import register_addon as register_addon
 from rlcore._config.names import (
     ModelCatalog as ModelCatalog,
     register_algorithm as register_algorithm,

@@ -78,14 +78,17 @@ from rlcore._envs.ids import EnvFamily as EnvFamily
 from rlcore._format.logs import numbers_of as numbers_of
 from rlcore._policy.loss_inputs import Batch as Batch, Networks as Networks
 from rlcore._policy.network import Outputs as Outputs
+from rlcore._rollout.infos import info_value as info_value
 from rlcore._rollout.stepping import Moment as Moment, play as play
 from rlcore._rollout.worker import RolloutWorker as RolloutWorker
+from rlcore._rollout.worker_set import RolloutWorkerSet as RolloutWorkerSet
 from rlcore._settings.base import Settings as Settings, with_default as with_default
 from rlcore._settings.model import ModelSettings as ModelSettings
 from rlcore._settings.schedule import Schedule as Schedule, value_at as value_at
 from rlcore._settings.section import Section as Section
 from rlcore._training.trainer import trainer_class as trainer_class
 from rlcore.interfaces.actors import Actor as Actor, Actors as Actors, ActorSpec as ActorSpec
+from rlcore.interfaces.addon import AddOn as AddOn, AddOnContext as AddOnContext
 from rlcore.interfaces.algorithm import (
     Algorithm as Algorithm,
     Head as Head,

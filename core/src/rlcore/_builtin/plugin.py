@@ -23,6 +23,19 @@ def rlcore_optimizers() -> dict[str, str]:
 
 
 @hookimpl
+def rlcore_worker_sets() -> dict[str, str]:
+    return {"RolloutWorkerSet": "rlcore.api:RolloutWorkerSet"}
+
+
+@hookimpl
+def rlcore_addons() -> dict[str, str]:
+    return {
+        "curriculum": "rlcore._training.curriculum:Levels",
+        "warnings": "rlcore._training.health:Health",
+    }
+
+
+@hookimpl
 def rlcore_environments() -> dict[str, str]:
     roads = "highway merge roundabout parking intersection racetrack two-way u-turn exit"
     patterns = {

@@ -6,6 +6,7 @@ from typing import Any
 
 from rlcore._base.nests import get_dotted
 from rlcore._cli import options
+from rlcore._config.addons import schema_of
 from rlcore._config.spellings import declared_spellings
 from rlcore._plugins import host
 from rlcore._settings.base import Settings
@@ -16,7 +17,7 @@ def config(algo: options.Algo = None) -> None:
     from rlcore._config.experiment import preset_files
 
     algorithm = options.named_algorithm(algo, "config")
-    for key, default, meaning in described_settings(algorithm.settings, algorithm.base_layer()):
+    for key, default, meaning in described_settings(schema_of(algorithm), algorithm.base_layer()):
         print(f"{f'{key} = {default}':<44} {meaning}")
     presets = preset_files(algorithm)
     print(f"\nPresets (--preset NAME):{'' if presets else ' none'}")

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from rlcore._base.errors import ConfigError, Problems, suggest
 from rlcore._base.nests import ABSENT, get_dotted, remove_dotted, set_dotted
+from rlcore._config.addons import schema_of
 from rlcore._config.dialects import dialect_hint, dialects
 from rlcore._config.names import find_algorithm
 from rlcore._config.spellings import all_spellings, declared_spellings
@@ -157,7 +158,7 @@ class _Report:
         owners = []
         for name in host.names("algorithm"):
             with suppress(ConfigError):  # One that fails to load has no part in this mistake.
-                schema = find_algorithm(name).settings
+                schema = schema_of(find_algorithm(name))
                 keys = {*(x for x, _, _ in schema.walk()), *declared_spellings(schema)}
                 owners += [name] * (key in keys and key not in schema.refused)
         return f" It is a setting of {', '.join(sorted(owners))}." if owners else ""

@@ -69,6 +69,11 @@ class _Run(TypedDict):
     branch: NotRequired[_Count]
 
 
+class _AddOn(TypedDict):
+    plugin: str | None
+    settings: list[str]
+
+
 class _Manifest(TypedDict):
     algorithm: str
     saved_at: _Finite
@@ -77,6 +82,7 @@ class _Manifest(TypedDict):
     policies: Annotated[dict[str, _Policy], Field(min_length=1)]
     trainer: _Trainer
     callbacks: NotRequired[dict[str, Any]]
+    addons: NotRequired[dict[str, _AddOn]]
     run: NotRequired[_Run]
 
 

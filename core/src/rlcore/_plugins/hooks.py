@@ -43,6 +43,21 @@ def rlcore_optimizers() -> Mapping[str, Any] | None:
 
 
 @_hookspec
+def rlcore_worker_sets() -> Mapping[str, Any] | None:
+    """`RolloutWorkerSet` classes, for `Algorithm.worker_set`."""
+
+
+@_hookspec
+def rlcore_policy_types() -> Mapping[str, Any] | None:
+    """`Policy` classes, for `Algorithm.policy`."""
+
+
+@_hookspec
+def rlcore_addons() -> Mapping[str, Any] | None:
+    """`AddOn` classes. Every run imports them, to learn their settings."""
+
+
+@_hookspec
 def rlcore_environments() -> Mapping[str, Any] | None:
     """Environment classes or callables, for `env`; under a pattern of ids, an `EnvFamily`."""
 

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import cloudpickle
@@ -26,11 +26,20 @@ from rlcore.interfaces.policy import Choice, Policy
 _ROWS_IN_CACHE = 512
 
 
+@cache
+def _mixed(own: type | None, built_in: type) -> Any:
+    return built_in if own is None else type(own.__name__, (own, built_in), {})
+
+
 class ActingPolicy(Policy):
     """Built-in MLPs and LSTMs run in plain NumPy, and other models through their backend."""
 
     env: Any = None
     """The `EnvFactory` that makes its environments, if the run has one and it was resolved."""
+
+    def __new__(cls, architecture: Architecture, *_: Any, **__: Any) -> Any:
+        """The algorithm's `policy` is mixed in."""
+        return object.__new__(_mixed(architecture.algorithm.policy, cls))
 
     def __init__(
         self,
@@ -63,8 +72,9 @@ class ActingPolicy(Policy):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Through cloudpickle, which takes the lambdas of an algorithm or an environment."""
-        state = {k: x for k, x in vars(self).items() if k not in ("_lock", "_tensors", "_calls")}
-        return _unpickled, (type(self), cloudpickle.dumps(state))
+        left_out = "_lock", "_tensors", "_calls", "addons"
+        state = {k: x for k, x in vars(self).items() if k not in left_out}
+        return _unpickled, (cloudpickle.dumps((type(self), state)),)
 
     def _suiting(self, weights: Mapping[str, Array]) -> Architecture:
         current = self.architecture
@@ -304,9 +314,10 @@ class ActingPolicy(Policy):
         return [_numbers(part, (count, *x.shape), "each part of state") for part, x in pairs]
 
 
-def _unpickled(kind: type[ActingPolicy], state: bytes) -> ActingPolicy:
-    policy = object.__new__(kind)
-    vars(policy).update(cloudpickle.loads(state))
+def _unpickled(data: bytes) -> ActingPolicy:
+    kind, state = cloudpickle.loads(data)
+    policy: ActingPolicy = object.__new__(kind)
+    vars(policy).update(state)
     policy._forget_calls()
     return policy
 

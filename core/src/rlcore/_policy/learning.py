@@ -11,6 +11,7 @@ import numpy as np
 
 from rlcore._base.errors import ConfigError, NonFiniteError
 from rlcore._base.types import Array, Tensor, Weights
+from rlcore._data.fragments import unpack
 from rlcore._data.numpy_ops import numpy_ops
 from rlcore._policy.acting import ActingPolicy
 from rlcore._policy.architecture import Architecture
@@ -240,7 +241,10 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         return staged(self.architecture, self.devices, *self._prepared(batch))
 
     def _prepared(self, batch: Mapping[str, Array]) -> Prepared:
-        return prepared(self.architecture, batch, self.rng)
+        columns = unpack(batch)
+        for addon in self.addons.values():
+            columns = addon.on_batch(columns)
+        return prepared(self.architecture, columns, self.rng)
 
     def _run(self, method: str, steps: int, *inputs: Any) -> tuple[dict[str, Tensor], Learned]:
         self._before_update()

@@ -16,7 +16,7 @@ from rlcore._settings.base import Settings
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.interfaces.backend import Backend
 from rlcore.interfaces.exploration import Exploration, ExplorationContext
-from rlcore.interfaces.policy import DEFAULT_POLICY_ID
+from rlcore.interfaces.policy import DEFAULT_POLICY_ID, Policy
 
 _PREFERRED_BACKENDS = ("torch", "tf", "jax", "numpy")
 
@@ -37,6 +37,11 @@ class PolicySpec:
             exploration = resolve_exploration(settings)
         with problems.noted():
             model = _resolve_model(settings)
+        with problems.noted():
+            if (kind := host.resolve("policy_type", algorithm.policy)) is not None:
+                if not (isinstance(kind, type) and issubclass(kind, Policy)):
+                    raise ConfigError(f"An algorithm's policy must be an api.Policy, not {kind!r}.")
+                algorithm = algorithm.with_updates(policy=kind)
         problems.refuse()
         return cls(algorithm, settings, model, exploration)
 

@@ -70,12 +70,12 @@ def _is_number(value: Any) -> bool:
 class BoundCallbacks(Spectator):
     """One worker's. A hook that nobody defines is never called."""
 
-    def __init__(self, given: Any, info_keys: Sequence[str], worker_index: int) -> None:
+    def __init__(self, given: Sequence[Any], info_keys: Sequence[str], worker_index: int) -> None:
         self._hooks: dict[str, list[Callable[..., None]]] = {}
         self.keepers: dict[str, list[Any]] = {}
         """Each `get_state` and `set_state`, by class, so that the list may change on a resume."""
         seen = Counter[str]()
-        for each in given if isinstance(given, list | tuple) else [given]:
+        for each in given:
             hooks = {name: _by_keyword(name, method) for name, method in _methods(each).items()}
             if any(pair := [hooks.pop(name, None) for name in _STATE]):
                 if not all(pair):

@@ -10,6 +10,11 @@ from rlcore.interfaces.episodes import Episode
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID
 
 AT_LEVEL = "episodes_at_level"
+WINDOWED = (
+    "episode_reward_mean episode_len_mean episode_reward_min policy_reward_mean self_play "
+    "success_rate"
+).split()
+"""The results that mean little until the window is full."""
 
 
 def _mean(values: Sequence[float]) -> float:

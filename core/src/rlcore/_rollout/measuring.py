@@ -1,41 +1,21 @@
-"""Finish a fragment, and measure what the driver must know of it without opening it."""
-
-from typing import NamedTuple
+"""Finish a fragment, and measure it for the filters."""
 
 import numpy as np
 
 from rlcore._base.types import Columns
-from rlcore._data.actions import ActionCodec
 from rlcore._policy.acting import ActingPolicy
 from rlcore._policy.filters import Measured
 from rlcore._policy.reward_filter import RewardMeter, limited
-
-
-class Signs(NamedTuple):
-    rewards: tuple[float, ...] = ()
-    """The lowest and the highest, before any limit."""
-    box_values: int = 0
-    at_bounds: int = 0
-
-
-def signs_of(fragment: Columns, codec: ActionCodec) -> Signs:
-    paid = fragment["rewards"][fragment["valid"] != 0]
-    rewards = (float(paid.min()), float(paid.max())) if len(paid) else ()
-    if not codec.num_reals:
-        return Signs(rewards)
-    reals = fragment["actions"][fragment["valid"]][:, codec.size - codec.num_reals :]
-    width = codec.high - codec.low
-    # tanh only comes close to a bound.
-    near = np.where(width < 1e30, 0.005 * width, 0)
-    at_bounds = ((reals <= codec.low + near) | (reals >= codec.high - near)) & (width > 0)
-    return Signs(rewards, reals.size, int(np.count_nonzero(at_bounds)))
+from rlcore._rollout.addons import source_columns
 
 
 class Measurer:
-    """It serves one policy on one worker."""
+    """It serves one policy, on one worker or in the driver."""
 
     def __init__(self, policy: ActingPolicy) -> None:
         self._policy, self._meter = policy, RewardMeter(policy.settings.gamma)
+        self._added = set(source_columns(policy))
+        """The add-ons' columns."""
 
     def completed(self, fragment: Columns) -> Columns:
         """The fragment with the extras that the algorithm records, if its source left them out."""
@@ -44,14 +24,31 @@ class Measurer:
             return fragment | {name: np.asarray(found[name], np.float32) for name in missing}
         return fragment
 
+    def measured(self, fragment: Columns) -> Measured:
+        filters, weights = self._policy.architecture.filters, self._policy.snapshot()
+        rewards = None
+        if filters.rewards:
+            rewards = self._meter.measure(weights, fragment, limited(weights, fragment["rewards"]))
+        return Measured(filters.observations.measure(weights, fragment), rewards)
+
+    def _postprocessed(self, fragment: Columns) -> Columns:
+        if not (postprocess := self._policy.algorithm.postprocess):
+            return fragment
+        made: Columns = postprocess(fragment, self._policy)
+        if "episode" in self._added:  # Replay keeps the steps raw, and postprocesses each draw.
+            return fragment | {name: x for name, x in made.items() if name == "priorities"}
+        return made | {k: x for k, x in fragment.items() if k in self._added and k not in made}
+
     def processed(self, fragment: Columns) -> tuple[Columns, Measured]:
-        """Run the algorithm's `postprocess` on a fragment, and measure it for the filters."""
+        """Run the add-ons and the algorithm's `postprocess` on a fragment, and measure it."""
         policy, algorithm = self._policy, self._policy.algorithm
+        for addon in policy.addons.values():
+            before, fragment = set(fragment), addon.on_fragment(fragment)
+            self._added |= fragment.keys() - before
         filters, weights = policy.architecture.filters, policy.snapshot()
         observations = filters.observations.measure(weights, fragment)
-        postprocess = algorithm.postprocess or (lambda same, _: same)
         if not filters.rewards:
-            return postprocess(fragment, policy), Measured(observations)
+            return self._postprocessed(fragment), Measured(observations)
         given = fragment | {"rewards": limited(weights, fragment["rewards"])}
         rewards, recorded = given["rewards"], {}
         if not filters.rewards.has_measured(weights) and rewards.any():
@@ -62,7 +59,7 @@ class Measurer:
                 policy.adopt(provisional)
             if recorded := {name: given[name] for name in algorithm.record if name in given}:
                 given |= {k: x for k, x in policy.evaluate_batch(given).items() if k in recorded}
-        made = postprocess(given, policy)
+        made = self._postprocessed(given)
         if policy.snapshot() is not weights:
             policy.adopt(weights)
         made = made | {name: x for name, x in recorded.items() if name in made}

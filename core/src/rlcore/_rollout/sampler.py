@@ -14,6 +14,7 @@ from rlcore._data.space_nests import MisfitError
 from rlcore._envs.batches import EnvBatch, Transition, VectorEnvs
 from rlcore._envs.layers import members
 from rlcore._policy.acting import ActingPolicy
+from rlcore._rollout.infos import info_value
 from rlcore._rollout.stepping import RunningEnvs, play
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.interfaces.coordinator import Coordinator
@@ -33,6 +34,9 @@ class _Cursor:
     @property
     def at(self) -> Any:
         return self.furthest if self.rows is None else (self.rows, self._envs)
+
+    def row_of(self, env: int) -> int:
+        return self.furthest if self.rows is None else int(self.rows[env])
 
     def advance(self, moved: Array | None) -> None:
         if self.rows is None:
@@ -66,9 +70,11 @@ class _Choices:
         self._actions = np.zeros((length, width, *codec.shape), codec.dtype)
         self._logp = np.zeros((length, width), np.float32)
         self._heads: Columns = {}
+        self._has_own_act = type(policy).act is not ActingPolicy.act
         # Another exploration or distribution may know a probability only as it draws.
         self._logp_waits = (
             vars(type(policy.exploration)).get("only_samples")
+            and not self._has_own_act
             and algorithm.distribution is Algorithm.distribution
         )
         self._critics_wait = bool(algorithm.record) and policy.has_separate_critics
@@ -81,7 +87,9 @@ class _Choices:
         if self._logp_waits or policy.algorithm.record:
             self._keep(at, heads)
         distribution = policy.algorithm.distribution(numpy_ops, policy.spaces, heads)
-        if self._logp_waits:
+        if self._has_own_act:
+            actions, self._logp[at], after, _ = policy.act(inputs, state, True, False)
+        elif self._logp_waits:
             actions = distribution.sample(policy.acting_rng)
         else:
             actions, self._logp[at] = policy.exploration.act(
@@ -168,10 +176,14 @@ class Sampler(Source):
         self._context, self._length = context, settings.fragment_length(self.num_envs)
         self._running: RunningEnvs | None = None
         self._filling: Iterator[Sampled | None] | None = None
+        self._infos: dict[str, tuple[int, ...] | None] = {}
+        """The columns to fill from `info`, each with its shape once an entry has come."""
+        self._episodes: Array | None = None
+        """Each environment's number for its episode, if fragments keep it."""
 
-    def sample(self, policy: Policy, deadline: float) -> Columns | None:
-        sampled = self.sample_by_policy({DEFAULT_POLICY_ID: policy}, deadline)
-        return sampled.fragments[DEFAULT_POLICY_ID] if sampled else None
+    def keep(self, policy_id: str, columns: Sequence[str]) -> None:
+        self._infos = {name: None for name in columns if name != "episode"}
+        self._episodes = np.arange(self.num_envs) if "episode" in columns else None
 
     def sample_by_policy(self, policies: Mapping[str, Any], deadline: float) -> Sampled | None:
         self._deadline = deadline
@@ -219,6 +231,16 @@ class Sampler(Source):
             spectator.end(episode)
         return ended
 
+    def _write_infos(self, columns: Columns, cursor: _Cursor, stepped: Array) -> None:
+        for env in stepped.nonzero()[0].tolist():
+            info = self.envs.last_info(env)
+            for name in self._infos:
+                value = info_value(info, name)
+                if name not in columns:
+                    self._infos[name] = shape = self._length, self.num_envs, *value.shape
+                    columns[name] = np.zeros(shape, np.float32)
+                columns[name][cursor.row_of(env), env] = value
+
     def _fill(self, policy: ActingPolicy) -> Iterator[Sampled | None]:
         length, width, spectator = self._length, self.num_envs, self._context.spectator
         if self._running is None:
@@ -238,6 +260,9 @@ class Sampler(Source):
         ended_before, env_seconds = running.ended, 0.0
         infos: dict[tuple[int, int], dict[str, Any]] = {}
         episodes: list[Episode] = []
+        kept: Columns = {
+            k: np.zeros(shape, np.float32) for k, shape in self._infos.items() if shape
+        }
 
         while True:
             at, full = cursor.at, cursor.furthest == length
@@ -250,19 +275,20 @@ class Sampler(Source):
             if full:
                 break
             actions, state = choices.act(at, running.inputs, running.state)
-            began = perf_counter()
+            began, restarts = perf_counter(), running.ended
             step = running.advance(actions, state)
             _, rewards[at], terminated[at], truncated[at], moved = step
             if policy.settings.terminal_on_life_loss:
                 died[at] = running.lost_lives()
+            if self._infos and moved is None:
+                self._write_infos(kept, cursor, ~restarts)
             now = perf_counter()
             env_seconds += now - began
             if spectator:
                 episodes += self._show(spectator, running, step)
             else:
                 for env in running.ended.nonzero()[0].tolist():
-                    row = at if cursor.rows is None else int(cursor.rows[env])
-                    infos[row, env] = self.envs.last_info(env)
+                    infos[cursor.row_of(env), env] = self.envs.last_info(env)
             cursor.advance(moved)
             if now > self._deadline:
                 yield None
@@ -272,6 +298,9 @@ class Sampler(Source):
         ended = np.concatenate([ended_before[None], done])
         columns["episode_start"] = np.concatenate([self._starting[None], ended[:-1]])
         self._starting = columns["episode_start"][at].copy()
+        if self._episodes is not None:
+            kept["episode"] = self._episodes + width * columns["episode_start"][:-1].cumsum(0)
+            self._episodes = kept["episode"][-1]
         valid = ~ended[:-1]
         if cursor.rows is not None:
             valid &= np.arange(length)[:, None] < cursor.rows
@@ -285,6 +314,7 @@ class Sampler(Source):
         for episode in episodes:
             episode.reported = reported[episode.env_index]
         columns |= {
+            **kept,
             **{f"state/{i}": column for i, column in enumerate(states)},
             "rewards": policy.spaces.clip_rewards(rewards).astype(np.float32),
             "terminated": terminated | (died & valid),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rlcore._config.addons import AddOns
 from rlcore._data.parts import in_order_of
 from rlcore._envs.factory import EnvFactory
 from rlcore._policy.spec import PolicySpec
@@ -30,6 +31,8 @@ class RunSpec:
     saved: Mapping[str, PolicySpaces] = field(default_factory=dict)
     """The spaces of those whose weights come from a checkpoint."""
     env_calls: EnvCalls = field(default_factory=EnvCalls)
+    addons: AddOns = field(default_factory=dict)
+    """Those that the settings turn on."""
 
     def of(self, policy_id: str) -> PolicySpec:
         return self.own.get(policy_id, self.policy)
@@ -46,11 +49,13 @@ class RunSpec:
     def context(
         self, index: int, workers: int, seed: int, episodes: int = 0, spectator: Any = None
     ) -> SourceContext:
-        place = index, workers, seed, self.setup, True, episodes, self.multiagent, spectator
+        place = index, workers, seed, self.setup, episodes, self.multiagent, spectator
         return SourceContext(self.settings, self.env, *place)
 
     def bound_callbacks(self, worker_index: int) -> BoundCallbacks:
-        return BoundCallbacks(self.callbacks, self.settings.info_keys, worker_index)
+        given = self.callbacks if isinstance(self.callbacks, list | tuple) else [self.callbacks]
+        added = [addon.callbacks(self.settings) for addon in self.addons.values()]
+        return BoundCallbacks([*given, *added], self.settings.info_keys, worker_index)
 
     @property
     def settings(self) -> Settings:
@@ -65,6 +70,7 @@ class RunSpec:
         """The classes and functions that other processes need, and that may be the user's own."""
         target = self.env.target if self.env else None
         code = [getattr(target, "entry_point", target), self.settings.env_config]
+        code += self.addons.values()
         code += self.callbacks if isinstance(self.callbacks, list) else [self.callbacks]
         code += filter(
             callable, [self.multiagent.policy_mapping_fn, *self.multiagent.policies.values()]

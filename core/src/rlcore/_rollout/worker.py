@@ -1,5 +1,6 @@
 """The rollout worker, which is the same class in the driver and on Ray."""
 
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from time import perf_counter
@@ -11,13 +12,13 @@ from rlcore._base.errors import ConfigError
 from rlcore._base.process import GlobalStreams
 from rlcore._base.types import Columns, Weights
 from rlcore._data.fragments import pack
-from rlcore._envs.curriculum import Curriculum
 from rlcore._policy.acting import ActingPolicy
 from rlcore._policy.architecture import Architecture
 from rlcore._policy.filters import Measured
 from rlcore._policy.learning import LearningPolicy, find_devices
 from rlcore._policy.spec import salt
-from rlcore._rollout.measuring import Measurer, Signs, signs_of
+from rlcore._rollout.addons import add_on, each_addon, source_columns
+from rlcore._rollout.measuring import Measurer
 from rlcore._rollout.sources import env_source
 from rlcore._rollout.spec import RunSpec
 from rlcore._settings.schedule import Clock
@@ -28,8 +29,8 @@ from rlcore.interfaces.policy import Policy, TrainablePolicy, pick_policy
 from rlcore.interfaces.source import PolicySpaces, Source
 from rlcore.interfaces.worker_set import Result
 
-Published = Mapping[str, tuple[Weights, int]]
-"""Each policy's weights, and how many updates they have seen."""
+Published = dict[str, tuple[Weights, int, Mapping[str, Any]]]
+"""Each policy's weights, how many updates they have seen, and what its add-ons share."""
 _SAMPLING_STREAM = 1
 
 
@@ -39,7 +40,6 @@ class Share(NamedTuple):
     steps: int
     num_updates: int
     measured: Measured = Measured()
-    signs: Signs = Signs()
 
 
 class Report(NamedTuple):
@@ -48,8 +48,7 @@ class Report(NamedTuple):
     episodes: Sequence[Episode]
     seconds: dict[str, float]
     notes: Any = None
-    levels: Mapping[str, Any] = {}
-    is_last_level: bool = True
+    addon_notes: Mapping[str, Any] = {}
 
 
 class Description(NamedTuple):
@@ -73,7 +72,8 @@ class RolloutWorker:
         """The clock shows the run's steps as of the latest request."""
         self._acting: dict[str, ActingPolicy] = {}
         self._learners: dict[str, LearningPolicy] = {}
-        self._measurers: dict[str, Measurer] = {}
+        self._first_episode = secrets.randbits(31) << 32
+        """So that no two workers' episodes have one number, in replay that outlives them."""
         self._num_updates: dict[str, int] = {}
         self._serving: str | None = None
         self._repeated: tuple[Report, dict[str, Columns]] | None = None
@@ -85,22 +85,13 @@ class RolloutWorker:
         context = spec.context(index, num_workers, self._seed, 0, self.callbacks.spectator)
         with self._streams:
             self.source = (spec.policy.algorithm.source or env_source)(context)
-        try:
-            self._curriculum = Curriculum(spec.settings.env_schedule, self.source.environments())
-        except BaseException:
-            self.close()
-            raise
 
     @classmethod
     def remote(cls, spec: RunSpec, *arguments: Any) -> "RolloutWorker":
         """A worker with policies of its own, which wait for weights."""
         worker = cls(spec, *arguments)
         try:
-            for policy_id, spaces in worker.description().spaces.items():
-                architecture, device = Architecture(spec.of(policy_id), spaces, 1, policy_id), None
-                if spec.settings.worker_gpus and architecture.needs_framework:
-                    device = find_devices(architecture.backend, 1, False, spec.settings)[0]
-                worker._equip(architecture, spaces.width, device)
+            worker._equip()
         except BaseException:
             worker.close()
             raise
@@ -109,23 +100,29 @@ class RolloutWorker:
     def attach(self, learners: Mapping[str, LearningPolicy]) -> None:
         """Make this the local worker of a trainer."""
         self._learners = dict(learners)
-        for key, spaces in self.description().spaces.items() if self.source else ():
-            self._equip(learners[key].architecture, spaces.width, learners[key].devices[0])
+        if self.source:
+            self._equip()
 
-    def _equip(self, architecture: Architecture, width: int, device: Any) -> None:
-        key = architecture.policy_id
-        place = ExplorationContext(architecture.spaces, self.worker_index, self.num_workers, width)
-        seed = self._seed + 2**32 + 2**33 * sum(salt(key))
-        self._acting[key] = policy = ActingPolicy(architecture, place, seed, self._clock, device)
-        policy.env, self._measurers[key] = self._spec.env, Measurer(policy)
-
-    def describe(self) -> tuple[Any, Any, int]:
-        """The first policy's observation and action spaces, and the width of its fragments."""
-        return next(iter(self.description().spaces.values()))[:3]
-
-    def left_out(self) -> list[str]:
-        """The parts of the observation that no network can take."""
-        return list(self.source.left_out) if self.source else []
+    def _equip(self) -> None:
+        """Build the acting policies: beside the learners, on their architectures and devices."""
+        assert self.source is not None
+        spec = self._spec
+        for key, spaces in self.description().spaces.items():
+            if learner := self._learners.get(key):
+                architecture, device = learner.architecture, learner.devices[0]
+            else:
+                architecture, device = Architecture(spec.of(key), spaces, 1, key), None
+                if spec.settings.worker_gpus and architecture.needs_framework:
+                    device = find_devices(architecture.backend, 1, False, spec.settings)[0]
+            place = architecture.spaces, self.worker_index, self.num_workers, spaces.width
+            context, seed = ExplorationContext(*place), self._seed + 2**32 + 2**33 * sum(salt(key))
+            self._acting[key] = ActingPolicy(architecture, context, seed, self._clock, device)
+            self._acting[key].env = spec.env
+        add_on(spec, self._acting, source=self.source)
+        self._measurers = {key: Measurer(policy) for key, policy in self._acting.items()}
+        for key, policy in self._acting.items():
+            if columns := source_columns(policy):
+                self.source.keep(key, columns)
 
     def description(self) -> Description:
         source = self.source
@@ -166,8 +163,12 @@ class RolloutWorker:
     ) -> Result:
         self._receive(published, timestep)
         if self.source:
-            self._curriculum.move_to(timestep)
+            self._before_turn()
         return fn(self)
+
+    def _before_turn(self) -> None:
+        for _, addon in each_addon(self._acting):
+            addon.before_turn()
 
     def replay(self, calls: Callable[..., int]) -> None:
         """Give new environments what `foreach_env` has set on the others."""
@@ -176,8 +177,10 @@ class RolloutWorker:
 
     def _receive(self, published: Published | None, timestep: int) -> None:
         self._clock.timestep = timestep
-        for key, (weights, self._num_updates[key]) in (published or {}).items():
+        for key, (weights, self._num_updates[key], shared) in (published or {}).items():
             self._acting[key].adopt(weights)
+            for name, value in shared.items():
+                self._acting[key].addons[name].shared = value
             if self.worker_index and key in self._learners:
                 self._learners[key].adopt(weights)
 
@@ -209,7 +212,7 @@ class RolloutWorker:
         if not self._busy:
             self._sampled_with = dict(self._num_updates)
         with self._streams:
-            self._curriculum.move_to(self._clock.timestep)
+            self._before_turn()
             sampled = self.source.sample_by_policy(self._acting, began + budget)
             episodes = self.callbacks.ended(sampled.episodes) if sampled else []
         self._busy += (drawn := perf_counter()) - began
@@ -219,24 +222,26 @@ class RolloutWorker:
         for key, fragment in sampled.fragments.items():
             if key not in self._acting:
                 raise ConfigError(f"The source gave a fragment for {key!r}, which is no policy.")
-            steps, signs = int(np.count_nonzero(fragment["valid"])), Signs()
-            total += steps
+            total += (steps := int(np.count_nonzero(fragment["valid"])))
             if not self._spec.multiagent.trains(key):
                 continue
             if self.source.reports_episodes and "rewards" in fragment:
                 fragment = self._measurers[key].completed(fragment)
-                signs = signs_of(fragment, self._acting[key].spaces.actions)
+            if "episode" in source_columns(self._acting[key]):
+                fragment["episode"] = fragment["episode"] + np.int64(self._first_episode)
             fragment, measured = self._measurers[key].processed(fragment)
             fragments[key] = pack(fragment) if settings.compress_observations else fragment
-            shares[key] = Share(steps, self._sampled_with[key], measured, signs)
+            shares[key] = Share(steps, self._sampled_with[key], measured)
         steps = total if sampled.steps is None else int(sampled.steps)
         env = self._busy if sampled.env_seconds is None else sampled.env_seconds
         seconds, self._busy = {"env": env, "act": self._busy + perf_counter() - drawn - env}, 0.0
         if settings.fake_sampler:
             bare = {key: Share(*share[:2]) for key, share in shares.items()}
             self._repeated = Report(steps, bare, (), {}), fragments
-        levels = self._curriculum.levels, self._curriculum.is_over
-        return Report(steps, shares, episodes, seconds, sampled.notes, *levels), fragments
+        notes = {}
+        for label, addon in each_addon(self._acting):
+            notes[label], addon.notes = addon.notes, None
+        return Report(steps, shares, episodes, seconds, sampled.notes, notes), fragments
 
     def close(self) -> None:
         source, self.source = self.source, None

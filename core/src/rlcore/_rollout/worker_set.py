@@ -10,18 +10,21 @@ from typing import Any
 from rlcore._actors.supervisor import Supervisor
 from rlcore._base.errors import ConfigError
 from rlcore._base.timers import Timers
-from rlcore._base.types import Columns, Weights
+from rlcore._base.types import Columns
 from rlcore._data.fragments import unpack
 from rlcore._data.parts import report_left_out
 from rlcore._policy.learning import LearningPolicy
+from rlcore._rollout.addons import add_on, each_addon
 from rlcore._rollout.env_calls import on_each
 from rlcore._rollout.episodes import EpisodeWindow
+from rlcore._rollout.measuring import Measurer
 from rlcore._rollout.spec import RunSpec
-from rlcore._rollout.worker import Report, RolloutWorker
+from rlcore._rollout.worker import Published, Report, RolloutWorker
 from rlcore._settings.base import Settings
 from rlcore._settings.schedule import Clock
 from rlcore.interfaces.actors import Actor, ActorSpec
 from rlcore.interfaces.coordinator import Coordinator
+from rlcore.interfaces.episodes import Episode
 from rlcore.interfaces.source import PolicySpaces
 from rlcore.interfaces.worker_set import Delivery, Result, WorkerSet
 
@@ -46,18 +49,25 @@ class _Member:
 
 
 class RolloutWorkerSet(WorkerSet):
-    """Building it starts the first workers, which tell the spaces. `attach` starts the rest."""
+    """The built-in worker set, whose remote workers are on Ray. A subclass may replace any method.
+
+    The trainer calls `open`, builds the policies, calls `attach`, and in the end `close`.
+    """
 
     def __init__(self, spec: RunSpec, supervisor: Supervisor, timers: Timers, clock: Clock) -> None:
         self._spec, self._supervisor, self._timers, self._clock = spec, supervisor, timers, clock
-        self._resumed_at, count = clock.timestep, spec.settings.num_workers
+        self._resumed_at = clock.timestep
         self.episodes = EpisodeWindow(spec.settings.metrics_num_episodes_for_smoothing)
-        self.levels: Mapping[str, Any] = {}
-        """The values of `env_schedule` under which the latest fragment was drawn."""
         self._lags: list[int] = []
         self._arrived: deque[tuple[int, Report, Sequence[Any]]] = deque()
         self._members: dict[int, _Member] = {}
         self._version = 0
+        self._news: tuple[Any, Any] = None, None
+        """The coordinator's latest that has been shared, and its reference."""
+
+    def open(self) -> None:
+        """Start the first workers, which tell the spaces."""
+        spec, supervisor, count = self._spec, self._supervisor, self._spec.settings.num_workers
         self._local = RolloutWorker(spec, 0, count, self._resumed_at, 0)
         (local,) = supervisor.start([ActorSpec("worker", 0, lambda _: self._local, remote=False)])
         if count:
@@ -67,13 +77,21 @@ class RolloutWorkerSet(WorkerSet):
         self.spaces: dict[str, PolicySpaces]
         self.spaces, self.envs_per_worker, left_out, coordinator = described
         self.coordinator: Coordinator = coordinator or Coordinator()
-        self._news: tuple[Any, Any] = None, None
-        """The coordinator's latest that has been shared, and its reference."""
-        self.observation_space, self.action_space = next(iter(self.spaces.values()))[:2]
         if left_out:
             is_saved = spec.saved.keys() >= self.spaces.keys() and not spec.settings.initial_weights
             is_new = not (is_saved or self._resumed_at)
-            report_left_out(left_out, self.observation_space, is_new=is_new)
+            report_left_out(left_out, next(iter(self.spaces.values()))[0], is_new=is_new)
+
+    def start_workers(self, specs: Sequence[ActorSpec]) -> Sequence[Actor]:
+        """Build the workers from 1 on. One in this process needs a spec that is not `remote`."""
+        return self._supervisor.start(specs)
+
+    def poll(self, timeout: float) -> None:
+        """Hand over the answers of the run's actors, waiting up to `timeout` for the first."""
+        self._supervisor.poll(timeout)
+
+    def close(self) -> None:
+        """End the workers that a subclass has started. The trainer ends the others."""
 
     def _start(self, count: int) -> Any:
         before, settings = self.remote_workers(), self._spec.settings
@@ -83,7 +101,7 @@ class RolloutWorkerSet(WorkerSet):
             worker_spec(settings, index, partial(build, index, total, self._resumed_at))
             for index in range(len(before) + 1, len(before) + count + 1)
         ]
-        actors = before[:1] + self._supervisor.start(specs)
+        actors = [*before[:1], *self.start_workers(specs)]
         described = self._supervisor.call_all([(x, "description", ()) for x in actors], allowance=0)
         first, *others = ([(key, *x[:2]) for key, x in each[0].items()] for each in described)
         for actor, other in zip(actors[1:], others, strict=True):
@@ -96,12 +114,15 @@ class RolloutWorkerSet(WorkerSet):
         self._members |= {actor.spec.index: _Member(actor) for actor in actors[-count:]}
         return described[0]
 
-    def attach(self, policies: Mapping[str, LearningPolicy], watchers: Sequence[Any]) -> None:
-        """Each of the `watchers` is called with every `Report`."""
+    def attach(self, policies: Mapping[str, LearningPolicy]) -> None:
+        """Start the other workers, take the run's policies, and give them their add-ons."""
         if missing := self._spec.settings.num_workers - len(self.remote_workers()):
             self._start(missing)
-        self._policies, self._watchers = policies, watchers
+        self._policies = policies
         self._local.attach(policies)
+        self.sync_weights()  # An add-on may call the workers as it is built.
+        add_on(self._spec, policies, workers=self)
+        self._measurers = {key: Measurer(policy) for key, policy in policies.items()}
         self.sync_weights()
 
     def local_worker(self) -> RolloutWorker:
@@ -115,7 +136,7 @@ class RolloutWorkerSet(WorkerSet):
             raise ConfigError(f"add_workers takes a whole number of workers, not {count!r}.")
         if count:
             while 0 in self._members and self._members[0].actor.pending:
-                self._supervisor.poll(0)
+                self.poll(0)
             self._start(count)
             self._local.close()
 
@@ -129,7 +150,8 @@ class RolloutWorkerSet(WorkerSet):
         results = [fn(self._local)]
         if remotes := self.remote_workers():
             # The weights always go along, so that the call can be repeated on a replacement.
-            arguments = self._shared(), self._clock.timestep, self._supervisor.portable(fn)
+            first = remotes[0]
+            arguments = self._weights_for(first), self._clock.timestep, self._portable(fn, first)
             calls = [(actor, "apply", arguments) for actor in remotes]
             results += self._supervisor.call_all(calls, allowance=math.inf, timeout=timeout)
         return results
@@ -141,25 +163,32 @@ class RolloutWorkerSet(WorkerSet):
             self._replay(member, member.actor.call)
         found = [x for each in self.foreach_worker(partial(on_each, fn, unwrapped)) for x in each]
         if self._spec.env_calls.add(fn, unwrapped, found, remember):
-            self._change_level()
+            self.change_level()
         return [result for result, _ in found]
 
     def _replay(self, member: _Member, send: Callable[..., Any]) -> None:
         if member.replayed != member.actor.generation:
             member.replayed = member.actor.generation
             if replay := self._spec.env_calls.replay():
-                send("replay", self._supervisor.portable(replay))
+                send("replay", self._portable(replay, member.actor))
 
-    def _change_level(self) -> None:
-        """The episodes that are under way began on the old one."""
+    def _portable(self, fn: Callable[..., Any], actor: Actor) -> Callable[..., Any]:
+        return self._supervisor.portable(fn) if actor.spec.remote else fn
+
+    def measure(self, policy_id: str, fragment: Columns) -> None:
+        self._policies[policy_id].observe(self._measurers[policy_id].measured(fragment))
+
+    def change_level(self) -> None:
+        # The episodes that are under way began on the old one.
         self.episodes.at_level = -self.envs_per_worker * len(self._members)
 
     def sync_weights(self) -> None:
         with self._timers.stage("sync"):
-            self._published: dict[str, tuple[Weights, int]] = {}
+            self._published: Published = {}
             for key, policy in self._policies.items():
                 policy.fold(observations=True)
-                self._published[key] = policy.snapshot(), policy.num_updates
+                shared = {name: addon.shared for name, addon in policy.addons.items()}
+                self._published[key] = policy.snapshot(), policy.num_updates, shared
             self._reference: Any = None
             self._edits = [policy.edits for policy in self._policies.values()]
             self._version += 1
@@ -171,7 +200,9 @@ class RolloutWorkerSet(WorkerSet):
             for member in self._members.values():
                 member.generation = -1
 
-    def _shared(self) -> Any:
+    def _weights_for(self, actor: Actor) -> Any:
+        if not actor.spec.remote:
+            return self._published
         if self._reference is None:
             with self._timers.stage("sync"):
                 self._reference = self._supervisor.share(self._published)
@@ -200,13 +231,13 @@ class RolloutWorkerSet(WorkerSet):
             self._replay(member, actor.send)
         if member.generation != actor.generation or member.news is not self.coordinator.news:
             news = member.news = self.coordinator.news
-            if worker_index and news is not None:
+            if actor.spec.remote and news is not None:
                 if self._news[0] is not news:
                     self._news = news, self._supervisor.share(news)
                 news = self._news[1]
         if member.generation != actor.generation or (refresh and member.version != self._version):
             member.generation, member.version = actor.generation, self._version
-            weights = self._shared() if worker_index else self._published
+            weights = self._weights_for(actor)
 
         def arrived(report: Report | None, *payloads: Any) -> bool:
             if report is None:
@@ -226,19 +257,20 @@ class RolloutWorkerSet(WorkerSet):
         self, timeout: float = 1.0, limit: int | None = None
     ) -> list[tuple[str, Delivery]]:
         if not self._arrived:
-            self._supervisor.poll(timeout)
+            self.poll(timeout)
         count = len(self._arrived) if limit is None else min(limit, len(self._arrived))
         return [pair for _ in range(count) for pair in self._count(*self._arrived.popleft())]
 
+    def count(self, steps: int, episodes: Sequence[Episode], notes: Mapping[str, Any]) -> None:
+        """Count a turn into the run. A loop that samples by itself calls this, with no `notes`."""
+        self._clock.timestep += steps
+        self.episodes.add(episodes)
+        for label, addon in each_addon(self._policies):
+            addon.count(notes.get(label), episodes)
+
     def _count(self, index: int, report: Report, payloads: Any) -> Iterator[tuple[str, Delivery]]:
-        self._clock.timestep += report.steps
-        self.episodes.add(report.episodes)
-        if not report.is_last_level:
-            self._change_level()
-        self.levels = report.levels or self.levels
+        self.count(report.steps, report.episodes, report.addon_notes)
         self.coordinator.count(report.notes)
-        for watch in self._watchers:
-            watch(report)
         # Workers run side by side, so their times count as the mean worker's.
         for stage, seconds in report.seconds.items():
             self._timers.add(stage, seconds / len(self._members))
@@ -252,9 +284,9 @@ class RolloutWorkerSet(WorkerSet):
         while not self._arrived:
             for index in self.idle():
                 self.request(index)
-            self._supervisor.poll(1.0)
+            self.poll(1.0)
         while any(m.actor.ready and m.actor.pending for m in self._members.values()):
-            self._supervisor.poll(1.0)
+            self.poll(1.0)
         self._arrived = deque(sorted(self._arrived, key=lambda arrival: arrival[0]))
         return [(key, unpack(delivery.payload)) for key, delivery in self.collect_by_policy()]
 

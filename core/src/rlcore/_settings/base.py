@@ -54,6 +54,9 @@ class Settings(Section):
     written under them. A subclass's entries add to these."""
     with_memory: ClassVar[Mapping[str, Any]] = {}
     """By dotted key, the defaults that differ under `model.use_lstm`."""
+    run_wide: ClassVar[bool] = True
+    """A class that says this itself, as an optimizer's does, has settings that no policy of a game
+    can have for itself. The same holds for every add-on's."""
     smaller_run: ClassVar[str] = ""
     """A sentence for when the machine lacks a GPU, such as one that names a preset."""
 

@@ -77,6 +77,12 @@ class Section(BaseModel):
             for key, (_, field) in cls.keyed_fields().items()
         }
 
+    @classmethod
+    def differs_in(cls, settings: "Section") -> bool:
+        """Whether any of its settings has another value than its default in `settings`."""
+        given = settings.to_dict()
+        return any(given[key] != default for key, default in cls.defaults().items())
+
     def to_dict(self) -> dict[str, Any]:
         return {
             key: plain_copy(getattr(self, name)) for key, (name, _) in self.keyed_fields().items()

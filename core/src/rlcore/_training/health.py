@@ -8,15 +8,15 @@ import logging
 import math
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlcore._policy.learning import LearningPolicy
+from rlcore._base.types import Columns
 from rlcore._policy.reward_filter import GLITCH_PEAKS, usual_peak
 from rlcore._rollout.episodes import returns_of
-from rlcore._rollout.measuring import Signs
-from rlcore._rollout.worker import Report
+from rlcore.interfaces.addon import AddOn, AddOnContext
+from rlcore.interfaces.episodes import Episode
 from rlcore.interfaces.policy import DEFAULT_POLICY_ID
 
 _EPISODES, _MOST_EPISODES = 20, 100
@@ -33,20 +33,36 @@ _NARROW = math.log(0.05) + 0.5 * math.log(2 * math.pi * math.e)
 """The entropy of a Box value with a deviation of 0.05, where its bounds are -1 and 1."""
 
 
-class Health:
-    """`fresh` says that its first episodes are a baseline: untrained, and on the same task."""
+class _Signs(NamedTuple):
+    """What a fragment shows."""
 
-    def __init__(self, policy: LearningPolicy, *, plays: bool, fresh: bool) -> None:
-        self._policy, self._plays, self._id = policy, plays, policy.architecture.policy_id
+    steps: int
+    rewards: tuple[float, ...] = ()
+    """The lowest and the highest, before any limit."""
+    box_values: int = 0
+    at_bounds: int = 0
+
+
+class Health(AddOn):
+    def __init__(self, context: AddOnContext) -> None:
+        super().__init__(context)
+        self._policy: Any = context.policy
+        self._id, self._least_norm, settings = context.policy_id, math.inf, self.settings
         self._said: list[str] = []
-        self._first: list[float] | None = [] if fresh else None
+        is_trained = settings.initial_weights is not None
+        self._first: list[float] | None = None if is_trained or settings.env_schedule else []
+        """The first episodes' returns, where they are a baseline: untrained, on the same task."""
         self._latest: deque[float] = deque(maxlen=_MOST_EPISODES)
         self._episodes, self._ending, self._own_steps = 0, False, 0
-        self._signs: list[Signs] = []
+        self._signs: list[_Signs] = []
         self._rewards: list[float] = []
         """The lowest so far, and the highest."""
         self._since: dict[str, tuple[int, int, int]] = {}
         """The step, episode and iteration at which each present symptom began."""
+
+    @classmethod
+    def is_wanted(cls, settings: Any) -> bool:
+        return True
 
     def get_state(self) -> dict[str, Any]:
         return {"said": self._said, "first": self._first, "rewards": self._rewards}
@@ -59,19 +75,36 @@ class Health:
         self._first = None if state["first"] is None else [float(x) for x in state["first"]]
         self._since.clear()
 
-    def add(self, report: Report) -> None:
-        returns = returns_of((x for x in report.episodes if x.reported), self._id)
-        if share := report.shares.get(self._id):
-            self._signs.append(share.signs)
-            self._own_steps += share.steps
+    def on_fragment(self, fragment: Columns) -> Columns:
+        valid, codec = fragment["valid"] != 0, self.policy.spaces.actions
+        signs = _Signs(int(np.count_nonzero(valid)))
+        if signs.steps and self.context.source.reports_episodes and "rewards" in fragment:
+            paid = fragment["rewards"][valid]
+            signs = signs._replace(rewards=(float(paid.min()), float(paid.max())))
+        if signs.rewards and codec.num_reals:
+            reals = fragment["actions"][valid][:, codec.size - codec.num_reals :]
+            width = codec.high - codec.low
+            near = np.where(width < 1e30, 0.005 * width, 0)  # tanh only comes close to a bound.
+            is_at = ((reals <= codec.low + near) | (reals >= codec.high - near)) & (width > 0)
+            signs = signs._replace(box_values=reals.size, at_bounds=int(np.count_nonzero(is_at)))
+        self.notes = signs
+        return fragment
+
+    def count(self, notes: _Signs | None, episodes: Sequence[Episode]) -> None:
+        returns = returns_of((x for x in episodes if x.reported), self._id)
+        if notes:
+            self._signs.append(notes)
+            self._own_steps += notes.steps
         self._episodes += len(returns)
         self._latest.extend(returns)
         if self._first is not None:
             self._first += returns[: _MOST_EPISODES - len(self._first)]
 
-    def warnings(self, result: Mapping[str, Any], least_norm: float, envs: int) -> list[str]:
-        """What is new after an iteration, whose least gradient norm is given."""
-        self._result, self._least_norm, self._envs = result, least_norm, envs
+    def after_updates(self, metrics: Sequence[Mapping[str, float]]) -> None:
+        self._least_norm = min(self._least_norm, *(x.get("grad_gnorm", 0.0) for x in metrics))
+
+    def report(self, result: dict[str, Any]) -> None:
+        self._result = result
         self._steps: int = result["timesteps_total"]
         self._learner: Mapping[str, float] = result["info"]["learner"][self._id]
         if seen := [*self._rewards, *(reward for x in self._signs for reward in x.rewards)]:
@@ -82,27 +115,23 @@ class Health:
         if self._lasted("improved", gain is not None and gain > 3)[0] >= _STEPS_IMPROVED:
             self._first = None  # It has learned something, and a later dip does not undo that.
         checks = [self._no_update, self._not_moving]
-        if self._plays:
+        if self._policy.algorithm.plays(self.settings):
             checks += [self._no_episode, self._no_reward, self._outlier]
             checks += [self._collapsed, self._blind_values, self._at_bounds]
-        found = self._say(checks)
-        self._signs = []
-        return found
+        self._say(checks)
+        self._signs, self._least_norm = [], math.inf
 
-    def last_warnings(self) -> list[str]:
-        """What is new now that the run is known to end."""
-        self._ending = True
-        return self._say([self._no_update])
+    def conclude(self, result: dict[str, Any]) -> None:
+        self._result, self._ending = result, True
+        self._say([self._no_update])
 
-    def _say(self, checks: Sequence[Callable[[], str | None]]) -> list[str]:
-        texts = []
+    def _say(self, checks: Sequence[Callable[[], str | None]]) -> None:
         for check in checks if self._own_steps else ():
             if (name := check.__name__.lstrip("_")) not in self._said and (text := check()):
                 self._said.append(name)
                 text = text if self._id == DEFAULT_POLICY_ID else f"{self._id}: {text}"
-                texts.append(text)
+                self._result.setdefault("warnings", []).append(text)
                 logging.getLogger("rlcore").warning("%s", text)
-        return texts
 
     def _lasted(self, name: str, present: bool) -> tuple[int, int, int]:
         """For how many steps, episodes and iterations a symptom has been there without a break."""
@@ -167,7 +196,9 @@ class Health:
         )
 
     def _no_episode(self) -> str | None:
-        if self._result["episodes_total"] or self._steps < _LONG_EPISODE * self._envs:
+        workers = self.context.workers
+        envs = max(len(workers.remote_workers()), 1) * workers.envs_per_worker
+        if self._result["episodes_total"] or self._steps < _LONG_EPISODE * envs:
             return None
         return (
             f"No episode has ended in {self._steps:,} steps, so there is no return yet. If step() "

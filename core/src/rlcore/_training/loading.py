@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from rlcore._config.addons import wanted_addons
 from rlcore._envs.factory import resolve_env
 from rlcore._format.checkpoint import Checkpoint, open_checkpoint
 from rlcore._plugins import host
@@ -40,7 +41,7 @@ def load_run(
     if config and config.get("framework"):
         host.require("backend", config["framework"])
     env = resolve_env(settings) if with_env and settings.env is not None else None
-    spec = RunSpec(PolicySpec.resolve(found, settings), env)
+    spec = RunSpec(PolicySpec.resolve(found, settings), env, addons=wanted_addons(found, settings))
     return replace(spec, multiagent=resolve_multiagent(settings)) if with_env else spec
 
 

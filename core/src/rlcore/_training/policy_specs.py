@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from rlcore._base.errors import ConfigError, suggest
-from rlcore._config.layers import chosen_keys
+from rlcore._config.layers import chosen_keys, resolve_settings
 from rlcore._config.spellings import normalised
 from rlcore._format.checkpoint import Checkpoint, open_checkpoint
 from rlcore._policy.spec import PolicySpec
@@ -13,7 +13,6 @@ from rlcore._rollout.spec import RunSpec
 from rlcore._settings.base import Settings
 from rlcore._training.loading import load_run
 from rlcore._training.saved_settings import inherited, inherited_settings
-from rlcore._training.setup import settings_of
 
 _NO_SETTINGS = ("checkpoint", "policy_id", "observation_space", "action_space")
 _POLICYS = (
@@ -21,20 +20,22 @@ _POLICYS = (
     "exploration_config observation_filter reward_filter clip_rewards normalize_actions "
     "max_one_hot precision initial_weights_partial value_warmup_steps"
 ).split()
-"""Of the core's settings. The others are the run's, and an algorithm's own are all a policy's."""
+"""Of the settings of `run_wide` classes, those that a policy may have for itself."""
 
 
-def _own_settings(spec: RunSpec, key: str, layer: Mapping[str, Any]) -> Settings:
-    schema = type(spec.settings)
+def _own_settings(spec: RunSpec, key: str, layer: Mapping[str, Any], start: Any) -> Settings:
+    """`start` is the folder of the policy's own first weights, if it has one."""
+    schema, algorithm = type(spec.settings), spec.policy.algorithm
     shared: dict[str, Any] = spec.settings.to_dict() | {"multiagent": {}}
-    ours = [
-        x for x in schema.__mro__ if x.__module__.startswith("rlcore.") and issubclass(x, Settings)
-    ]
-    runs = {name for parent in ours for name in parent.keyed_fields()} - set(_POLICYS)
+    shared["initial_weights"] = start or shared["initial_weights"]
+    runs = schema.keyed_fields().keys() - algorithm.settings.keyed_fields().keys()
+    for parent in schema.__mro__:
+        if issubclass(parent, Settings) and vars(parent).get("run_wide"):
+            runs |= parent.keyed_fields().keys() - set(_POLICYS)
     try:
         if refused := sorted(runs.intersection(normalised(schema, layer))):
             raise ConfigError(f"All policies share {', '.join(refused)}. Move it up to the run.")
-        return settings_of(spec.policy.algorithm, shared, layer)
+        return resolve_settings(schema, shared, layer)
     except ConfigError as error:
         raise ConfigError(f"multiagent.policies.{key}: {error}") from None
 
@@ -70,10 +71,8 @@ def with_policies(
             model = {"framework": spec.settings.framework} | layer
             own[key] = load_run(resumed or donors[key], model, trust=False).policy
         elif layer or "checkpoint" in entry:
-            settings, chosen = (
-                _own_settings(spec, key, layer),
-                chosen_keys(algorithm.settings, layer),
-            )
+            settings = _own_settings(spec, key, layer, entry.get("checkpoint"))
+            chosen = chosen_keys(algorithm.settings, layer)
             if resumed:
                 settings = inherited(algorithm, settings, resumed, str(resumed.folder))
             elif start := donors.get(key) or (donor and donor_of(donor, key)):

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from rlcore._base.errors import ConfigError
 from rlcore._base.machine import check_memory
-from rlcore._plugins import host
+from rlcore._config.addons import adapted
 from rlcore._policy.architecture import Architecture
 from rlcore._policy.layers import check_weights
 from rlcore._policy.learning import find_devices
@@ -48,9 +49,10 @@ class ResourceRequest:
 def processes(algorithm: Algorithm, settings: Settings) -> list[ActorSpec]:
     """The driver, and then the run's remote actors."""
     gpus = 0 if settings.fake_gpus else settings.learner_gpus
+    optimizer: Any = adapted(algorithm, settings).optimizer
     specs = [
         ActorSpec("learner", 0, id, num_cpus=settings.num_learner_threads or 1, num_gpus=gpus),
-        *host.resolve("optimizer", algorithm.optimizer).helpers(settings),
+        *optimizer.helpers(settings),
         *(worker_spec(settings, i + 1) for i in range(settings.num_workers)),
         *evaluation_specs(settings),
     ]

@@ -18,6 +18,7 @@ from rlcore._format.results import plain, sampled_results, with_nans
 from rlcore._format.trust import needs_trust
 from rlcore._format.values import encode
 from rlcore._plugins import host
+from rlcore._rollout.addons import each_addon
 from rlcore._settings.variables import without_secrets
 from rlcore._training.confirmation import Confirmation
 from rlcore._training.evaluation import headline_score
@@ -133,9 +134,12 @@ class Run:
         return bool(self._is_resumed or self.last or self.trainer._progress()[-1])
 
     def score(self) -> float | None:
-        schedules = self.trainer.settings.env_schedule.values()
-        if any(self.timestep < points[-1][0] for points in schedules):
-            return None  # The return on an easy level would outrank all that come after it.
+        result, score = self.last or {}, self._earned()
+        for _, addon in each_addon(self.trainer.policies) if result else ():
+            score = addon.score(result, score)
+        return score
+
+    def _earned(self) -> float | None:
         result = self.last or {}
         fewest = min(_FEWEST_EPISODES, self.trainer.settings.metrics_num_episodes_for_smoothing)
         if 0 < result.get("episodes_in_window", 0) < fewest:
@@ -194,8 +198,8 @@ class Run:
         while not reached and not interruption.error:
             result = self.trainer.train()
             if reached := stop.reached(result):
-                last = [x for each in self.trainer._health.values() for x in each.last_warnings()]
-                result["warnings"] = [*result.get("warnings", ()), *last]
+                for _, addon in each_addon(self.trainer.policies):
+                    addon.conclude(result)
             self._write(result)
             on_result(result)
             self.stop.check_keys(result)

@@ -8,7 +8,8 @@ from typing import Any
 
 from rlcore._base.errors import CheckpointError, ConfigError
 from rlcore._base.nests import ABSENT, get_dotted, map_leaves, set_dotted, walk
-from rlcore._config.layers import merged
+from rlcore._config.addons import schema_of
+from rlcore._config.layers import chosen_keys, merged
 from rlcore._config.names import find_algorithm
 from rlcore._config.spellings import normalised
 from rlcore._config.validation import validated
@@ -105,7 +106,20 @@ def restored_settings(
     only: Any = None,
 ) -> Settings:
     trusting.note_named(given)
-    saved = saved_config(checkpoint, algorithm.settings, trust, only)
+    # A run gains an add-on only where it is asked for anew.
+    had, asked = checkpoint.data.get("addons", {}), chosen_keys(schema_of(algorithm), *given)
+    asked = {key.partition(".")[0] for key in asked}
+    schema = schema_of(algorithm, lambda k, x: k in had or bool(asked & set(x.Options.defaults())))
+    saved = saved_config(checkpoint, schema, trust, only)
+    for name, about in had.items():
+        lacking = [key for key in about["settings"] if key not in schema.keyed_fields()]
+        if lacking and only is None:
+            origin = f"Install {about['plugin']}." if about["plugin"] else "Register it first."
+            raise CheckpointError(
+                f"{checkpoint.folder} was trained with the add-on {name!r}, and cannot go on "
+                f"without it. {host.plugin_hint('addon', name).strip() or origin}"
+            )
+        saved = {key: x for key, x in saved.items() if key not in lacking}
     if only is not None:  # A policy acts without the secrets of its training.
         saved |= with_blank_secrets({key: saved[key] for key in ACTING_KEYS if key in saved})
     framework = saved.get("framework")
@@ -113,7 +127,7 @@ def restored_settings(
         saved["framework"] = None
         if only is None and not any("framework" in layer for layer in given if layer):
             logging.getLogger("rlcore").warning("%s is not installed; using another.", framework)
-    return completed(checkpoint, algorithm.settings, algorithm.base_layer(), saved, *given)
+    return completed(checkpoint, schema, algorithm.base_layer(), saved, *given)
 
 
 _FOR_TRAINING = ("max_seq_len", "fcnet_init")

@@ -12,6 +12,7 @@ from rlcore._base.nests import walk
 from rlcore._base.types import Array, Weights
 from rlcore._format.checkpoint import Checkpoint, damage_reported, part_name
 from rlcore._format.values import TAG, Unavailable, decode, encode
+from rlcore._plugins import host
 from rlcore._policy.learning import LearningPolicy
 from rlcore._rollout.spec import RunSpec
 from rlcore._settings.variables import without_secrets
@@ -43,7 +44,18 @@ def contents_of(
 ) -> Contents:
     """`run` is plain data: how far the run has come."""
     parts: dict[str, Any] = {"settings": {}, "spaces": {}}
-    saved = {}
+    saved, addons, algorithm = {}, dict[str, Any](), spec.policy.algorithm
+    for name in dict.fromkeys(name for policy in policies.values() for name in policy.addons):
+        if keys := list(spec.addons[name].Options.keyed_fields()):
+            addons[name] = {"plugin": host.require("addon", name).plugin, "settings": keys}
+    # Without the settings of the add-ons that it does not use, a run needs none of their plugins.
+    unused = spec.settings.keyed_fields().keys() - algorithm.settings.keyed_fields().keys()
+    unused -= {key for about in addons.values() for key in about["settings"]}
+
+    def stored(config: Mapping[str, Any]) -> Any:
+        kept = {key: x for key, x in config.items() if key not in unused}
+        return encode(without_secrets(kept), parts["settings"])
+
     for place, (key, policy) in enumerate(policies.items()):
         state, parts[part_name("learner", place)] = policy.get_state()
         parts[part_name("weights", place)] = policy.snapshot()
@@ -53,14 +65,14 @@ def contents_of(
         if not spec.multiagent.trains(key):
             saved[key]["frozen"] = True
         if key in spec.own:
-            config = encode(without_secrets(policy.config), parts["settings"])
-            saved[key] |= {"algorithm": policy.algorithm.name, "config": config}
+            saved[key] |= {"algorithm": policy.algorithm.name, "config": stored(policy.config)}
     # A policy takes on other filters with weights that were trained under them.
     config = next((x.config for key, x in policies.items() if key not in spec.own), None)
     data = {
-        "algorithm": spec.policy.algorithm.name,
+        "algorithm": algorithm.name,
         "saved_at": time.time(),
-        "config": encode(without_secrets(config or spec.settings.to_dict()), parts["settings"]),
+        "config": stored(config or spec.settings.to_dict()),
+        "addons": addons,
         "policies": saved,
         "trainer": encode(run, {}),
     }
@@ -70,7 +82,7 @@ def contents_of(
 
 
 def callback_states(keepers: Mapping[str, Any], arrays: Weights) -> dict[str, Any]:
-    """A callback whose state cannot be stored does not keep the weights from being saved."""
+    """A state that cannot be stored does not keep the weights from being saved."""
     states = {}
     for name, (get_state, _) in keepers.items():
         try:
@@ -80,7 +92,7 @@ def callback_states(keepers: Mapping[str, Any], arrays: Weights) -> dict[str, An
                     raise TypeError(f"{part['value']} is neither plain data nor an array")
             states[name] = state
         except Exception as error:
-            what = "Saving without the state of the callback"
+            what = "Saving without the state of the callback or add-on"
             logging.getLogger("rlcore").warning("%s %s: %r", what, name, error)
     return states
 

@@ -11,6 +11,7 @@ from rlcore._actors.local import LocalActor
 from rlcore._actors.supervisor import Supervisor
 from rlcore._base.errors import ConfigError, Problems
 from rlcore._base.nests import map_leaves
+from rlcore._config.addons import adapted, schema_of, wanted_addons
 from rlcore._config.layers import merged, resolve_settings
 from rlcore._config.validation import examined
 from rlcore._envs.factory import resolve_env
@@ -28,7 +29,7 @@ from rlcore.interfaces.source import Source
 
 
 def settings_of(algorithm: Algorithm, *layers: Mapping[str, Any] | None) -> Settings:
-    return resolve_settings(algorithm.settings, algorithm.base_layer(), *layers)
+    return resolve_settings(schema_of(algorithm), algorithm.base_layer(), *layers)
 
 
 def resolve_multiagent(settings: Settings) -> MultiAgentSettings:
@@ -45,7 +46,9 @@ def resolve_multiagent(settings: Settings) -> MultiAgentSettings:
 
 def resolve_run(algorithm: Algorithm, settings: Settings) -> RunSpec:
     """Look up every name in the settings, and fix the framework and the seed."""
-    problems = Problems()
+    problems, addons = Problems(), wanted_addons(algorithm, settings)
+    with problems.noted():
+        algorithm = adapted(algorithm, settings)
     with problems.noted():
         policy = PolicySpec.resolve(algorithm, settings)
     with problems.noted():
@@ -66,17 +69,16 @@ def resolve_run(algorithm: Algorithm, settings: Settings) -> RunSpec:
     problems.refuse()
     seed = secrets.randbelow(2**31) if settings.seed is None else settings.seed
     settings = settings.model_copy(update={"framework": backend.name, "seed": seed})
-    return RunSpec(replace(policy, settings=settings, backend=backend), env, callbacks, None, teams)
+    policy = replace(policy, settings=settings, backend=backend)
+    return RunSpec(policy, env, callbacks, None, teams, addons=addons)
 
 
 def checked_settings(
     algorithm: Algorithm, stop: Any, *layers: Mapping[str, Any] | None
 ) -> Settings:
     """The settings, or one error with all that is wrong in them, their names and the stop."""
-    problems = Problems()
-    settings = examined(
-        algorithm.settings, merged(algorithm.settings, [algorithm.base_layer(), *layers]), problems
-    )
+    problems, schema = Problems(), schema_of(algorithm)
+    settings = examined(schema, merged(schema, [algorithm.base_layer(), *layers]), problems)
     with problems.noted():
         # Choosing among the installed frameworks would import one.
         named = settings.model_copy(update={"framework": settings.framework or "numpy"})

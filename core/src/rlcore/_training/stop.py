@@ -8,11 +8,11 @@ from typing import Any
 
 from rlcore._base.errors import ConfigError, Problems, suggest
 from rlcore._base.signatures import binding_problem, signature_of
+from rlcore._config.addons import adapted, wanted_addons
 from rlcore._config.dialects import dialect_hint, result_key
-from rlcore._envs.curriculum import schedule_end
 from rlcore._format.results import flatten
 from rlcore._plugins import host
-from rlcore._rollout.episodes import AT_LEVEL
+from rlcore._rollout.episodes import WINDOWED
 from rlcore.interfaces.algorithm import Algorithm
 
 _ALWAYS = (
@@ -21,10 +21,6 @@ _ALWAYS = (
     "time_this_iter_s num_worker_restarts agent_timesteps_total"
 ).split()
 _GROUPS = ("info", "timers", "evaluation")
-_WINDOWED = (
-    "episode_reward_mean episode_len_mean episode_reward_min policy_reward_mean self_play "
-    "success_rate"
-).split()
 STALE = "evaluations_without_improvement"
 
 
@@ -50,15 +46,14 @@ class Stop:
             )
         self.limits: dict[str, float] = {}
         self._window = settings.metrics_num_episodes_for_smoothing
-        self._schedule_end, self._has_waited = schedule_end(settings.env_schedule), False
-        self._by_level = [*_WINDOWED, "episode_reward_max", "custom_metrics"]
-        if not settings.env_schedule or settings.evaluation_task == "current":
-            self._by_level.append("evaluation")
-        known = [*_ALWAYS, STALE, "success_rate"]
-        known += host.resolve("optimizer", algorithm.optimizer).result_keys
+        self._settings, self._reasons = settings, set[str]()
+        self._addons = wanted_addons(algorithm, settings).values()
+        optimizer: Any = adapted(algorithm, settings).optimizer
+        added = [key for addon in self._addons for key in addon.result_keys]
+        known = [*_ALWAYS, STALE, "success_rate", *optimizer.result_keys, *added]
         self.plays = algorithm.plays(settings)
         env, groups = settings.env, [*_GROUPS, *["self_play"] * bool(settings.multiagent.self_play)]
-        groups += ["custom_metrics"] * bool(settings.info_keys)
+        groups += added + ["custom_metrics"] * bool(settings.info_keys)
         if (
             algorithm.source
             or not isinstance(env, str)
@@ -110,26 +105,21 @@ class Stop:
         flat = _by_key(result)
         for key, limit in self.limits.items():
             waits = (
-                key.partition("/")[0] in _WINDOWED and result["episodes_in_window"] < self._window
+                key.partition("/")[0] in WINDOWED and result["episodes_in_window"] < self._window
             )
             is_over = flat.get(key) is not None and flat[key] >= limit
-            if is_over and not waits and not self._is_early(key, result):
+            if is_over and not waits and not self._is_held(key, result):
                 return key
         return None
 
-    def _is_early(self, key: str, result: Mapping[str, Any]) -> bool:
-        """Whether the figure comes from a level of a curriculum that may not be the last."""
-        is_early = key.partition("/")[0] in self._by_level and (
-            result["timesteps_total"] < self._schedule_end
-            or result.get(AT_LEVEL, math.inf) < self._window
-        )
-        if is_early and not self._has_waited:
-            self._has_waited = True
-            logging.getLogger("rlcore").warning(
-                "%s is reached, but the environment's level is still changing, so the run goes on.",
-                key,
-            )
-        return is_early
+    def _is_held(self, key: str, result: Mapping[str, Any]) -> bool:
+        """Whether an add-on has a reason to go on. Each is given once."""
+        reasons = [x for addon in self._addons if (x := addon.waits(self._settings, key, result))]
+        for reason in (x for x in reasons if x not in self._reasons):
+            self._reasons.add(reason)
+            text = f"{key} is reached, but {reason}, so the run goes on."
+            logging.getLogger("rlcore").warning("%s", text)
+        return bool(reasons)
 
     def _may_come(self, key: str, result: Mapping[str, Any]) -> bool:
         if key.startswith("evaluation/"):

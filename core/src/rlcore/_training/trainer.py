@@ -23,16 +23,15 @@ from rlcore._format.checkpoint import Checkpoint, damage_reported, open_checkpoi
 from rlcore._format.pieces import PieceStore
 from rlcore._format.trust import note_named
 from rlcore._format.values import Unavailable, decode
-from rlcore._plugins import host
 from rlcore._policy.architecture import Architecture
 from rlcore._policy.learning import COUNTERS, LearningPolicy, mean_metrics
 from rlcore._policy.spec import salt
 from rlcore._policy.update_rules import warn_of_unused
+from rlcore._rollout.addons import each_addon
 from rlcore._rollout.worker_set import RolloutWorkerSet
 from rlcore._settings.base import Settings
 from rlcore._settings.schedule import Clock
 from rlcore._training.evaluation import Evaluator, Plateau
-from rlcore._training.health import Health
 from rlcore._training.initial_weights import load_initial_weights
 from rlcore._training.policy_specs import check_named, donor_of, with_policies
 from rlcore._training.resources import (
@@ -125,7 +124,10 @@ class Trainer:
         """The `time_total_s` at which an iteration ends, however few steps it has."""
         warn_of_unused(self.algorithm, settings)
         check_gpus(spec.policy)
-        optimizer = host.resolve("optimizer", self.algorithm.optimizer)
+        optimizer: Any = spec.policy.algorithm.optimizer
+        kind: Any = spec.policy.algorithm.worker_set
+        if not (isinstance(kind, type) and issubclass(kind, RolloutWorkerSet)):
+            raise ConfigError(f"A worker_set must derive from api.RolloutWorkerSet, not {kind!r}.")
         planned = processes(self.algorithm, settings)[1:]
         with ExitStack() as stack:
             name = run_name(self.algorithm.name, settings.env)
@@ -136,7 +138,9 @@ class Trainer:
             stack.callback(supervisor.stop)
             self._spec = spec = set_up(spec, saved, supervisor)
             helpers = supervisor.start(optimizer.helpers(settings))
-            self.workers = workers = RolloutWorkerSet(spec, supervisor, self._timers, self._clock)
+            self.workers: RolloutWorkerSet = kind(spec, supervisor, self._timers, self._clock)
+            stack.callback((workers := self.workers).close)
+            workers.open()
             self._call = workers.local_worker().callbacks.call
             check_named(spec, workers.spaces)
             if checkpoint:
@@ -155,14 +159,9 @@ class Trainer:
                     optimizer.check(settings, spaces, helpers)
                 start = donors.get(key) or (donor and donor_of(donor, key))
                 self._add_policy(key, shown, spaces, held.get(key), start)
-            trains, plays = spec.multiagent.trains, self.algorithm.plays(settings)
+            trains = spec.multiagent.trains
             self._trained = policies = {k: x for k, x in self.policies.items() if trains(k)}
-            is_plain = not donor and not settings.env_schedule
-            self._health = {
-                key: Health(policy, plays=plays, fresh=is_plain and key not in donors)
-                for key, policy in policies.items()
-            }
-            workers.attach(self.policies, [health.add for health in self._health.values()])
+            workers.attach(self.policies)
             workers.coordinator.start(policies)
             self._evaluator = Evaluator(spec, self.policies, supervisor, beside_training=True)
             parts = workers, supervisor, helpers, self._timers, spec.setup, policies
@@ -179,12 +178,11 @@ class Trainer:
         threads = self._threads.choose(spec.of(key).needs_framework(spaces))
         architecture = Architecture(spec.of(key), shown, threads, key)
         check_sizes(architecture, settings, self.workers.spaces[key].width)
-        self.policies[key] = policy = held or object.__new__(LearningPolicy)
+        self.policies[key] = policy = held or LearningPolicy.__new__(LearningPolicy, architecture)
+        vars(policy).pop("addons", None)
         with numpy_threads(1):
             seed, gpus = spec.stream(_LEARNER_STREAM, *salt(key)), settings.learner_gpus
-            LearningPolicy.__init__(
-                policy, architecture, seed, self._clock, gpus, settings.fake_gpus
-            )
+            type(policy).__init__(policy, architecture, seed, self._clock, gpus, settings.fake_gpus)
         policy.env = spec.env
         if donor:
             load_initial_weights(policy, donor)
@@ -240,7 +238,6 @@ class Trainer:
             policy.edits += bool(policy.take_updates())
         self.workers.follow_edits()
         measured: dict[str, list[Mapping[str, float]]] = {key: [] for key in policies}
-        least = dict.fromkeys(policies, math.inf)
         backend = next(iter(policies.values())).architecture.backend
         with self._threads.limit_numpy(backend):
             while not self._interrupted:
@@ -249,8 +246,9 @@ class Trainer:
                 for key, policy in policies.items():
                     if updates := policy.take_updates():
                         measured[key].append(metrics := mean_metrics(updates))
-                        least[key] = min(least[key], *(x.get("grad_gnorm", 0.0) for x in updates))
-                        if after := self.algorithm.after_optimizer_step:
+                        for addon in policy.addons.values():
+                            addon.after_updates(updates)
+                        if after := policy.algorithm.after_optimizer_step:
                             state = after(policy.algorithm_state, metrics, policy.settings)
                             policy.algorithm_state = policy.algorithm_state | dict(state)
                 seconds = time.perf_counter() - began
@@ -264,11 +262,9 @@ class Trainer:
         self.iteration += 1
         result = self._result(clock.timestep - first, time.perf_counter() - began, measured)
         self._latest = result
-        envs = max(len(self.workers.remote_workers()), 1) * self.workers.envs_per_worker
-        result["warnings"] = []
         self.workers.coordinator.report(result)
-        for key, health in self._health.items():
-            result["warnings"] += health.warnings(result, least[key], envs)
+        for _, addon in each_addon(policies):
+            addon.report(result)
         interval, interrupted = settings.evaluation_interval, self._interrupted
         self._interrupted = False
         if interval and self.iteration % interval == 0 and not interrupted:
@@ -315,9 +311,8 @@ class Trainer:
                 "policy_lag": self.workers.take_lag(),
                 "learner": learners,
             },
+            "warnings": [],
         }
-        if self.workers.levels:
-            result["info"]["env_schedule"] = self.workers.levels
         self.optimizer.report(result)
         return result
 
@@ -358,14 +353,17 @@ class Trainer:
             "best_evaluation": self._plateau.best,
             "stale_evaluations": self._plateau.count,
             "episodes": self.workers.episodes.get_state(),
-            "health": {key: health.get_state() for key, health in self._health.items()},
         }
         run["source"], arrays = self.workers.coordinator.get_state()
         stopped = not self._close.alive
         data, parts = contents_of(self._spec, self.policies, self.optimizer, run, stopped=stopped)
-        keepers, own = self.workers.local_worker().callbacks.keepers, dict[str, Any]()
-        data["callbacks"] = callback_states(keepers, own)
+        data["callbacks"] = callback_states(self._keepers(), own := dict[str, Any]())
         return data, parts | {"source": arrays, "callbacks": own}
+
+    def _keepers(self) -> dict[str, Any]:
+        """Each add-on's and each callback's `get_state` and `set_state`, by a name that lasts."""
+        addons = {label: (x.get_state, x.set_state) for label, x in each_addon(self.policies)}
+        return addons | self.workers.local_worker().callbacks.keepers
 
     def restore(self, path: str | os.PathLike[str]) -> None:
         """Take a checkpoint's weights and progress, and the settings that shape its policy.
@@ -410,8 +408,13 @@ class Trainer:
             self._plateau = Plateau(best, run.get("stale_evaluations", 0))
             self._earlier_restarts = run["restarts"] - self._supervisor.restarts
             self.workers.episodes.set_state(run["episodes"])
-            for key, health in self._health.items():
-                health.set_state(run.get("health", {}).get(key))
+            # Earlier formats keep the warnings' state here, or have none.
+            states = {
+                f"warnings of {x}": run.get("health", {}).get(x) for x in self.policies
+            } | states
+            for label, addon in each_addon(self.policies):
+                if label in states:
+                    addon.set_state(states[label])
             self.workers.coordinator.set_state(run.get("source"), shared)
         self.workers.follow_edits()
         with damage_reported(checkpoint.folder):

@@ -17,6 +17,7 @@ from rlcore.interfaces.optimizer import Optimizer
 from rlcore.interfaces.policy import Policy
 from rlcore.interfaces.source import Source, SourceContext
 from rlcore.interfaces.units import Units
+from rlcore.interfaces.worker_set import WorkerSet
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,9 @@ class Algorithm:
     """The first network acts. Raise `ConfigError` here for a space that does not suit."""
     objectives: Callable[[Any], Sequence[Objective]]
     optimizer: type[Optimizer] | str
+    worker_set: type[WorkerSet] | str = "RolloutWorkerSet"
+    policy: type[Policy] | str | None = None
+    """Its methods come before the built-in policy's, wherever the algorithm acts or learns."""
     coefficients: Sequence[str] = ()
     """Settings that losses get as tensors. A setting `<name>_schedule` overrides each."""
     scalars: Callable[[Any, Spaces], Mapping[str, float]] = _nothing

@@ -51,6 +51,8 @@ class Optimizer(ABC):
 
     Where a run plays no episodes, progress lines and plots follow "mean_loss".
     """
+    redraws: ClassVar[bool] = False
+    """Says that it keeps raw steps for add-ons that use replay, and calls their hooks for it."""
 
     def __init__(self, context: OptimizerContext) -> None:
         self.settings = context.settings

@@ -41,7 +41,10 @@ class Choice(NamedTuple):
 class Policy(ABC):
     """Acts, and holds its weights as named NumPy arrays."""
 
+    algorithm: Any
     settings: Any
+    addons: Mapping[str, Any] = {}
+    """While it is trained, its `AddOn`s by name."""
     spaces: Spaces
     exploration: Exploration
     explores: bool = True

@@ -29,8 +29,6 @@ class SourceContext:
     """This worker's own. `settings.seed` is the same on all of them."""
     setup: Any = None
     """What `Algorithm.setup` returned."""
-    wants_infos: bool = False
-    """Whether the episodes' `info` will be read."""
     evaluation_episodes: int = 0
     """Above 0, it is built to play about that many episodes, and never to train."""
     multiagent: Any = None
@@ -125,6 +123,15 @@ class Source(ABC):
     def environments(self) -> Sequence[Any]:
         """Its environments within their wrappers, for `foreach_env` and `env_schedule`."""
         return ()
+
+    def keep(self, policy_id: str, columns: Sequence[str]) -> None:
+        """From now on, give that policy's fragments these columns [T, B, ...] for its add-ons.
+
+        `info/<key>` holds each step's `info_value`. `episode` numbers each agent's episodes.
+        """
+        raise ConfigError(
+            f"An add-on needs the column {columns[0]}, which this run's source lacks."
+        )
 
     def coordinator(self) -> Coordinator | None:
         """A new driver's side for this kind of source, if it needs one."""

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from rlcore._base.types import Columns
 from rlcore.interfaces.actors import Actor
-from rlcore.interfaces.policy import DEFAULT_POLICY_ID
 
 Result = TypeVar("Result")
 
@@ -25,8 +24,8 @@ class Delivery(NamedTuple):
 class WorkerSet(ABC):
     """Remote workers count from 1. With none, the local worker, 0, answers the requests.
 
-    A worker that dies or hangs is replaced, and its open requests are never answered. `collect` and
-    `sample` refuse a run of several policies.
+    A worker that dies or hangs is replaced, and its open requests are never answered. To have
+    another kind, derive it from `RolloutWorkerSet`.
     """
 
     envs_per_worker: int
@@ -77,16 +76,27 @@ class WorkerSet(ABC):
         """
 
     @abstractmethod
-    def collect(self, timeout: float = 1.0, limit: int | None = None) -> list[Delivery]:
-        """Return what has arrived, waiting up to `timeout` for any actor to answer.
+    def collect_by_policy(
+        self, timeout: float = 1.0, limit: int | None = None
+    ) -> list[tuple[str, Delivery]]:
+        """Return what has arrived, with its policy's id. Wait up to `timeout` for any actor.
 
-        The steps and episodes of what it returns are counted into the run.
+        `limit` counts requests. The steps and episodes of what it returns are counted into the run.
         """
 
     @abstractmethod
-    def sample(self) -> list[Columns]:
-        """Wait for one fragment from every live worker; return them in worker order."""
+    def sample_by_policy(self) -> list[tuple[str, Columns]]:
+        """Wait for one turn of every live worker; return the fragments in worker order."""
 
+    @abstractmethod
+    def collect(self, timeout: float = 1.0, limit: int | None = None) -> list[Delivery]:
+        """`collect_by_policy` for a run that trains one policy."""
+
+    @abstractmethod
+    def sample(self) -> list[Columns]:
+        """`sample_by_policy` for a run that trains one policy."""
+
+    @abstractmethod
     def foreach_env(
         self, fn: Callable[[Any], Result], *, unwrapped: bool = True, remember: bool | None = None
     ) -> list[Result]:
@@ -98,14 +108,11 @@ class WorkerSet(ABC):
         With `remember` it is also called on the environments of evaluation and of later workers.
         That is the default where it returns nothing or sets an attribute.
         """
-        raise NotImplementedError
 
-    def collect_by_policy(
-        self, timeout: float = 1.0, limit: int | None = None
-    ) -> list[tuple[str, Delivery]]:
-        """`collect` for any number of policies, with their ids. `limit` counts requests."""
-        return [(DEFAULT_POLICY_ID, delivery) for delivery in self.collect(timeout, limit)]
+    @abstractmethod
+    def change_level(self) -> None:
+        """Say that the task has changed, so that stops on the return wait for new episodes."""
 
-    def sample_by_policy(self) -> list[tuple[str, Columns]]:
-        """`sample` for any number of policies, with their ids."""
-        return [(DEFAULT_POLICY_ID, fragment) for fragment in self.sample()]
+    @abstractmethod
+    def measure(self, policy_id: str, fragment: Columns) -> None:
+        """Let a policy's filters see steps that no worker sampled as they are."""

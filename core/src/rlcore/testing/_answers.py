@@ -140,7 +140,7 @@ def check_known_answer(
     the task Box actions in place of Discrete ones.
     """
     given = {**(config or {}), "gamma": GAMMA, "env_config": {"name": task, "box": box}}
-    mistakes = []
+    mistakes: list[str] = []
     for seed in range(seeds):
         if len(mistakes) + seeds - seed <= seeds // 5:
             break  # The rest cannot change the verdict.

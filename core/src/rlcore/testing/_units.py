@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlcore._base.types import Array
+from rlcore._config.addons import schema_of
 from rlcore._config.layers import resolve_settings
 from rlcore._config.names import find_algorithm
 from rlcore._data.images import Image
@@ -79,7 +80,7 @@ def check_units(
     An algorithm that learns from recordings gives `data`. It is called with the function that
     changes one observation, and returns the settings that hold the changed recordings.
     """
-    settings = resolve_settings(find_algorithm(algorithm).settings, config)
+    settings = resolve_settings(schema_of(find_algorithm(algorithm)), config)
     for factor, factors in (
         (_SMALLEST, [_LARGEST, _LARGEST, _SMALLEST]),
         (_LARGEST, [_SMALLEST, _SMALLEST, _LARGEST]),

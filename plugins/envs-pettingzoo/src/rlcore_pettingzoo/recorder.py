@@ -5,11 +5,11 @@ agent's next observation. These runs are laid end to end and folded into sequenc
 leaves no gaps however unevenly the agents move.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
-from rlcore.api import Array, Columns, Spaces
+from rlcore.api import Array, Columns, Spaces, info_value
 from rlcore_pettingzoo.games import Seat
 
 _STEP_KEYS = ("actions", "action_logp", "rewards", "terminated", "truncated", "valid")
@@ -18,9 +18,13 @@ _STEP_KEYS = ("actions", "action_logp", "rewards", "terminated", "truncated", "v
 class Recorder:
     """A row is an observation. It becomes `valid` once its agent has been shown the next."""
 
-    def __init__(self, spaces: Spaces, max_seq_len: int) -> None:
-        self._spaces, self._chunk = spaces, max_seq_len
-        self._count = self._kept = self._lives = 0
+    def __init__(
+        self, spaces: Spaces, max_seq_len: int, extra: Sequence[str], lives: Iterator[int]
+    ) -> None:
+        """`extra` names the columns that add-ons need. `lives` gives rising numbers."""
+        self._spaces, self._chunk, self._lives = spaces, max_seq_len, lives
+        self._extra, self._infos = extra, [name for name in extra if name != "episode"]
+        self._count = self._kept = 0
         self._waiting: dict[Seat, int] = {}
         """The seats whose latest row is still to be completed, each with its life's number."""
         self._left: dict[Seat, int] = {}
@@ -41,7 +45,9 @@ class Recorder:
         arrivals: list[float] = []
         for row, seat in enumerate(seats, first):
             if seat.row < 0:
-                self._lives = self._waiting[seat] = self._lives + 1
+                self._waiting[seat] = next(self._lives)
+            elif self._infos:
+                self._write_infos(seat)
             arrivals += seat.row, self._waiting[seat], seat.reward
             if seat.terminated or seat.truncated:
                 del self._waiting[seat]
@@ -55,6 +61,15 @@ class Recorder:
             self._resize(shown, slice(first), 2 * self._count)
         for key, values in shown.items():
             self._columns[key][first : self._count] = values
+
+    def _write_infos(self, seat: Seat) -> None:
+        """What an agent is shown now is the outcome of its move before."""
+        for name in self._infos:
+            value = info_value(seat.info, name)
+            if name not in self._columns:
+                shape = len(self._columns["valid"]), *value.shape
+                self._columns[name] = np.zeros(shape, np.float32)
+            self._columns[name][seat.row] = value
 
     def _complete(self, held: Container[Seat]) -> None:
         """What came with each new row is the outcome of its agent's row before."""
@@ -125,6 +140,9 @@ class Recorder:
         for key, column in self._columns.items():
             if key not in ("life", "arrival"):
                 step = self._chunk if key.startswith("state/") else 1
-                fragment[key] = column.take(rows[:-1] if key in _STEP_KEYS else rows[::step], 0)
+                is_step = key in _STEP_KEYS or key in self._infos
+                fragment[key] = column.take(rows[:-1] if is_step else rows[::step], 0)
+        if "episode" in self._extra:
+            fragment["episode"] = self._columns["life"][rows[:-1]]
         fragment["rewards"] = self._spaces.clip_rewards(fragment["rewards"]).astype(np.float32)
         return fragment

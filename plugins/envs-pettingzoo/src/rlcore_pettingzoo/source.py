@@ -1,5 +1,6 @@
 """The source of fragments and episodes for a PettingZoo game."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from time import perf_counter
 from typing import Any
@@ -34,6 +35,11 @@ class GameSource(Source):
         self._played = 0
         """Steps of each game."""
         self._first_returns: dict[Any, float] | None = None
+        self._extra: dict[str, Sequence[str]] = {}
+        self._lives = itertools.count(1)
+
+    def keep(self, policy_id: str, columns: Sequence[str]) -> None:
+        self._extra[policy_id] = columns
 
     def spaces_by_policy(self) -> Mapping[str, PolicySpaces]:
         game_set = self._game_set
@@ -65,7 +71,8 @@ class GameSource(Source):
         game_set, rng = self._game_set, np.random.default_rng(self._seed)
         trained = {key: policies[key] for key in game_set.trained}
         self._recorders = {
-            k: Recorder(x.spaces, x.settings.model.max_seq_len) for k, x in trained.items()
+            k: Recorder(x.spaces, x.settings.model.max_seq_len, self._extra.get(k, ()), self._lives)
+            for k, x in trained.items()
         }
         self._matches: dict[Game, Match] = {}
         self._matchmaker = matchmaker = Matchmaker(game_set, policies, self._recorders, rng)

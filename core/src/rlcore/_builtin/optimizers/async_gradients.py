@@ -3,6 +3,7 @@
 from pydantic import Field, PositiveInt
 
 from rlcore.api import (
+    AddOn,
     Columns,
     Learned,
     Optimizer,
@@ -23,6 +24,7 @@ class GradientOptions(Section):
 class AsyncGradientsSettings(Settings):
     """An algorithm that uses `AsyncGradientsOptimizer` derives its settings from these."""
 
+    run_wide = True
     refused = {
         "train_batch_size": "each gradient comes from one fragment; set rollout_fragment_length "
         "and num_envs_per_worker.",
@@ -40,12 +42,16 @@ class AsyncGradientsOptimizer(Optimizer):
     """Each worker has one request open, made with the weights that followed its last gradient.
 
     A gradient is so about `num_workers - 1` updates old, and a lost worker costs one gradient.
-    When the learner has several GPUs, workers send their fragments, and the learner splits each.
+    Workers send their fragments instead where the learner has several GPUs, or an `on_batch`.
     """
 
     def __init__(self, context: OptimizerContext) -> None:
         super().__init__(context)
         self._applied = 0
+        addons = [x for policy in self.policies.values() for x in policy.addons.values()]
+        self._learns_here = self.settings.learner_gpus > 1 or any(
+            type(addon).on_batch is not AddOn.on_batch for addon in addons
+        )
 
     def step(self) -> bool:
         self._request()
@@ -72,7 +78,7 @@ class AsyncGradientsOptimizer(Optimizer):
         """Called after each gradient, for a subclass that reports on them."""
 
     def _computes_gradients(self, worker_index: int) -> bool:
-        return worker_index > 0 and self.settings.learner_gpus <= 1
+        return worker_index > 0 and not self._learns_here
 
     def _request(self) -> None:
         with self.timers.stage("sync"):

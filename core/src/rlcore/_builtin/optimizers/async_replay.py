@@ -43,6 +43,7 @@ class AsyncReplayOptions(ReplayOptions):
 class AsyncReplaySettings(ReplaySettings):
     """An algorithm that uses `AsyncReplayOptimizer` derives its settings from these."""
 
+    run_wide = True
     learner_queue_size: PositiveInt = Field(
         4, description="Batches that are fetched from the shards ahead of the learner."
     )

@@ -14,6 +14,7 @@ from rlcore.api import ActorSpec, Columns, Optimizer, OptimizerContext, Settings
 class AsyncSamplesSettings(Settings):
     """An algorithm that uses `AsyncSamplesOptimizer` derives its settings from these."""
 
+    run_wide = True
     broadcast_interval: PositiveInt = Field(
         1, description="Training batches between two publications of the weights."
     )

@@ -76,11 +76,16 @@ class ReplayOptimizer(Optimizer):
 
     def _about(self, key: str) -> dict[str, Any]:
         built_in = [getattr(self.policies[key].settings, name) for name in _BUILT_IN]
+        # An add-on with settings may have changed the steps, or need columns of its own.
+        built_in += [name for name, x in self.policies[key].addons.items() if x.Options.defaults()]
         return {"policy": key, "settings": built_in, "shards": len(self._replays[key].records)}
+
+    def _is_raw(self, key: str) -> bool:
+        return any(addon.uses_replay for addon in self.policies[key].addons.values())
 
     def _suits(self, key: str, part: Transitions) -> bool:
         if "burns" not in part.columns:
-            return True
+            return ("episode" in part.columns) == self._is_raw(key)
         rows = window_rows(self.policies[key].settings, self.settings.rollout_fragment_length)
         return (part.span, part.columns["episode_start"].shape[1]) == (rows[1], sum(rows))
 
@@ -117,6 +122,7 @@ class ReplayOptimizer(Optimizer):
             if key in self._kept() and self.policies[key].num_updates and not replay.size:
                 logging.getLogger("rlcore").warning(
                     "Replay starts empty, so learning waits for learning_starts. None was saved "
-                    "with this checkpoint, or it has windows of another length or another %s.",
+                    "with this checkpoint, or it has other add-ons, windows of another length or "
+                    "another %s.",
                     " or ".join(_BUILT_IN),
                 )

@@ -1,14 +1,16 @@
 """Take turns: sample into one replay buffer, then learn from it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
+from rlcore import ConfigError
 from rlcore._builtin.optimizers.replaying import ReplayOptimizer
 from rlcore._builtin.replay.memory import check_fit, least_bytes_per_step
+from rlcore._builtin.replay.redrawing import checked_prefill, redrawn
 from rlcore._builtin.replay.settings import ReplaySettings
 from rlcore._builtin.replay.shard import shard_builder
 from rlcore._builtin.replay.windows import for_replay
-from rlcore.api import Actor, ActorSpec, OptimizerContext, Spaces, TrainablePolicy
+from rlcore.api import Actor, ActorSpec, Array, Columns, OptimizerContext, Spaces, TrainablePolicy
 
 _UPDATES_PER_STEP = 32
 """A long turn of learning takes several steps, so that an interrupt is soon noticed."""
@@ -39,6 +41,8 @@ class SyncReplayOptimizer(ReplayOptimizer):
     gives T rows for either of the two observations, so that one loss serves both.
     """
 
+    redraws = True
+
     @classmethod
     def check(cls, settings: SyncReplaySettings, spaces: Spaces, helpers: Sequence[Actor]) -> None:
         empty = shard_builder(settings, settings.buffer_size)([], 0)
@@ -65,6 +69,8 @@ class SyncReplayOptimizer(ReplayOptimizer):
 
     def _sample(self) -> None:
         settings = self.settings
+        for key in (key for key, x in self._replays.items() if not x.size):
+            self._prefill(key)
         for key, fragment in self.workers.sample_by_policy():
             replay = self._replays[key]
             with self.timers.stage("learn"):
@@ -75,14 +81,33 @@ class SyncReplayOptimizer(ReplayOptimizer):
                 replay.owed = settings.train_batch_size
         self._measure_once()
 
+    def _prefill(self, key: str) -> None:
+        policy, replay = self.policies[key], self._replays[key]
+        for name, addon in policy.addons.items():
+            for fragment in (checked_prefill(policy, name, x) for x in addon.prefill()):
+                replay.restore(for_replay(fragment, policy.settings), 0)
+                self.workers.measure(key, fragment)
+                if replay.received > self.settings.buffer_size:
+                    replay.clear()
+                    raise ConfigError(f"The add-on {name!r} prefills more steps than buffer_size.")
+        if replay.size:
+            self.workers.sync_weights()
+
+    def _draws(self, key: str, count: int) -> Iterator[tuple[Columns, Array]]:
+        shard, size = self._replays[key].records[0].actor, self.settings.train_batch_size
+        for number in range(count):
+            if self._is_raw(key):  # One batch a turn shows the filters what add-ons make of it.
+                measure = None if number else partial(self.workers.measure, key)
+                yield redrawn(self.policies[key], shard.call("buffer", key), size, measure)
+            else:
+                yield shard.call("draw", key)
+
     def _learn(self, key: str, count: int) -> None:
         policy, replay = self.policies[key], self._replays[key]
-        shard = replay.records[0].actor
         if self.settings.prioritized_replay:
-            for _ in range(count):  # Each draw follows the errors of the one before.
-                batch, ids = shard.call("draw", key)
+            for batch, ids in self._draws(key, count):  # Each follows the errors of the one before.
                 errors = self._td_errors(policy.learn_on_batch(batch), batch["valid"])
-                shard.call("update", key, [(ids, errors)])
+                replay.records[0].actor.call("update", key, [(ids, errors[: len(ids)])])
         else:
-            policy.learn_on_batches(shard.call("draw", key)[0] for _ in range(count))
+            policy.learn_on_batches(batch for batch, _ in self._draws(key, count))
         replay.owed -= count * self.settings.train_batch_size

@@ -26,6 +26,7 @@ from rlcore.api import (
 class SyncSamplesSettings(Settings):
     """An algorithm that uses `SyncSamplesOptimizer` derives its settings from these."""
 
+    run_wide = True
     spellings = {"minibatch_size": "sgd_minibatch_size", "num_epochs": "num_sgd_iter"}
 
     timesteps_per_iteration: int = with_default(Settings, "timesteps_per_iteration", 0)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rlcore._builtin.replay.episodes import EpisodeIndex
 from rlcore._builtin.replay.images import Images, RecentPlanes
 from rlcore._builtin.replay.priorities import Priorities
 from rlcore._builtin.replay.transitions import Transitions
@@ -39,6 +40,7 @@ class ReplayBuffer:
         self._compress = compress
         self._columns: dict[str, NDArray[Any]] = {}  # [capacity, rows, ...]
         self._images: dict[str, Images] = {}
+        self._episodes: EpisodeIndex | None = None
         self._recent = RecentPlanes(limit=min(capacity * span, 1 << 13))
 
     def __len__(self) -> int:
@@ -74,16 +76,25 @@ class ReplayBuffer:
         for name, images in self._images.items():
             arrived = transitions.images[name].encoded(compress=self._compress)
             images.planes[slots] = self._recent.share(arrived)
+        if self._episodes:
+            self._episodes.add(self.num_added, transitions.columns["episode"][:, 0])
         self.num_added += count
 
-    def sample(self, count: int) -> tuple[dict[str, NDArray[Any]], NDArray[np.int64]]:
-        """A time-major batch, with importance `weights`, and its transitions' ids."""
+    def draw(self, count: int) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+        """The ids of that many transitions, and their importance weights."""
         if self.num_added == 0:
             raise ValueError("An empty replay buffer cannot be sampled.")
         if self._priorities is None:
             slots, weights = self._rng.integers(len(self), size=count), np.ones(count, np.float32)
         else:
             slots, weights = self._priorities.draw(count, len(self), self._rng)
+        self.num_drawn += count
+        return self.ids(slots), weights
+
+    def sample(self, count: int) -> tuple[dict[str, NDArray[Any]], NDArray[np.int64]]:
+        """A time-major batch, with importance `weights`, and its transitions' ids."""
+        ids, weights = self.draw(count)
+        slots = ids % self.capacity
         batch = {
             name: np.ascontiguousarray(column.take(slots, axis=0).swapaxes(0, 1))
             for name, column in self._columns.items()
@@ -92,8 +103,31 @@ class ReplayBuffer:
             batch[name] = Images(images.format, images.planes[slots].swapaxes(0, 1)).join()
         batch.setdefault("valid", np.ones((1, count), bool))
         batch["weights"] = weights[None].repeat(len(batch["valid"]), 0)
-        self.num_drawn += count
-        return batch, self.ids(slots)
+        return batch, ids
+
+    def steps_after(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
+        """How many later steps of each one's episode have arrived."""
+        if self._episodes is None:
+            raise ValueError("Only steps that came with a column `episode` can be followed.")
+        return self._episodes.steps_after(ids % self.capacity)
+
+    def fragment(self, ids: NDArray[np.int64], rows: int = 1, ahead: Any = 0) -> dict[str, Any]:
+        """A new fragment [rows, N] of what followed each step, from `ahead` steps after it on.
+
+        Past an episode's latest step it repeats that one, in rows that are not `valid`.
+        """
+        left, wanted = self.steps_after(ids), np.arange(rows)[:, None] + ahead
+        assert self._episodes is not None
+        slots = self._episodes.later(ids % self.capacity, np.minimum(wanted, left))
+
+        def unrolled(column: NDArray[Any]) -> NDArray[Any]:
+            later = column[slots, -1]
+            return np.concatenate([column[slots[:1], 0], later]) if column.shape[1] > 1 else later
+
+        found = {name: unrolled(x) for name, x in self._columns.items() if name != "episode"}
+        for name, images in self._images.items():
+            found[name] = Images(images.format, unrolled(images.planes)).join()
+        return found | {"valid": wanted <= left}
 
     def ids(self, slots: NDArray[np.int64]) -> NDArray[np.int64]:
         newest = self.num_added - 1
@@ -123,6 +157,7 @@ class ReplayBuffer:
         return Transitions(held.columns, held.images, priorities)
 
     def _allocate(self, example: Transitions) -> None:
+        self._episodes = EpisodeIndex(self.capacity) if "episode" in example.columns else None
         for name, column in example.columns.items():
             self._columns[name] = np.empty((self.capacity, *column.shape[1:]), column.dtype)
         for name, images in example.images.items():

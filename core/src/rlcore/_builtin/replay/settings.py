@@ -10,6 +10,8 @@ class ReplayOptions(Section):
 
 
 class ReplaySettings(Settings):
+    run_wide = True
+
     buffer_size: PositiveInt = Field(50_000, description="Steps that replay keeps, in all.")
     learning_starts: NonNegativeInt = Field(
         1000, description="Steps that must reach replay before learning starts."

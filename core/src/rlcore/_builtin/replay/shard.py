@@ -67,6 +67,10 @@ class ReplayShard:
             buffer = self._buffers[key]
             return buffer.sample(-(-self._size // buffer.span)) if buffer else None
 
+    def buffer(self, key: str) -> ReplayBuffer:
+        """For a caller in this process."""
+        return self._buffers[key]
+
     def footprint(self, key: str | None = None) -> Footprint:
         buffer = self._buffers.get(key or "")
         held = (

@@ -31,11 +31,14 @@ class Transitions:
         """Take the valid steps of a fragment.
 
         Two optional columns steer this: `n_steps` says how many rows later the observation to
-        bootstrap from is (1 without it), and `priorities` gives first priorities.
+        bootstrap from is (1 without it), and `priorities` gives first priorities. With a
+        column `episode` of numbers, a `ReplayBuffer` can follow each step to the later ones.
         """
         valid = fragment["valid"]
         steps, width = valid.shape
         now = np.flatnonzero(valid)
+        if "episode" in fragment:  # An episode may go on at the top of the next sequence.
+            now = now[np.argsort(now % width, kind="stable")]
         ahead = fragment["n_steps"].reshape(-1)[now] if "n_steps" in fragment else 1
         pairs = np.stack([now, now + np.asarray(ahead, np.int64) * width], axis=1)
 

@@ -1,0 +1,1 @@
+"""Random network distillation for rlcore."""

@@ -1,0 +1,10 @@
+"""The entry point."""
+
+from rlcore import hookimpl
+
+RLCORE_INTERFACE = 1
+
+
+@hookimpl
+def rlcore_addons() -> dict[str, str]:
+    return {"curiosity": "rlcore_curiosity.addon:Curiosity"}

@@ -1,0 +1,1 @@
+"""Workers on threads for rlcore."""
