@@ -64,7 +64,7 @@ def test_convolutions_agree(space, model, rule):
         # Its first steps are ten times lr. At 1e-3 they throw ReLUs across zero, and torch then
         # parts as far from itself, with its weights nudged by 1e-7, as from TensorFlow.
         config["lr"] = 1e-4
-    check_backend_parity("IMPALA", config, ["torch", "tf", "jax"], tolerance=1e-4)
+    check_backend_parity("IMPALA", config, ["torch", "tf", "jax", "numpy"], tolerance=1e-4)
 
 
 @pytest.mark.parametrize(("first", "second"), [("torch", "tf"), ("tf", "torch")])

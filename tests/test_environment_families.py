@@ -123,5 +123,5 @@ def test_a_grid_trains_on_numpy_with_its_cells_standardised(space, model):
     ids=str,
 )
 def test_any_other_image_is_convolved(space, model):
-    with pytest.raises(rlcore.ConfigError, match="need a convolutional network"):
-        build(space, model=model)
+    with build(space, model=model) as trainer:
+        assert "policy/main/obs/conv0/w" in trainer.get_policy().get_weights()

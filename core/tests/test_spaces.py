@@ -9,6 +9,7 @@ from rlcore.testing import (
     REFERENCE,
     MaskedEnv,
     MatchEnv,
+    PixelEnv,
     RandomEnv,
     check_learning,
     check_single_actions,
@@ -92,10 +93,8 @@ def test_convolutions_suit_the_image(framework, shape, filters, flat):
         assert trainer.compute_single_action(np.zeros(shape, np.uint8)) in (0, 1)
 
 
-def test_the_numpy_backend_names_what_to_install_for_images():
-    config = {"framework": "numpy", "env_config": {"observation_space": Box(0, 1, (9, 9, 1))}}
-    with pytest.raises(rlcore.ConfigError, match="rl-torch"):
-        rlcore.build(REFERENCE, config, RandomEnv)
+def test_the_numpy_backend_learns_from_images():
+    check_learning(REFERENCE, {"env": PixelEnv, "framework": "numpy"}, 0.9, 20_000)
 
 
 @pytest.mark.parametrize("name", ACTIONS)

@@ -14,6 +14,7 @@ from rlcore._config.names import (
     ModelCatalog as ModelCatalog,
     register_algorithm as register_algorithm,
     register_env as register_env,
+    register_part as register_part,
 )
 from rlcore._envs.factory import EnvContext as EnvContext
 from rlcore._plugins.hooks import hookimpl as hookimpl

@@ -76,8 +76,16 @@ from rlcore._envs.batches import EnvBatch as EnvBatch, blamed as blamed
 from rlcore._envs.factory import EnvFactory as EnvFactory
 from rlcore._envs.ids import EnvFamily as EnvFamily
 from rlcore._format.logs import numbers_of as numbers_of
+from rlcore._policy.layers import Mlp as Mlp, activate as activate
 from rlcore._policy.loss_inputs import Batch as Batch, Networks as Networks
 from rlcore._policy.network import Outputs as Outputs
+from rlcore._policy.part import (
+    Dense as Dense,
+    Orthogonal as Orthogonal,
+    Part as Part,
+    PartContext as PartContext,
+    Uniform as Uniform,
+)
 from rlcore._rollout.infos import info_value as info_value
 from rlcore._rollout.stepping import Moment as Moment, play as play
 from rlcore._rollout.worker import RolloutWorker as RolloutWorker

@@ -45,6 +45,24 @@ def _sum_rule(y: Array, x: Array, axis: int | None = None) -> Callable[[Array], 
     return lambda g: np.broadcast_to(g if axis is None else np.expand_dims(g, axis), x.shape)
 
 
+def _image_rule(y: Array, x: Array, w: Array, b: Array, stride: int, padding: Any) -> Any:
+    (top, bottom, left, right), (count, height, width, channels) = padding, x.shape
+
+    def backward(gradient: Array) -> Array:
+        spread = np.zeros((count, top + height + bottom, left + width + right, channels), "f")
+        for i, j in np.ndindex(w.shape[1:3]):
+            reached = spread[:, i::stride, j::stride][:, : y.shape[1], : y.shape[2]]
+            reached += np.tensordot(gradient, w[:, i, j], 1)
+        return spread[:, top : top + height, left : left + width]
+
+    return backward
+
+
+def _kernel_rule(y: Array, x: Array, w: Array, b: Array, stride: int, padding: Any) -> Any:
+    read = numpy_ops.patches(x, w.shape[1:3], stride, padding)
+    return lambda gradient: np.tensordot(gradient, read, ((0, 1, 2), (0, 1, 2)))
+
+
 class AutogradOps(NumpyOps):
     exp = staticmethod(anp.exp)
     log = staticmethod(anp.log)
@@ -70,6 +88,9 @@ class AutogradOps(NumpyOps):
     gather = _differentiable(numpy_ops.gather, lambda y, x, i: lambda g: _scatter(g, x, i), None)
     reshape = _differentiable(numpy_ops.reshape, lambda y, x, shape: lambda g: g.reshape(x.shape))
     transpose = staticmethod(anp.transpose)
+    conv2d = _differentiable(
+        numpy_ops.conv2d, _image_rule, _kernel_rule, lambda *_: lambda g: g.sum((0, 1, 2))
+    )
     dense = _differentiable(
         numpy_ops.dense,
         lambda y, x, w, b: lambda g: g.dot(w.T),
@@ -98,7 +119,6 @@ class AutogradOps(NumpyOps):
 class NumpyBackend(Backend):
     name = "numpy"
     ops = AutogradOps()
-    convolutions = False
     compiles_exactly = True
 
     def devices(self, num_gpus: int, fake: bool) -> Sequence[Any]:

@@ -11,6 +11,12 @@ def rlcore_backends() -> dict[str, str]:
 
 
 @hookimpl
+def rlcore_parts() -> dict[str, str]:
+    names = "Encoder", "Convolutions", "Lstm"
+    return {x.lower(): f"rlcore._builtin.parts:{x}" for x in names} | {"mlp": "rlcore.api:Mlp"}
+
+
+@hookimpl
 def rlcore_explorations() -> dict[str, str]:
     names = "StochasticSampling EpsilonGreedy PerWorkerEpsilonGreedy SoftQ GaussianNoise"
     return {name: f"rlcore.api:{name}" for name in names.split()}

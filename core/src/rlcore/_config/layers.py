@@ -7,6 +7,7 @@ from rlcore._base.nests import ABSENT, get_dotted, remove_dotted, set_dotted
 from rlcore._config.spellings import idle_keys, normalised
 from rlcore._config.validation import AnySettings, validated
 from rlcore._settings.base import Settings
+from rlcore._settings.model import PLACES
 from rlcore._settings.section import plain_copy
 from rlcore._settings.variables import expanded
 
@@ -36,12 +37,13 @@ def merged(schema: type[Settings], layers: Iterable[Mapping[str, Any] | None]) -
                 config[key] = None
             if key != "env" and f"{key}_schedule" in config and f"{key}_schedule" not in layer:
                 config[f"{key}_schedule"] = None
-        # One exploration's options mean nothing to another.
-        kind = get_dotted(layer, "exploration_config.type")
-        if kind is not None and kind != get_dotted(config, "exploration_config.type"):
-            config["exploration_config"] = {}
+        # One exploration's or part's options mean nothing to another.
+        for key in ("exploration_config", *(f"model.{place}" for place in PLACES)):
+            kind = get_dotted(layer, f"{key}.type")
+            if kind is not None and kind != get_dotted(config, f"{key}.type"):
+                set_dotted(config, key, {})
         _merge(config, layer)
-    if get_dotted(config, "model.use_lstm") is True:
+    if get_dotted(config, "model.use_lstm") is True or get_dotted(config, "model.memory"):
         for key, value in unchosen.items():
             set_dotted(config, key, plain_copy(value))
     return expanded(config)

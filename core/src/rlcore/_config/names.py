@@ -16,6 +16,13 @@ def register_env(name: str, creator: Callable[..., Any]) -> None:
     host.register("environment", name, creator)
 
 
+def register_part(name: str, part: Callable[..., Any]) -> None:
+    """Make a network part known by a name, as in `model.memory=name`."""
+    if not callable(part):
+        raise ConfigError(f"register_part takes a class, not {part!r}.")
+    host.register("part", name, part)
+
+
 def register_algorithm(algorithm: Algorithm) -> None:
     """Make an algorithm known by its name, as `restore` and `load_policy` need."""
     algorithm = find_algorithm(algorithm)

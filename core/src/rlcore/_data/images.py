@@ -44,7 +44,7 @@ def _layout(space: Box, model: ModelSettings) -> str | None:
 def _is_grid(space: Box, height: int, width: int, model: ModelSettings) -> bool:
     if model.as_grid is not None:
         return model.as_grid
-    if model.conv_filters or model.conv_features or max(height, width) > _LARGEST_GRID:
+    if model.asks_for_convolutions or max(height, width) > _LARGEST_GRID:
         return False
     span = float(space.high.max()) - float(space.low.min())
     holds_codes = space.dtype.kind in "biu" and span < _MOST_CODES

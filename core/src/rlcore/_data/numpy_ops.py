@@ -107,10 +107,19 @@ class NumpyOps(Ops):
             sums[t] += discount[t] * sums[t + 1]
         return sums
 
+    def patches(
+        self, x: Array, kernel: Sequence[int], stride: int, padding: Sequence[int]
+    ) -> Array:
+        """What a convolution reads of `x` [N, H, W, C] at each place: [N, H', W', h, w, C]."""
+        x = np.pad(x, [(0, 0), padding[:2], padding[2:], (0, 0)]) if any(padding) else x
+        windows = np.lib.stride_tricks.sliding_window_view(x, tuple(kernel), (1, 2))
+        return np.moveaxis(windows[:, ::stride, ::stride], 3, -1)
+
     def conv2d(
         self, x: Tensor, w: Tensor, b: Tensor, stride: int, padding: tuple[int, int, int, int]
     ) -> Tensor:
-        raise NotImplementedError("Convolutions need a framework's backend.")
+        read = self.patches(x, w.shape[1:3], stride, padding)
+        return np.tensordot(read, np.moveaxis(w, 0, -1), 3) + b
 
     def dense(self, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
         y = x.dot(w)

@@ -1,7 +1,7 @@
 """The table of tensor functions that networks, distributions and losses are written against."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rlcore._base.types import Array, Tensor
 
@@ -111,27 +111,21 @@ class Ops(ABC):
         """
         return self.to_float(x) if scale == 1 else self.to_float(x) * scale
 
-    def lstm(
-        self, x: Tensor, w: Tensor, h: Tensor, c: Tensor, keep: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Unroll an LSTM whose gates are in the order input, forget, output, cell.
+    def scan(
+        self,
+        step: Callable[[list[Tensor], Sequence[Tensor]], tuple[list[Tensor], Tensor]],
+        state: list[Tensor],
+        xs: Sequence[Tensor],
+    ) -> tuple[list[Tensor], Tensor]:
+        """Run `step(state, row) -> (state, output)` along the first axis of all `xs`.
 
-        `x` [L, N, 4S] holds the projected inputs and `w` [S, 4S] is the recurrent matrix. The
-        state is multiplied by `keep` [L, N, 1] before each step. Return every step's output
-        [L, N, S], and the last `h` and `c`.
+        Return the last state, and the outputs stacked.
         """
-        size = w.shape[0]
-        keeps = None if keep is None else self.unstack(keep)
         outputs = []
-        for t, x_t in enumerate(self.unstack(x)):
-            if keeps is not None:
-                h, c = h * keeps[t], c * keeps[t]
-            gates, cell = self.split(x_t + h @ w, [3 * size, size])
-            enter, forget, leave = self.split(self.sigmoid(gates), [size] * 3)
-            c = forget * c + enter * self.tanh(cell)
-            h = leave * self.tanh(c)
-            outputs.append(h)
-        return self.stack(outputs), h, c
+        for row in zip(*map(self.unstack, xs), strict=True):
+            state, output = step(state, row)
+            outputs.append(output)
+        return state, self.stack(outputs)
 
     def adam(
         self, weights: Tensor, gradient: Tensor, m: Tensor, v: Tensor, rate: Tensor, epsilon: Tensor

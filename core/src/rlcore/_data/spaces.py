@@ -33,8 +33,8 @@ class Spaces:
         )
         self.observations = ObservationCodec(observation_space, settings, self.actions.choice_sizes)
         self._clip = settings.clip_rewards
-        self._use_action = model.use_lstm and model.lstm_use_prev_action
-        self._use_reward = model.use_lstm and model.lstm_use_prev_reward
+        self._use_action = model.has_memory and model.lstm_use_prev_action
+        self._use_reward = model.has_memory and model.lstm_use_prev_reward
         self.previous_size = self._use_action * self.actions.num_features + self._use_reward
         """The width of the `previous` column; 0 when there is none."""
         for leaf in self.observations.leaves:

@@ -11,12 +11,16 @@ from rlcore._base.nests import children, get_dotted, walk
 from rlcore._format.values import TAG, Unavailable
 from rlcore._plugins import host
 from rlcore._plugins.references import OLD_MODULES, current, load_reference, reference_to
+from rlcore._settings.model import PLACES
 from rlcore._settings.multiagent import is_reference
 from rlcore._settings.variables import REFERENCE
 from rlcore.interfaces.episodes import Callbacks
 from rlcore.interfaces.exploration import Exploration
 
-NAMING_KEYS = ("env", "callbacks", "model.custom_model", "exploration_config.type", "wrappers")
+NAMING_KEYS = (
+    *("env", "callbacks", "model.custom_model", "exploration_config.type", "wrappers"),
+    *(f"model.{place}{end}" for place in PLACES for end in (".type", "")),
+)
 """Settings in which text with a colon is a "module:Name"."""
 _FILES = ("sqlite:///", "file:///")
 _named_here: set[str] = set()

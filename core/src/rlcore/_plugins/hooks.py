@@ -33,6 +33,11 @@ def rlcore_models() -> Mapping[str, Any] | None:
 
 
 @_hookspec
+def rlcore_parts() -> Mapping[str, Any] | None:
+    """`Part` classes, for `encoder`, `convolutions`, `mlp` and `memory` under `model`."""
+
+
+@_hookspec
 def rlcore_explorations() -> Mapping[str, Any] | None:
     """`Exploration` classes, for `exploration_config.type`."""
 

@@ -17,7 +17,7 @@ from rlcore._plugins import hooks
 from rlcore._plugins.references import load_reference
 
 KINDS = "algorithm backend model exploration optimizer environment source tracker command".split()
-KINDS += ["extension", "dialect", "addon", "worker_set", "policy_type"]
+KINDS += ["extension", "dialect", "addon", "worker_set", "policy_type", "part"]
 
 _registered: dict[tuple[str, str], "Offer"] = {}
 

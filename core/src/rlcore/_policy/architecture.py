@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from rlcore._base.errors import ConfigError
+from rlcore._base.errors import ConfigError, suggest
 from rlcore._base.types import Array, Columns, Tensor, Weights
 from rlcore._data.observations import CENTRAL_KEY, MASK_KEY
 from rlcore._data.ops import Ops
 from rlcore._data.spaces import Spaces
 from rlcore._policy.custom_model import CustomEncoder
 from rlcore._policy.filters import OFFSET, Filters
-from rlcore._policy.layers import BuiltinEncoder, Table, Tensors
-from rlcore._policy.network import NOISE_KEY, BuiltNetwork, Encoder, Outputs
+from rlcore._policy.memory import unroll
+from rlcore._policy.network import NOISE_KEY, BuiltNetwork, Outputs
 from rlcore._policy.observation_filter import PREFIX
+from rlcore._policy.part import Part, PartContext, Table, Tensors
 from rlcore._policy.spec import PolicySpec, salt
 from rlcore.interfaces.algorithm import Algorithm, Network
 from rlcore.interfaces.backend import Backend
@@ -65,15 +66,13 @@ class Architecture:
         """The first values of custom models' weights that no gradient changes."""
         self.refreshed: list[CustomEncoder] = []
         """The custom models that keep running statistics."""
-        self.networks = {
-            name: BuiltNetwork(name, network, codecs, settings.model, self._encoder)
-            for name, network in specs.items()
-        }
+        self.acting = next(iter(specs))
+        self.groups: dict[str, Table] = {name: {} for name in specs}
+        """The trainable weights of each network and scalar."""
+        built: dict[str, BuiltNetwork] = {}
+        self.networks = {name: self._build([name], specs, built) for name in specs}
         self.noise_size = max(network.noise_size for network in self.networks.values())
         self._mask_size = codecs.actions.num_logits
-        self.acting = next(iter(self.networks))
-        self.groups: dict[str, Table] = {name: net.table for name, net in self.networks.items()}
-        """The trainable weights of each network and scalar."""
         for name, value in algorithm.scalars(settings, codecs).items():
             self.groups[name] = {name: np.array(value, np.float32)}
         self._first: Table = {k: x for table in self.groups.values() for k, x in table.items()}
@@ -90,8 +89,7 @@ class Architecture:
         if self.spec.model is None and self.needs_framework and not backend.convolutions:
             raise ConfigError(
                 f"The observations {self.spaces.observation_space} need a convolutional network, "
-                f"which the {backend.name} backend cannot run. Use framework torch (pip install "
-                "./plugins/rl-torch) or tf (pip install './plugins/rl-tf[tensorflow]')."
+                f"which the {backend.name} backend cannot run. Set framework to another."
             )
         if self.threads:
             backend.set_threads(self.threads)
@@ -115,11 +113,37 @@ class Architecture:
         """Each weight has its own stream, so adding one changes no other."""
         return [self.settings.seed or 0, zlib.crc32(name.encode()), *salt(self.policy_id)]
 
-    def _encoder(self, table: Table, name: str, spec: Network) -> Encoder:
-        spaces, model = self.spaces, self.settings.model
-        action_size = spaces.actions.size if spec.takes_actions and not model.use_lstm else 0
+    def _build(
+        self, path: list[str], specs: Mapping[str, Network], built: dict[str, BuiltNetwork]
+    ) -> BuiltNetwork:
+        """The last network of `path`, in which each is read by the one before."""
+        name, spec = path[-1], specs[path[-1]]
+        if name in path[:-1]:
+            raise ConfigError(f"Networks cannot read each other in a circle: {' > '.join(path)}.")
+        if name in built:
+            return built[name]
+        heads = {f"{key}/{head}": (key, head) for key, x in specs.items() for head in x.heads}
+        sources = []
+        for read in (x for x in spec.reads or [""] if x != "obs"):
+            if read not in heads:
+                hint = suggest(read, heads) or f" Name obs or any of {', '.join(heads)}."
+                raise ConfigError(f"The network {name!r} cannot read {read!r}.{hint}")
+            source = self._build([*path, heads[read][0]], specs, built)
+            if source.initial_state or source.spec.takes_actions:
+                raise ConfigError(
+                    f"The network {name!r} cannot read {read!r}. A network that is read takes no "
+                    "actions and has no memory: give it memory=False."
+                )
+            sources.append((source, heads[read][1]))
+        shape = {leaf.key: leaf.shape for leaf in self.spaces.observations.leaves}
+        place = self.spaces, self.settings, self.groups[name], self.spec.parts
+        built[name] = BuiltNetwork(PartContext(name, shape, *place), spec, self._encoder, sources)
+        return built[name]
+
+    def _encoder(self, context: PartContext, spec: Network) -> Part:
+        spaces = self.spaces
         if self.spec.model is None:
-            return BuiltinEncoder(table, name, spaces, model, action_size)
+            return context.build("encoder")
         num_outputs = max(head.size or 1 for head in spec.heads.values())
         build = partial(
             self.spec.build_model,
@@ -127,14 +151,9 @@ class Architecture:
             spaces.action_space,
             num_outputs,
         )
-        seed = int(np.random.default_rng(self._seed(name)).integers(2**31))
-        encoder = CustomEncoder(
-            *(table, self.buffers, name, spaces, model, action_size),
-            backend=self.backend,
-            build=build,
-            seed=seed,
-            num_outputs=num_outputs,
-        )
+        seed = int(np.random.default_rng(self._seed(context.name)).integers(2**31))
+        encoder = CustomEncoder(context, self.backend, build, seed, num_outputs)
+        self.buffers |= encoder.buffers
         if encoder.model.has_statistics:
             self.refreshed.append(encoder)
         return encoder
@@ -154,9 +173,13 @@ class Architecture:
     @property
     def actor(self) -> set[str]:
         """The names of the weights that actions depend on."""
-        acting, heads = self.acting, self.networks[self.acting].spec.heads.items()
-        parts = f"{acting}/main/", *(f"{acting}/head/{k}/" for k, head in heads if not head.critic)
-        return {name for name in self.shapes if name.startswith(parts)}
+        networks, parts = [self.networks[self.acting]], list[str]()
+        for network in networks:
+            networks += [source for source, _ in network.sources]
+            is_read = network is not networks[0]
+            heads = [f"head/{k}/" for k, head in network.spec.heads.items() if not head.critic]
+            parts += [f"{network.name}/{x}" for x in ([""] if is_read else ["main/", *heads])]
+        return {name for name in self.shapes if name.startswith(tuple(parts))}
 
     def fits(self, weights: Mapping[str, Array]) -> bool:
         return {name: np.shape(x) for name, x in weights.items() if name != OFFSET} == self.shapes
@@ -247,9 +270,10 @@ class Architecture:
 
     def critics(self, ops: Ops, weights: Tensors, columns: Tensors) -> dict[str, Tensor]:
         """The heads of the acting network's critic tower, without memory, for rows [N, ...]."""
-        tower = self.networks[self.acting].towers[1]
-        inputs = self.prepare(ops, weights, columns)
-        return tower.outputs(ops, weights, tower.step(ops, weights, inputs, ())[0], inputs)
+        network = self.networks[self.acting]
+        inputs = network.with_read(ops, weights, self.prepare(ops, weights, columns))
+        tower = network.towers[1]
+        return tower.outputs(ops, weights, tower.run(ops, weights, inputs, (), None)[0], inputs)
 
     def inputs(
         self, ops: Ops, weights: Tensors, batch: Tensors, rows: slice | None
@@ -272,20 +296,22 @@ class Architecture:
         """A network's outputs for the observation rows of a batch, with any `given` inputs."""
         network = self.networks[name]
         state: list[Tensor] = []
-        starts: Any = None
+        recur = None
         if network.initial_state:
             if (rows and rows.start) or name != self.acting or "state/0" not in batch:
                 raise ConfigError(
                     f"{self.algorithm.name} cannot train a network with memory. Turn "
-                    "model.use_lstm off, and use no custom model with `initial_state`."
+                    "model.use_lstm and model.memory off, and use no model with `initial_state`."
                 )
             state = [batch[f"state/{i}"] for i in range(len(network.initial_state))]
             starts = batch["episode_start"][rows or slice(None)]
+            recur = partial(unroll, starts=starts, chunk=self.settings.model.max_seq_len)
         count, width = batch[self.spaces.observations.keys[0]].shape[:2]
         lead = len(range(count)[rows or slice(None)]), width
         inputs = self.inputs(ops, weights, batch, rows)
         inputs |= {k: ops.reshape(x, (lead[0] * width, -1)) for k, x in (given or {}).items()}
-        heads = network.unroll(ops, weights, inputs, state, starts)
+        features, _ = network.features(ops, weights, inputs, state, recur)
+        heads = network.heads(ops, weights, features, inputs)
         outputs = Outputs({k: ops.reshape(x, (*lead, *x.shape[1:])) for k, x in heads.items()})
         if MASK_KEY in batch:
             masks = batch[MASK_KEY] if rows is None else batch[MASK_KEY][rows]

@@ -7,7 +7,7 @@ from rlcore._base.types import Tensor
 from rlcore._data.distributions import Distribution
 from rlcore._data.ops import Ops
 from rlcore._policy.architecture import Architecture
-from rlcore._policy.network import NOISE_KEY, Outputs
+from rlcore._policy.network import NOISE_KEY, READ_KEY, Outputs
 from rlcore._policy.reward_filter import SCALE
 from rlcore._policy.windows import BURNS, Unrolled
 
@@ -71,6 +71,7 @@ class Networks:
         rows: slice | None = None,
         *,
         actions: Tensor | None = None,
+        read: Tensor | None = None,
         target: bool = False,
         frozen: bool = False,
         noisy: bool = False,
@@ -79,7 +80,8 @@ class Networks:
 
         `target` uses its target copy. `frozen` uses its own weights as constants, which spares
         the backward pass. A network that `takes_actions` needs `actions` [R, B, size]. `noisy`
-        turns on its heads' noise, which the batch holds for each step: so R must be T.
+        turns on its heads' noise, which the batch holds for each step: so R must be T. `read`
+        [R, B, size] takes the place of the heads that it `reads`, joined in their order.
         """
         known = self._targets if target else self._architecture.networks
         if name not in known:
@@ -93,9 +95,17 @@ class Networks:
             needs = "needs" if network.spec.takes_actions else "takes no"
             raise ConfigError(f"The network {name!r} {needs} `actions`.")
         given = {} if actions is None else {"actions": actions}
+        if read is not None:
+            if read.shape[-1] != network.read_size:
+                raise ConfigError(
+                    f"The network {name!r} reads {network.read_size} values, not {read.shape[-1]}."
+                )
+            given[READ_KEY] = read
         if noisy and network.noise_size:
             given[NOISE_KEY] = batch[NOISE_KEY]
-        constants = {**self._constants, **self._targets[name]} if target else self._constants
+        constants = dict(self._constants)
+        for lagging in self._targets.values() if target else ():
+            constants |= lagging  # All of them, for it may read another network.
         live = constants if target else self._weights
         weights = constants if frozen else live
         if not (network.initial_state and BURNS in batch):

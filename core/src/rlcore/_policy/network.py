@@ -1,6 +1,7 @@
-"""One network: an encoder, perhaps an LSTM, and heads. Critics may have a tower of their own."""
+"""One network: a tower of parts, and heads. Critics may have a tower of their own."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -9,24 +10,20 @@ from rlcore._base.errors import ConfigError
 from rlcore._base.types import Array, Tensor
 from rlcore._data.observations import CENTRAL_KEY
 from rlcore._data.ops import Ops
-from rlcore._data.spaces import Spaces
 from rlcore._policy.custom_model import CustomEncoder
-from rlcore._policy.layers import (
-    BuiltinEncoder,
-    Dense,
-    Lstm,
-    Mlp,
-    NoisyDense,
-    Table,
-    Tensors,
-    activate,
-)
-from rlcore._settings.model import ModelSettings
+from rlcore._policy.layers import Mlp, NoisyDense, activate
+from rlcore._policy.memory import Stepped
+from rlcore._policy.part import Dense, Orthogonal, Part, PartContext, Tensors
 from rlcore.interfaces.algorithm import Head, Network
 
-Encoder = BuiltinEncoder | CustomEncoder
 NOISE_KEY = "weight_noise"
 """The input that noisy layers read. Without it they use their mean weights."""
+READ_KEY = "read"
+"""The input that holds what a network reads of the others."""
+_FEATURES = ""
+"""Among a part's inputs, the output of the part before it."""
+Recur = Callable[[Part, Ops, Tensors, Any, list[Tensor]], Stepped]
+"""Runs a part's memory over many steps."""
 
 
 class Outputs(dict[str, Tensor]):
@@ -40,22 +37,17 @@ class Outputs(dict[str, Tensor]):
 
 
 class _Head:
-    def __init__(
-        self, table: Table, name: str, spec: Head, inputs: int, model: ModelSettings, noise: int
-    ) -> None:
+    def __init__(self, context: PartContext, name: str, spec: Head, noise: int) -> None:
         """`noise` is how much of a row's noise is taken by the heads before this one."""
-        self.spec = spec
-        self.mlp = Mlp(table, name, inputs, spec.hiddens, model)
-        self.last = Dense(table, name, self.mlp.size, (spec.size or 1) - spec.free, spec.gain)
-        self.free = f"{name}/free"
+        self.spec, self.mlp = spec, Mlp(context.at(name, context.shape), spec.hiddens)
         first = np.zeros(spec.size or 1, np.float32)
         first[len(first) - len(spec.start) :] = spec.start
-        table[self.last.b], free = np.split(first, [len(first) - spec.free])
-        if spec.free:
-            table[self.free] = free
+        bias, free = np.split(first, [len(first) - spec.free])
+        self.last = Dense(context, name, Orthogonal((self.mlp.size, len(bias)), spec.gain), bias)
+        self.free = context.weight(f"{name}/free", free) if spec.free else ""
         self.noisy: list[NoisyDense] = []
         for layer in [*self.mlp.layers, self.last] if spec.noise else ():
-            self.noisy.append(NoisyDense(table, layer, spec.noise, noise))
+            self.noisy.append(NoisyDense(context, layer, spec.noise, noise))
             noise = self.noisy[-1].stop
         self.noise_end = noise
         spreads = [name for layer in self.noisy[-1:] for name in (layer.w, layer.b)]
@@ -74,99 +66,86 @@ class _Head:
 
 
 class _Tower:
-    """Its state is the encoder's own, followed by the LSTM's h and c."""
+    """The encoder, the MLP and the memory, as far as it has them. Its state is theirs in turn."""
 
     def __init__(
-        self, table: Table, name: str, encoder: Encoder, spaces: Spaces, model: ModelSettings
+        self, context: PartContext, spec: Network, encoder: Part | None, read: int, central: int = 0
     ) -> None:
-        self.encoder, self.chunk, self.size = encoder, model.max_seq_len, encoder.size
-        self.own = len(encoder.initial_state)
-        self.initial_state = list(encoder.initial_state)
-        self.lstm = None
-        if model.use_lstm:
-            inputs, self.size = encoder.size + spaces.previous_size, model.lstm_cell_size
-            self.lstm = Lstm(table, f"{name}/lstm", inputs, self.size, self.chunk)
-            self.initial_state += [np.zeros(self.size, np.float32) for _ in range(2)]
+        """`read` and `central` are the widths of those inputs."""
+        spaces, model = context.spaces, context.settings.model
+        self.stages: list[tuple[Part | None, Mapping[str, int]]] = []
+        """Each part, with the widths of the inputs that are joined for it."""
         self.heads: dict[str, _Head] = {}
-        self.rater: Mlp | None = None
-        """Joins the actions to a memory's output, since that must not follow those being rated."""
+        self.initial_state: list[Array] = []
+        self.size = 0
+        is_custom = isinstance(encoder, CustomEncoder)
+        self.is_pair = is_custom and not (encoder and encoder.size)
+
+        def add(place: str | None, widths: Mapping[str, int]) -> None:
+            widths = {k: n for k, n in widths.items() if n or (k == _FEATURES and self.stages)}
+            self.size = sum(widths.values())
+            self._append(context.at("", (self.size,)).build(place) if place else None, widths)
+
+        if encoder:
+            self._append(encoder, {})
+        has_memory = model.has_memory and spec.memory and not central
+        # A memory must not follow the actions that are being rated, so they join after it.
+        rates_late = spec.takes_actions and bool(has_memory or self.initial_state)
+        actions = spaces.actions.size if spec.takes_actions and not rates_late else 0
+        is_image = spaces.observations.convolved and len(spaces.observations.leaves) == 1
+        is_done = (is_custom or is_image) and not (central or read or actions)
+        has_mlp = model.mlp is not None or (model.fcnet_hiddens and not is_done)
+        widths = {CENTRAL_KEY: central, _FEATURES: self.size, READ_KEY: read, "actions": actions}
+        add("mlp" if has_mlp else None, widths)
+        if has_memory:
+            add("memory", {_FEATURES: self.size, "previous": spaces.previous_size})
+        self.rater = None
+        if rates_late:
+            own = context.at("rater", (self.size + spaces.actions.size,))
+            has_mlp = model.mlp is not None or model.fcnet_hiddens
+            self.rater = own.build("mlp") if has_mlp else Mlp(own, [self.size])
+            self.size = self.rater.size
+
+    def _append(self, part: Part | None, widths: Mapping[str, int]) -> None:
+        self.stages.append((part, widths))
+        if part:
+            self.size = part.size
+            self.initial_state += part.initial_state
 
     def first_layers(self) -> Iterator[tuple[Dense, str, int]]:
         """Each dense layer that reads a column, that column, and the first row that it meets."""
-        if self.lstm:
-            yield self.lstm.project, "previous", self.encoder.size
-        if isinstance(self.encoder, BuiltinEncoder):
-            heads = [[*head.mlp.layers, head.last][0] for head in self.heads.values()]
-            layers = self.encoder.mlp.layers[:1] or ([self.lstm.project] if self.lstm else heads)
-            yield from ((x, *place) for x in layers for place in self.encoder.places.items())
+        places: Mapping[str, int] = {}
+        for part, widths in self.stages:
+            joined = dict(zip(widths, accumulate(widths.values(), initial=0), strict=False))
+            start = joined.pop(_FEATURES, 0)
+            joined |= {column: start + row for column, row in places.items()}
+            for layer in part.first_layers if part else ():
+                yield from ((layer, *place) for place in joined.items())
+            places = part.places if part else joined
+        for head in self.heads.values():
+            yield from (([*head.mlp.layers, head.last][0], *place) for place in places.items())
 
-    def step(
-        self, ops: Ops, weights: Tensors, inputs: Tensors, state: Sequence[Tensor]
+    def run(
+        self, ops: Ops, weights: Tensors, inputs: Tensors, state: Any, recur: Recur | None
     ) -> tuple[Tensor, list[Tensor]]:
-        x, own = self.encoder(ops, weights, inputs, state[: self.own], None)
-        if not self.lstm:
-            return x, list(own)
-        if "previous" in inputs:
-            x = ops.concat([x, inputs["previous"]])
-        x, cell = self.lstm.step(ops, weights, x, state[self.own :])
-        return x, [*own, *cell]
-
-    def unroll(
-        self, ops: Ops, weights: Tensors, inputs: Tensors, state: Sequence[Tensor], starts: Tensor
-    ) -> Tensor:
-        if self.own:
-            x, _ = self._step_through(ops, weights, inputs, state[: self.own], starts, self.chunk)
-        else:
-            x, _ = self.encoder(ops, weights, inputs, (), inputs.get("actions"))
-        if not self.lstm:
-            return x
-        if "previous" in inputs:
-            x = ops.concat([x, inputs["previous"]])
-        return self.lstm.unroll(ops, weights, x, state[self.own :], starts)
-
-    def follow(
-        self, ops: Ops, weights: Tensors, inputs: Tensors, state: Sequence[Tensor], starts: Tensor
-    ) -> tuple[Tensor, list[Tensor]]:
-        own: Sequence[Tensor] = [part[None] for part in state[: self.own]]
-        if own:
-            x, own = self._step_through(ops, weights, inputs, own, starts, starts.shape[0])
-        else:
-            x, _ = self.encoder(ops, weights, inputs, (), None)
-        if not self.lstm:
-            return x, list(own)
-        if "previous" in inputs:
-            x = ops.concat([x, inputs["previous"]])
-        x, cell = self.lstm.follow(ops, weights, x, state[self.own :], starts)
-        return x, [*own, *cell]
-
-    def _step_through(
-        self,
-        ops: Ops,
-        weights: Tensors,
-        inputs: Tensors,
-        stored: Sequence[Tensor],
-        starts: Tensor,
-        chunk: int,
-    ) -> tuple[Tensor, Sequence[Tensor]]:
-        """Call a model that has its own memory, a row at a time."""
-        rows, width = starts.shape
-        initial = [ops.constant(x, starts) for x in self.encoder.initial_state]
-        state: Sequence[Tensor] = ()
-        results = []
-        for row in range(rows):
-            if row % chunk == 0:
-                state = [part[row // chunk] for part in stored]
-            state = [
-                ops.where(ops.reshape(starts[row], (width, *[1] * len(x.shape))) > 0, x, part)
-                for x, part in zip(initial, state, strict=True)
-            ]
-            now = {key: x[row * width : (row + 1) * width] for key, x in inputs.items()}
-            result, state = self.encoder(ops, weights, now, state, now.get("actions"))
-            results.append(result)
-        return ops.concat(results, 0), state
+        """Its features and next state. It takes its own tensors from the iterator `state`."""
+        x: Any = inputs
+        after: list[Tensor] = []
+        for part, widths in self.stages:
+            if len(widths) > 1:
+                x = ops.concat([x if key == _FEATURES else inputs[key] for key in widths])
+            elif READ_KEY in widths:
+                x = inputs[READ_KEY]
+            if part:
+                x = part(ops, weights, x)
+                if part.initial_state:
+                    given = ops, weights, x, [next(state) for _ in part.initial_state]
+                    x, mine = recur(part, *given) if recur else part.step(*given)
+                    after += mine
+        return x, after
 
     def outputs(self, ops: Ops, weights: Tensors, x: Tensor, inputs: Tensors) -> dict[str, Tensor]:
-        if not self.size:
+        if self.is_pair:
             return {"policy": x[:, :-1], "value": x[:, -1]}
         if self.rater:
             x = self.rater(ops, weights, ops.concat([x, inputs["actions"]]))
@@ -179,42 +158,39 @@ class BuiltNetwork:
 
     def __init__(
         self,
-        name: str,
+        context: PartContext,
         spec: Network,
-        spaces: Spaces,
-        model: ModelSettings,
-        make_encoder: Callable[[Table, str, Network], Encoder],
+        make_encoder: Callable[[PartContext, Network], Part],
+        sources: Sequence[tuple["BuiltNetwork", str]],
     ) -> None:
-        self.spec, self._is_central = spec, bool(spaces.central_size)
-        self.table: Table = {}
-        self.noise_size = 0
+        """`sources` are the heads that it reads, each with its network."""
+        spaces, model = context.spaces, context.settings.model
+        self.spec, self.sources, self._is_central = spec, sources, bool(spaces.central_size)
+        self.name, self.noise_size = context.name, 0
+        self.read_size = sum(network.spec.heads[head].size or 1 for network, head in sources)
 
         def tower(role: str) -> _Tower:
-            encoder = make_encoder(self.table, f"{name}/{role}", spec)
-            made = _Tower(self.table, f"{name}/{role}", encoder, spaces, model)
-            if spec.takes_actions and made.initial_state:
-                inputs, widths = made.size + spaces.actions.size, model.fcnet_hiddens or [made.size]
-                made.rater = Mlp(self.table, f"{name}/{role}/rater", inputs, widths, model)
-                made.size = made.rater.size
-            return made
+            own = context.at(role, context.shape)
+            encoder = make_encoder(own, spec) if "obs" in spec.reads else None
+            if isinstance(encoder, CustomEncoder) and not encoder.size:
+                self._check_pair(context)
+            return _Tower(own, spec, encoder, self.read_size)
 
         self.towers = [tower("main")]
-        if not self.towers[0].encoder.size:
-            self._check_pair(model, spaces)
-        else:
+        if not self.towers[0].is_pair:
             shared = model.vf_share_layers
             if shared is None:
-                shared = bool(model.use_lstm or model.custom_model or spaces.observations.convolved)
-            if spaces.central_size:
-                path, plain = f"{name}/critic/central", model.model_copy(update={"use_lstm": False})
-                encoder = BuiltinEncoder(self.table, path, spaces, model, 0, spaces.central_size)
-                self.towers.append(_Tower(self.table, path, encoder, spaces, plain))
+                is_large = model.custom_model or model.encoder or spaces.observations.convolved
+                shared = bool(model.has_memory or is_large)
+            if size := spaces.central_size:
+                own = context.at("critic/central", context.shape)
+                self.towers.append(_Tower(own, spec, own.build("encoder"), 0, size))
             elif not shared and len({head.critic for head in spec.heads.values()}) == 2:
                 self.towers.append(tower("critic"))
             for key, head in spec.heads.items():
                 owner = self.towers[-1 if head.critic else 0]
-                path = f"{name}/head/{key}"
-                owner.heads[key] = _Head(self.table, path, head, owner.size, model, self.noise_size)
+                own = context.at("head", (owner.size,))
+                owner.heads[key] = _Head(own, key, head, self.noise_size)
                 self.noise_size = owner.heads[key].noise_end
         self.lr_factors = {
             weight: head.spec.lr_factor
@@ -229,19 +205,18 @@ class BuiltNetwork:
         """By head, the weights that its output is proportional to."""
         self.initial_state: list[Array] = [x for t in self.towers for x in t.initial_state]
 
-    def _check_pair(self, model: ModelSettings, spaces: Spaces) -> None:
+    def _check_pair(self, context: PartContext) -> None:
+        model, has_inputs = context.settings.model, self.spec.takes_actions or self.sources
         fix = "Return features [N, F] instead, and the library adds the rest."
-        if (
-            list(self.spec.heads) not in (["policy"], ["policy", "value"])
-            or self.spec.takes_actions
-        ):
+        if has_inputs or list(self.spec.heads) not in (["policy"], ["policy", "value"]):
             raise ConfigError(
                 "The custom model returns (outputs, value), but this algorithm needs the heads "
                 f"{', '.join(self.spec.heads)}. {fix}"
             )
         unmet = {
             "use_lstm": model.use_lstm,
-            "central critic": spaces.central_size,
+            "model.mlp or model.memory": model.mlp or model.memory,
+            "central critic": context.spaces.central_size,
             "noisy layers": any(head.noise for head in self.spec.heads.values()),
             "vf_share_layers turned off": model.vf_share_layers is False,
             "learning rate for one head": any(h.lr_factor != 1 for h in self.spec.heads.values()),
@@ -249,45 +224,44 @@ class BuiltNetwork:
         for what in filter(unmet.get, unmet):
             raise ConfigError(f"A model that returns (outputs, value) takes no {what}. {fix}")
 
-    def _fed(self, inputs: Tensors) -> list[_Tower]:
-        """A central critic has nothing to say where only the agent's own observation is known."""
-        return self.towers[:1] if self._is_central and CENTRAL_KEY not in inputs else self.towers
+    def with_read(self, ops: Ops, weights: Tensors, inputs: Tensors) -> Tensors:
+        """The inputs, with the heads that it reads, unless those are given."""
+        if not self.sources or READ_KEY in inputs:
+            return inputs
+        found = {x: x.step(ops, weights, inputs, (), True)[0] for x in dict(self.sources)}
+        heads = [found[network][head] for network, head in self.sources]
+        heads = [x if len(x.shape) > 1 else x[:, None] for x in heads]
+        return {**inputs, READ_KEY: ops.concat(heads)}
+
+    def features(
+        self,
+        ops: Ops,
+        weights: Tensors,
+        inputs: Tensors,
+        state: Sequence[Tensor],
+        recur: Recur | None = None,
+        critics: bool = True,
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Each tower's features and the next state: for one step, or with `recur` for many.
+
+        A central critic has nothing to say where only the agent's own observation is known.
+        """
+        critics = critics and (CENTRAL_KEY in inputs or not self._is_central)
+        inputs, given = self.with_read(ops, weights, inputs), iter(state)
+        features: list[Tensor] = []
+        next_state: list[Tensor] = []
+        for tower in self.towers if critics else self.towers[:1]:
+            x, after = tower.run(ops, weights, inputs, given, recur)
+            features.append(x)
+            next_state += after
+        return features, next_state
 
     def step(
         self, ops: Ops, weights: Tensors, inputs: Tensors, state: Sequence[Tensor], critics: bool
     ) -> tuple[dict[str, Tensor], list[Tensor]]:
         """One step for a batch [N, ...]. Without `critics`, skip a tower that only they need."""
-        features: list[Tensor] = []
-        next_state: list[Tensor] = []
-        for tower in self._fed(inputs) if critics or state else self.towers[:1]:
-            mine = state[len(next_state) : len(next_state) + len(tower.initial_state)]
-            x, after = tower.step(ops, weights, inputs, mine)
-            features.append(x)
-            next_state += after
-        return self.heads(ops, weights, features, inputs), next_state
-
-    def unroll(
-        self, ops: Ops, weights: Tensors, inputs: Tensors, state: Sequence[Tensor], starts: Any
-    ) -> dict[str, Tensor]:
-        """All rows at once: inputs [R * B, ...], stored states [C, B, ...], `starts` [R, B]."""
-        features = []
-        for tower in self._fed(inputs):
-            mine, state = state[: len(tower.initial_state)], state[len(tower.initial_state) :]
-            features.append(tower.unroll(ops, weights, inputs, mine, starts))
-        return self.heads(ops, weights, features, inputs)
-
-    def follow(
-        self, ops: Ops, weights: Tensors, inputs: Tensors, state: Sequence[Tensor], starts: Tensor
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        """Each tower's features and the last state, for all rows in one piece from a state."""
-        features: list[Tensor] = []
-        next_state: list[Tensor] = []
-        for tower in self.towers:
-            mine = state[len(next_state) : len(next_state) + len(tower.initial_state)]
-            x, after = tower.follow(ops, weights, inputs, mine, starts)
-            features.append(x)
-            next_state += after
-        return features, next_state
+        features, state = self.features(ops, weights, inputs, state, None, critics or bool(state))
+        return self.heads(ops, weights, features, inputs), state
 
     def heads(
         self, ops: Ops, weights: Tensors, features: Sequence[Tensor], inputs: Tensors

@@ -3,7 +3,7 @@
 import inspect
 import logging
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -13,6 +13,7 @@ from rlcore._base.signatures import binding_problem, signature_of
 from rlcore._data.spaces import Spaces
 from rlcore._plugins import host
 from rlcore._settings.base import Settings
+from rlcore._settings.model import PLACES
 from rlcore.interfaces.algorithm import Algorithm
 from rlcore.interfaces.backend import Backend
 from rlcore.interfaces.exploration import Exploration, ExplorationContext
@@ -27,6 +28,8 @@ class PolicySpec:
     settings: Settings
     model: Callable[..., Any] | None
     exploration: Callable[..., Exploration]
+    parts: Mapping[str, partial[Any]]
+    """By place in a network, the part's class with its options."""
     backend: host.Offer | None = None
     """None leaves the choice until one is needed: a loaded MLP never needs one."""
 
@@ -42,8 +45,10 @@ class PolicySpec:
                 if not (isinstance(kind, type) and issubclass(kind, Policy)):
                     raise ConfigError(f"An algorithm's policy must be an api.Policy, not {kind!r}.")
                 algorithm = algorithm.with_updates(policy=kind)
+        with problems.noted():
+            parts = {place: _resolve_part(settings, place) for place in PLACES}
         problems.refuse()
-        return cls(algorithm, settings, model, exploration)
+        return cls(algorithm, settings, model, exploration, parts)
 
     def needs_framework(self, spaces: Spaces) -> bool:
         """Whether the networks are more than plain NumPy can run."""
@@ -118,6 +123,19 @@ def resolve_exploration(settings: Settings) -> Callable[..., Exploration]:
         raise ConfigError(f"exploration_config.type must name an exploration, not {exploration!r}.")
     _check_call(exploration, "exploration_config", [None], options)
     return exploration
+
+
+def _resolve_part(settings: Settings, place: str) -> partial[Any]:
+    given = getattr(settings.model, place)
+    given = PLACES[place] if given is None else given
+    options = dict(given) if isinstance(given, dict) else {"type": given}
+    part = host.resolve("part", options.pop("type", None))
+    if not (isinstance(part, type | partial) or inspect.isroutine(part)):
+        raise ConfigError(
+            f"model.{place} must be a name, a class, or a group with a `type`, not {given!r}."
+        )
+    _check_call(part, f"model.{place}", [None], options)
+    return partial(part, **options)
 
 
 def _resolve_model(settings: Settings) -> Any:

@@ -18,8 +18,8 @@ from rlcore._base.errors import ConfigError, suggest
 from rlcore._base.types import Tensor
 from rlcore._data.ops import Ops
 from rlcore._policy.architecture import Architecture
-from rlcore._policy.layers import Tensors
 from rlcore._policy.loss_inputs import Batch, Coefficients, Networks
+from rlcore._policy.part import Tensors
 from rlcore._policy.update_rules import update_rule
 from rlcore.interfaces.algorithm import Objective
 

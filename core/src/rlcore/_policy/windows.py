@@ -4,13 +4,16 @@ A loss that is written for single steps asks for row 0, the observation, or row 
 bootstrap from. Here it gets those of all T steps of each window, and so needs no change.
 """
 
+from functools import partial
+
 from rlcore._base.errors import ConfigError
 from rlcore._base.types import Tensor
 from rlcore._data.observations import MASK_KEY
 from rlcore._data.ops import Ops
 from rlcore._policy.architecture import Architecture
-from rlcore._policy.layers import Tensors
-from rlcore._policy.network import Outputs
+from rlcore._policy.memory import follow
+from rlcore._policy.network import READ_KEY, Outputs
+from rlcore._policy.part import Tensors
 
 BURNS = "burns"
 """The column that only windows have: 1 where the first rows bring the memory up to date."""
@@ -33,9 +36,10 @@ class Unrolled:
         self._steps, self._width = batch["valid"].shape
         self._choices = architecture.spaces.actions.num_logits
 
-        def follow(rows: slice, given: Tensors, state: list[Tensor]) -> tuple[list[Tensor], ...]:
+        def run(rows: slice, given: Tensors, state: list[Tensor]) -> tuple[list[Tensor], ...]:
             inputs = architecture.inputs(ops, given, batch, rows)
-            return self._network.follow(ops, given, inputs, state, batch["episode_start"][rows])
+            recur = partial(follow, starts=batch["episode_start"][rows])
+            return self._network.features(ops, given, inputs, state, recur)
 
         burns = batch[BURNS][0]
         # Only the network that acted has left its memory.
@@ -46,12 +50,12 @@ class Unrolled:
             for i, x in enumerate(self._network.initial_state)
         ]
         if self._burn_in:
-            _, later = follow(slice(self._burn_in), constants, state)
+            _, later = run(slice(self._burn_in), constants, state)
             state = [
                 ops.where(ops.reshape(burns, (-1, *[1] * (len(new.shape) - 1))) > 0, new, old)
                 for new, old in zip(later, state, strict=True)
             ]
-        features, _ = follow(slice(self._burn_in, None), weights, state)
+        features, _ = run(slice(self._burn_in, None), weights, state)
         self._features = [ops.reshape(x, (-1, self._width, x.shape[-1])) for x in features]
 
     def _picked(self, x: Tensor, ahead: bool) -> Tensor:
@@ -71,6 +75,8 @@ class Unrolled:
                 "With memory, a loss on replay must run its networks on the rows slice(0, 1) or "
                 f"slice(1, 2), not {rows}. Turn model.use_lstm off, or change the loss."
             )
+        if READ_KEY in given:
+            raise ConfigError("On replay, only a network with memory=False can be given `read`.")
         ops, ahead, lead = self._ops, rows == slice(1, 2), (self._steps, self._width)
         features = [ops.stop_gradient(x) if frozen else x for x in self._features]
         inputs = {key: ops.reshape(x, (lead[0] * lead[1], -1)) for key, x in given.items()}

@@ -77,5 +77,6 @@ class RunSpec:
         )
         for policy in (self.policy, *self.own.values()):
             code += policy.model, policy.exploration, policy.settings.model.custom_model_config
+            code += [x for part in policy.parts.values() for x in (part.func, part.keywords)]
             code += filter(callable, vars(policy.algorithm).values())
         return [item for item in code if item is not None]

@@ -6,6 +6,9 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from rlcore._settings.section import Section
 
+PLACES = {"encoder": "encoder", "convolutions": "convolutions", "mlp": "mlp", "memory": "lstm"}
+"""The settings that name a network part, each with the name of the built-in one."""
+
 
 class ModelSettings(Section):
     """The group `model`."""
@@ -37,7 +40,7 @@ class ModelSettings(Section):
     vf_share_layers: bool | None = Field(
         None,
         description="Whether value and policy share an encoder. By default they do with "
-        "convolutions, an LSTM or a custom model.",
+        "convolutions, a memory, or your own encoder or model.",
     )
     free_log_std: bool = Field(
         True, description="The spread of Box actions is a parameter, not a network output."
@@ -51,6 +54,14 @@ class ModelSettings(Section):
     zero_mean: bool = Field(False, description="Give the network images in [-1, 1], not [0, 1].")
     dim: PositiveInt | None = Field(None, description="Resize images to dim x dim.")
     channel_major: bool = Field(False, description="Transpose images to channels first.")
+    encoder: Any = Field(
+        None,
+        description="The network part that reads the observation: a name, a class, 'module:Class', "
+        "or a group with one of these as `type`, and its options.",
+    )
+    convolutions: Any = Field(None, description="Likewise, the part that reads each image.")
+    mlp: Any = Field(None, description="Likewise, the hidden layers.")
+    memory: Any = Field(None, description="Likewise, the memory. It needs no use_lstm.")
     custom_model: Any = Field(
         None, description="Your own model: a registered name, a class or 'module:Class'."
     )
@@ -58,10 +69,23 @@ class ModelSettings(Section):
         {}, description="Keyword arguments for the custom model."
     )
 
+    @property
+    def has_memory(self) -> bool:
+        """Whether a memory follows the encoder."""
+        return self.use_lstm or self.memory is not None
+
+    @property
+    def asks_for_convolutions(self) -> bool:
+        return bool(self.conv_filters or self.conv_features or self.convolutions)
+
     @model_validator(mode="after")
-    def _grid_or_convolutions(self) -> Self:
-        if self.as_grid and (self.conv_filters or self.conv_features):
-            raise ValueError("as_grid has no convolutions; remove conv_filters and conv_features")
+    def _refuse_conflicts(self) -> Self:
+        if self.as_grid and self.asks_for_convolutions:
+            raise ValueError(
+                "as_grid has no convolutions; remove conv_filters, conv_features and convolutions"
+            )
+        if self.custom_model and (self.encoder or self.convolutions):
+            raise ValueError("custom_model is the encoder; remove encoder and convolutions")
         return self
 
     @field_validator("conv_filters")

@@ -8,8 +8,8 @@ from rlcore._base.errors import ConfigError
 from rlcore._base.machine import check_memory
 from rlcore._config.addons import adapted
 from rlcore._policy.architecture import Architecture
-from rlcore._policy.layers import check_weights
 from rlcore._policy.learning import find_devices
+from rlcore._policy.part import check_weights
 from rlcore._policy.spec import PolicySpec
 from rlcore._rollout.worker_set import worker_spec
 from rlcore._settings.base import Settings

@@ -161,7 +161,8 @@ def inherited(
     config, defaults = settings.to_dict(), algorithm.default_config()
     shaping = [f"model.{key}" for key in ModelSettings.model_fields if key not in _FOR_TRAINING]
     shaping += "observation_filter", "reward_filter", "normalize_actions"
-    if all(get_dotted(saved, f"model.{key}") for key in ("use_lstm", "lstm_use_prev_reward")):
+    has_memory = get_dotted(saved, "model.use_lstm") or get_dotted(saved, "model.memory")
+    if has_memory and get_dotted(saved, "model.lstm_use_prev_reward"):
         shaping.append("clip_rewards")
     shaping = [key for key in shaping if key not in free]
     tuning = []

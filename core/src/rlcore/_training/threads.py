@@ -28,7 +28,7 @@ class LearnerThreads:
     def choose(self, needs_framework: bool) -> int:
         """The count at the start, which some frameworks keep for good."""
         settings, model = self._settings, self._settings.model
-        widest = max([*model.fcnet_hiddens, 2 * model.lstm_cell_size * model.use_lstm])
+        widest = max([*model.fcnet_hiddens, 2 * model.lstm_cell_size * model.has_memory])
         pays = needs_framework or widest**2 * settings.train_batch_size >= _WORTH_SHARING
         most = usable_cores() - settings.num_workers
         if pays and most > self._most and not settings.num_learner_threads:

@@ -43,13 +43,17 @@ class Head:
 
 @dataclass(frozen=True)
 class Network:
-    """Heads on the encoder and LSTM that the `model` settings describe."""
+    """Heads on the parts that the `model` settings describe."""
 
     heads: Mapping[str, Head]
     takes_actions: bool = False
     """It is given Box actions beside the observations."""
     finish: Callable[[Ops, Mapping[str, Tensor]], Mapping[str, Tensor]] | None = None
     """Makes further outputs from the heads [N, ...], wherever the network runs."""
+    reads: Sequence[str] = ("obs",)
+    """Its inputs: "obs", and other networks' heads as "network/head". Those run first."""
+    memory: bool = True
+    """False leaves out the memory that `model` asks for, as a network that is read must."""
 
 
 @dataclass(frozen=True)

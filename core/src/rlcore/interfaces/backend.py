@@ -73,8 +73,8 @@ class Backend(ABC):
     def compile(self, fn: Callable[..., Any], *, small: bool) -> Callable[..., Any]:
         """Make a pure function of nests of tensors fast.
 
-        `small` says that it holds only built-in dense and LSTM layers, where the cost of each
-        call outweighs the arithmetic.
+        `small` says that it holds no convolved image and no custom model, so that the cost of
+        each call outweighs the arithmetic.
         """
         return fn
 

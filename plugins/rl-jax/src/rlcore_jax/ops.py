@@ -78,18 +78,11 @@ class JaxOps(Ops):
     ) -> Tensor:
         return convolution.convolve(x, w, b, stride, tuple(padding), self.dense, self.product_dtype)
 
-    def lstm(
-        self, x: Tensor, w: Tensor, h: Tensor, c: Tensor, keep: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The inherited cell in a scan, which compiles once instead of once a step."""
-
-        def step(state: tuple[Tensor, Tensor], now: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
-            x_t, keep_t = jax.tree.map(lambda row: row[None], now)
-            _, h, c = Ops.lstm(self, x_t, w, *state, keep_t)
-            return (h, c), h
-
-        (h, c), outputs = lax.scan(step, (h, c), (x, keep))
-        return outputs, h, c
+    def scan(
+        self, step: Callable[..., Any], state: list[Tensor], xs: Sequence[Tensor]
+    ) -> tuple[list[Tensor], Tensor]:
+        """It compiles once, instead of once a step."""
+        return lax.scan(step, state, xs)
 
 
 class Bfloat16Ops(JaxOps):
