@@ -65,6 +65,7 @@ nav:
       - writing-an-add-on.md
       - writing-a-backend.md
       - writing-a-tool.md
+      - pure-steps.md
       - architecture.md
   - Look up:
       - settings.md

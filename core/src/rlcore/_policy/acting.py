@@ -32,7 +32,7 @@ def _mixed(own: type | None, built_in: type) -> Any:
 
 
 class ActingPolicy(Policy):
-    """Built-in MLPs and LSTMs run in plain NumPy, and other models through their backend."""
+    """It runs in plain NumPy, and for convolved images and custom models through the backend."""
 
     env: Any = None
     """The `EnvFactory` that makes its environments, if the run has one and it was resolved."""
@@ -60,7 +60,7 @@ class ActingPolicy(Policy):
         if architecture.needs_framework and self._device is None:
             self._device = architecture.backend.devices(0, False)[0]
         self.architecture, self.spaces = architecture, architecture.spaces
-        self.settings = architecture.settings
+        self.settings, self.acting_step = architecture.settings, architecture.step
         self.observation_space, self.action_space = architecture.spaces.pair
         self._weights: Weights = {}
         self._forget_calls()
@@ -131,6 +131,9 @@ class ActingPolicy(Policy):
                 )
         self.adopt(checked)
 
+    def acting_weights(self) -> Weights:
+        return self.architecture.for_device(self.snapshot())
+
     def snapshot(self) -> Weights:
         """The weights, not copied. Nobody may change them."""
         return self._weights
@@ -152,7 +155,7 @@ class ActingPolicy(Policy):
         """Call `fn(ops, weights, *inputs)`, with NumPy arrays going in and coming out."""
         architecture, tensors = self.architecture, self._tensors
         if tensors is None:
-            tensors = architecture.for_device(self.snapshot())
+            tensors = self.acting_weights()
             if architecture.needs_framework:
                 tensors = self._upload(tensors)
             self._tensors = tensors
@@ -172,7 +175,7 @@ class ActingPolicy(Policy):
         self, columns: Columns, state: Sequence[Array], critics: bool
     ) -> tuple[Columns, list[Array]]:
         """The acting network's heads and next state, for one row [N, ...] of columns."""
-        step = partial(self.architecture.step, critics=critics)
+        step = partial(self.acting_step, critics=critics)
         outputs, after = self._network(critics, step, columns, list(state))
         return outputs, after
 

@@ -259,7 +259,7 @@ class Architecture:
         return columns | {NOISE_KEY: np.copysign(np.sqrt(np.abs(normal)), normal)}
 
     def step(
-        self, ops: Ops, weights: Tensors, columns: Tensors, state: Sequence[Tensor], critics: bool
+        self, ops: Ops, weights: Tensors, columns: Tensors, state: Any = (), critics: bool = False
     ) -> tuple[dict[str, Tensor], list[Tensor]]:
         """The acting network's outputs and next state, for one row [N, ...] of columns."""
         inputs = self.prepare(ops, weights, columns)

@@ -66,7 +66,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
     def _bind(self, architecture: Architecture) -> None:
         """Start afresh in this architecture."""
         self._backend, settings = architecture.backend, architecture.settings
-        self._update = update = Update(architecture, self.devices)
+        self.update_step = update = Update(architecture, self.devices)
         super()._bind(architecture)
         losses = [objective.loss for objective in update.objectives]
         self._steps = CompiledSteps(architecture, [*losses, self.algorithm.distribution])
@@ -99,7 +99,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         held = dict.fromkeys(self.architecture.actor if until else (), 0.0)
         for group, network in self.architecture.networks.items():
             self._state.pop(f"rule/pace/{group}", None)
-            shapes, factors = self._update.layouts[group].shapes, network.lr_factors | held
+            shapes, factors = self.update_step.layouts[group].shapes, network.lr_factors | held
             if factors.keys() & shapes.keys():
                 pace = {
                     name: np.full(shape, factors.get(name, 1)) for name, shape in shapes.items()
@@ -115,11 +115,13 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         return self._backend.tensor(array, self.devices[0])
 
     def _flat(self, group: str, weights: Mapping[str, Array], prefix: str = "") -> Tensor:
-        pieces = [np.ravel(weights[prefix + name]) for name in self._update.layouts[group].shapes]
+        pieces = [
+            np.ravel(weights[prefix + name]) for name in self.update_step.layouts[group].shapes
+        ]
         return self._put(np.concatenate([np.zeros(0), *pieces], dtype=np.float32))
 
     def _named(self, group: str, flat: Tensor, prefix: str = "") -> Weights:
-        weights = self._update.layouts[group].unflatten(numpy_ops, self._backend.array(flat))
+        weights = self.update_step.layouts[group].unflatten(numpy_ops, self._backend.array(flat))
         return {prefix + name: value for name, value in weights.items()} if prefix else weights
 
     def snapshot(self) -> Weights:
@@ -128,7 +130,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
                 name: self._backend.array(self._state[f"buffer/{name}"])
                 for name in self.architecture.buffers
             }
-            for group in self._update.layouts:
+            for group in self.update_step.layouts:
                 weights |= self._named(group, self._state[f"weights/{group}"])
             self._weights = weights | self._statistics
         return self._weights
@@ -144,7 +146,9 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         self._statistics = {k: x for k, x in weights.items() if k.startswith(PREFIX)}
         self._unfolded_observations: list[Mapping[str, Moments]] = []
         self._unfolded_rewards: list[Rewards] = []
-        flats = {f"weights/{group}": self._flat(group, weights) for group in self._update.layouts}
+        flats = {
+            f"weights/{group}": self._flat(group, weights) for group in self.update_step.layouts
+        }
         buffers = {name: weights[name] for name in self.architecture.buffers}
         self._commit(flats | self._buffers(buffers | self.architecture.filters.constants(weights)))
         self.edits += 1
@@ -194,7 +198,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
                 {f"weights/{group}", f"target/{group}"} & self._state.keys() if readers else ()
             ):
                 flat = np.array(self._backend.array(self._state[key]))
-                views = self._update.layouts[group].unflatten(numpy_ops, flat)
+                views = self.update_step.layouts[group].unflatten(numpy_ops, flat)
                 for layer, column, start in readers:
                     factor, shift = changes[column]
                     rows = views[layer.w][start : start + len(factor)]
@@ -217,7 +221,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
 
     @property
     def cur_lr(self) -> float:
-        lr: float = self.settings.value_at(self._update.objectives[0].lr, self.timestep)
+        lr: float = self.settings.value_at(self.update_step.objectives[0].lr, self.timestep)
         return lr
 
     def coefficients(self) -> dict[str, float]:
@@ -228,13 +232,16 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
     def _numbers(self, updates: int) -> Array:
         """A row for each of the next updates."""
         coefficients = self.coefficients()
-        rows = [[coefficients[x] for x in self._update.coefficient_names] for _ in range(updates)]
-        for objective in self._update.objectives:
-            rule = self._update.rules[objective.name]
+        rows = [
+            [coefficients[x] for x in self.update_step.coefficient_names] for _ in range(updates)
+        ]
+        for objective in self.update_step.objectives:
+            rule = self.update_step.rules[objective.name]
             lr = self.settings.value_at(objective.lr, self.timestep)
             made = self._rule_counts.get(f"{objective.name}/{rule.name}", 0)
-            for count, row in enumerate(rows, made + 1):
-                row += rule.factors(lr, count)
+            for update, row in enumerate(rows, self.num_updates):
+                row += rule.factors(lr, made + 1)
+                made += update % objective.every == 0
         return np.array(rows, np.float32)
 
     def stage(self, batch: Mapping[str, Array]) -> StagedBatch:
@@ -248,8 +255,8 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
 
     def _run(self, method: str, steps: int, *inputs: Any) -> tuple[dict[str, Tensor], Learned]:
         self._before_update()
-        key = method, self._update.due(self.num_updates)
-        step = partial(getattr(self._update, method), key[1])
+        key = method, self.update_step.due(self.num_updates)
+        step = partial(getattr(self.update_step, method), key[1])
         with self._backend.on(self.devices[0]):
             inputs = self._state, *inputs, self._put(self._numbers(1)[0])
             made, values, per_sample = self._steps.run(key, step, *inputs)
@@ -259,7 +266,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
 
     def _finite(self, key: Any, values: Array) -> dict[str, float]:
         """The next update's metrics by name. It is refused if any is NaN or infinite."""
-        metrics = dict(zip(self._update.metric_names[key], values.tolist(), strict=True))
+        metrics = dict(zip(self.update_step.metric_names[key], values.tolist(), strict=True))
         if math.isfinite(sum(metrics.values())):
             return metrics
         terms = [f"{name} is {x}" for name, x in metrics.items() if not math.isfinite(x)]
@@ -280,13 +287,13 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
                     self._state[key] = ops.where(ops.abs(slot) < _NEGLIGIBLE, 0.0, slot)
 
     def _count(self, learned: Learned) -> None:
-        due = self._update.due(self.num_updates)
-        for objective in self._update.objectives:
-            key = f"{objective.name}/{self._update.rules[objective.name].name}"
+        due = self.update_step.due(self.num_updates)
+        for objective in self.update_step.objectives:
+            key = f"{objective.name}/{self.update_step.rules[objective.name].name}"
             self._rule_counts[key] = self._rule_counts.get(key, 0) + (objective.every in due)
         self.num_updates += 1
         self.num_steps_trained += learned.steps
-        self.num_target_updates += bool(self._update.followers(due))
+        self.num_target_updates += bool(self.update_step.followers(due))
         self._measured.append(learned.metrics)
         del self._measured[:-10_000]  # A caller who trains by hand never takes them.
 
@@ -306,25 +313,37 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
     def _round(self, group: Sequence[Prepared]) -> list[Learned]:
         if not group[0][1]:
             return [self.learn_on_batch(staged(self.architecture, self.devices, *group[0]))]
-        self._before_update()
-        update, backend, device = self._update, self._backend, self.devices[0]
-        inputs = stacked([columns for columns, _ in group]), self._numbers(len(group))
+        update, backend, device = self.update_step, self._backend, self.devices[0]
+        state, numbers = self.begin_updates(len(group))
+        inputs = stacked([columns for columns, _ in group]), numbers
         plain = partial(plain_loop, update, backend, device)
         with backend.on(device):
             changed, (values, samples) = self._steps.run(
                 "round",
                 plain,
-                self._state,
+                state,
                 inputs,
                 build=partial(backend.compile_loop, update.turn),
             )
         # The updates before the first that is not finite stand, so they are made again.
         if sound := int(np.isfinite(values).all(axis=1).argmin()):
             self._round(group[:sound])
-        key = "learn", update.due(0)
+        learned = self.end_updates(changed, values, [steps for _, steps in group])
+        return [
+            each._replace(per_sample={key: x[i] for key, x in samples.items()})
+            for i, each in enumerate(learned)
+        ]
+
+    def begin_updates(self, count: int) -> tuple[dict[str, Tensor], Array]:
+        self._before_update()
+        return dict(self._state), self._numbers(count)
+
+    def end_updates(
+        self, changed: Mapping[str, Tensor], metrics: Iterable[Array], steps: Iterable[int]
+    ) -> list[Learned]:
         learned = [
-            Learned(self._finite(key, values[i]), {k: x[i] for k, x in samples.items()}, steps)
-            for i, (_, steps) in enumerate(group)
+            Learned(self._finite(("learn", self.update_step.due(i)), values), {}, int(count))
+            for i, (values, count) in enumerate(zip(metrics, steps, strict=True), self.num_updates)
         ]
         self._advance(changed, *learned)
         return learned
@@ -333,7 +352,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         ready = self.stage(batch)
         made, learned = self._run("gradients", ready.steps, ready.shards, ready.sample)
         gradients = {k: self._backend.array(x) for k, x in made.items() if k.startswith("buffer/")}
-        for objective in self._update.objectives:
+        for objective in self.update_step.objectives:
             for group in objective.trains:
                 prefix = f"{objective.name}/"
                 gradients |= self._named(group, made[prefix + group], prefix)
@@ -343,7 +362,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         self, gradients: Mapping[str, Array], learned: Learned | None = None
     ) -> None:
         flats = {k: self._put(np.array(x)) for k, x in gradients.items() if k.startswith("buffer/")}
-        for objective in self._update.objectives:
+        for objective in self.update_step.objectives:
             for group in objective.trains:
                 prefix = f"{objective.name}/"
                 flats[prefix + group] = self._flat(group, gradients, prefix)
@@ -353,19 +372,21 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
 
     def update_target(self, steps: int | None = None) -> None:
         updated = False
-        for group, target in self._update.targets.items():
+        for group, target in self.update_step.targets.items():
             if steps is not None:
                 if not target.period or steps - self._target_marks[group] < target.period:
                     continue
                 self._target_marks[group] = steps - steps % target.period
             with self._backend.on(self.devices[0]):
-                self._state = self._state | self._update.blend(self._state, group)
+                self._state = self._state | self.update_step.blend(self._state, group)
             updated = True
         self.num_target_updates += updated
 
     def reset_targets(self) -> None:
         """Make every target network equal to its network."""
-        self._state |= {f"target/{g}": self._state[f"weights/{g}"] for g in self._update.targets}
+        self._state |= {
+            f"target/{g}": self._state[f"weights/{g}"] for g in self.update_step.targets
+        }
 
     def take_metrics(self) -> dict[str, float]:
         """The mean metrics of the updates since the last call."""
@@ -405,7 +426,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         )
         self.reset_targets()
         for key, prefix, group in self._kept():
-            shapes = self._update.layouts[group].shapes
+            shapes = self.update_step.layouts[group].shapes
             if all(prefix + name in arrays for name in shapes):
                 self._state[key] = self._flat(group, arrays, prefix)
             elif key.startswith("rule/"):
@@ -413,10 +434,10 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
 
     def _kept(self) -> list[tuple[str, str, str]]:
         """(state key, prefix in a checkpoint, group) of each target and update-rule slot."""
-        kept = [(f"target/{group}", group) for group in self._update.targets]
-        for objective in self._update.objectives:
+        kept = [(f"target/{group}", group) for group in self.update_step.targets]
+        for objective in self.update_step.objectives:
             for group in objective.trains:
-                kept += [(key, group) for key in self._update.slot_keys(objective, group)]
+                kept += [(key, group) for key in self.update_step.slot_keys(objective, group)]
         return [(key, key.removesuffix(group), group) for key, group in kept]
 
 

@@ -18,7 +18,7 @@ from rlcore._base.errors import ConfigError, suggest
 from rlcore._base.types import Tensor
 from rlcore._data.ops import Ops
 from rlcore._policy.architecture import Architecture
-from rlcore._policy.loss_inputs import Batch, Coefficients, Networks
+from rlcore._policy.loss_inputs import SHARE, Batch, Coefficients, Networks
 from rlcore._policy.part import Tensors
 from rlcore._policy.update_rules import update_rule
 from rlcore.interfaces.algorithm import Objective
@@ -50,11 +50,13 @@ class Layout:
 
 
 class Update:
+    """A policy's `update_step`. It holds no tensors."""
+
     def __init__(self, architecture: Architecture, devices: Sequence[Any]) -> None:
         self._architecture, self._devices = architecture, devices
-        self._backend, self._ops = architecture.backend, architecture.ops(devices[0])
+        self._backend, self.ops = architecture.backend, architecture.ops(devices[0])
         algorithm, settings = architecture.algorithm, architecture.settings
-        self._grad_clip = settings.grad_clip
+        self._grad_clip, self.noise_size = settings.grad_clip, architecture.noise_size
         self.layouts = {
             group: Layout({name: first.shape for name, first in table.items()})
             for group, table in architecture.groups.items()
@@ -101,7 +103,7 @@ class Update:
         changed: dict[str, Tensor] = {}
         metrics: dict[str, Tensor] = {}
         per_sample: dict[str, Tensor] = {}
-        values, shards = self._ops.unstack(numbers), list(shards)
+        values, shards = self.ops.unstack(numbers), list(shards)
         for objective in (each for each in self.objectives if each.every in due):
             now = {**state, **changed}
             gradients = self._gradients(objective, now, shards, values, metrics, per_sample)
@@ -110,9 +112,18 @@ class Update:
         changed |= self._refresh({**state, **changed}, sample)
         return changed, self._stack(("learn", due), metrics), per_sample
 
-    def turn(self, state: Tensors, inputs: tuple[Tensors, Tensor]) -> tuple[Tensors, Any]:
-        """`learn` on one device, in the form that `Backend.compile_loop` takes."""
-        changed, *outputs = self.learn(self.due(0), state, [inputs[0]], {}, inputs[1])
+    def turn(
+        self, state: Tensors, inputs: tuple[Tensors, Tensor], made: int = 0
+    ) -> tuple[Tensors, Any]:
+        """One update on a batch and its row of numbers, in the form that a compiled loop takes.
+
+        Return the entries of `state` that changed, and [stacked metrics, per-sample values].
+        `made` counts the updates before it, which matters only where `every` is not 1.
+        """
+        (batch, numbers), ops = inputs, self.ops
+        if SHARE not in batch:
+            batch = {**batch, SHARE: batch["valid"] / ops.maximum(ops.sum(batch["valid"]), 1.0)}
+        changed, *outputs = self.learn(self.due(made), state, [batch], {}, numbers)
         return changed, outputs
 
     def gradients(
@@ -122,7 +133,7 @@ class Update:
         found = self._refresh(state, sample)
         metrics: dict[str, Tensor] = {}
         per_sample: dict[str, Tensor] = {}
-        values, shards = self._ops.unstack(numbers), list(shards)
+        values, shards = self.ops.unstack(numbers), list(shards)
         for objective in self.objectives:
             gradients = self._gradients(objective, state, shards, values, metrics, per_sample)
             found |= {f"{objective.name}/{group}": flat for group, flat in gradients.items()}
@@ -131,7 +142,7 @@ class Update:
     def apply(self, due: Due, state: Tensors, gradients: Tensors, numbers: Tensor) -> Outcome:
         changed = {key: x for key, x in gradients.items() if key.startswith("buffer/")}
         metrics: dict[str, Tensor] = {}
-        values = self._ops.unstack(numbers)
+        values = self.ops.unstack(numbers)
         for objective in (each for each in self.objectives if each.every in due):
             mine = {group: gradients[f"{objective.name}/{group}"] for group in objective.trains}
             changed |= self._descend(objective, {**state, **changed}, mine, values, metrics)
@@ -154,25 +165,26 @@ class Update:
 
     def _stack(self, method: tuple[str, Due], metrics: Tensors) -> Tensor:
         self.metric_names[method] = list(metrics)
-        return self._ops.stack(list(metrics.values()))
+        return self.ops.stack(list(metrics.values()))
 
-    def _weights(self, state: Tensors) -> dict[str, Tensor]:
+    def weights(self, state: Tensors) -> dict[str, Tensor]:
+        """The weights by name, as the acting step reads them."""
         weights = {
             k.removeprefix("buffer/"): x for k, x in state.items() if k.startswith("buffer/")
         }
         for group, layout in self.layouts.items():
-            weights |= layout.unflatten(self._ops, state[f"weights/{group}"])
+            weights |= layout.unflatten(self.ops, state[f"weights/{group}"])
         return weights
 
     def _refresh(self, state: Tensors, sample: Tensors) -> dict[str, Tensor]:
         if not sample:
             return {}
-        weights = self._weights(state)
-        obs = self._architecture.prepare(self._ops, weights, sample)
+        weights = self.weights(state)
+        obs = self._architecture.prepare(self.ops, weights, sample)
         return {
             f"buffer/{name}": value
             for encoder in self._architecture.refreshed
-            for name, value in encoder.refresh(self._ops, weights, obs).items()
+            for name, value in encoder.refresh(self.ops, weights, obs).items()
         }
 
     def _gradients(
@@ -188,7 +200,7 @@ class Update:
 
         Each shard gains its per-sample values as columns, for the objectives that follow.
         """
-        backend, ops = self._backend, self._ops
+        backend, ops = self._backend, self.ops
         coefficients = dict(zip(self.coefficient_names, values, strict=False))
         shared = {key: x for key, x in state.items() if not key.startswith("rule/")}
 
@@ -219,8 +231,8 @@ class Update:
     def _replica(
         self, objective: Objective, state: Tensors, shard: Tensors, coefficients: Tensors
     ) -> tuple[dict[str, Tensor], ...]:
-        ops = self._ops
-        constants = self._weights(state)
+        ops = self.ops
+        constants = self.weights(state)
         targets = {g: self.layouts[g].unflatten(ops, state[f"target/{g}"]) for g in self.targets}
         names = [name for group in objective.trains for name in self.layouts[group].shapes]
 
@@ -256,7 +268,7 @@ class Update:
         metrics: dict[str, Tensor],
     ) -> dict[str, Tensor]:
         """Clip the gradients by their global norm, and apply the update rule."""
-        ops = self._ops
+        ops = self.ops
         changed: dict[str, Tensor] = {}
         norm = ops.sqrt(sum(ops.sum_of_products(flat, flat) for flat in gradients.values()))
         prefix = f"{objective.name}_" if len(self.objectives) > 1 else ""

@@ -1,13 +1,13 @@
 """A policy turns observations into actions. Its trainable form also learns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlcore._base.errors import ConfigError
-from rlcore._base.types import Array, Columns, Weights
+from rlcore._base.types import Array, Columns, Tensor, Weights
 from rlcore._data.spaces import Spaces
 from rlcore.interfaces.exploration import Exploration
 
@@ -53,6 +53,8 @@ class Policy(ABC):
     """The run's `timesteps_total`, which all its policies' schedules and exploration follow."""
     value_offset: float = 0.0
     """The return that 0 in a value head stands for. Once set, it is kept among the weights."""
+    acting_step: Callable[..., tuple[dict[str, Tensor], list[Tensor]]]
+    """The pure form of `forward`, on any `Ops`: `(ops, weights, columns, state, critics)`."""
 
     @property
     def value_scale(self) -> float:
@@ -103,6 +105,10 @@ class Policy(ABC):
 
         With `explore` None it explores in training, and in evaluation as that was asked to.
         """
+        raise NotImplementedError
+
+    def acting_weights(self) -> Weights:
+        """The weights and the filters' constants that `acting_step` reads. Do not change them."""
         raise NotImplementedError
 
     def frozen(self, weights: Weights, timestep: int) -> "Policy":
@@ -165,6 +171,8 @@ class TrainablePolicy(Policy):
     num_target_updates: int
     algorithm_state: dict[str, float]
     """Numbers that checkpoints keep and losses get as coefficients, over settings of that name."""
+    update_step: Any
+    """The `Update` that it learns with."""
 
     @abstractmethod
     def stage(self, batch: Mapping[str, Array]) -> StagedBatch:
@@ -180,6 +188,19 @@ class TrainablePolicy(Policy):
         Batches are taken ahead of their turn, so none may depend on an earlier one's update.
         """
         return [self.learn_on_batch(batch) for batch in batches]
+
+    def begin_updates(self, count: int) -> tuple[dict[str, Tensor], Array]:
+        """The state for `update_step`, and a row of numbers for each of the next updates."""
+        raise NotImplementedError
+
+    def end_updates(
+        self, changed: Mapping[str, Tensor], metrics: Iterable[Array], steps: Iterable[int]
+    ) -> list[Learned]:
+        """Keep what those updates made of the state, given each one's metrics and valid steps.
+
+        If any metric is NaN or infinite, none of them is kept.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def compute_gradients(self, batch: Mapping[str, Array]) -> tuple[Weights, Learned]:
