@@ -188,6 +188,15 @@ def test_an_action_value_with_equal_bounds_is_held_there(name):
         assert trainer.compute_single_action(np.zeros(3))[1] == 3
 
 
+def test_td3_pulls_an_actor_back_from_where_tanh_is_flat():
+    (batch,) = testing.first_batches("TD3", SMALL)
+    with rlcore.build("TD3", SMALL) as trainer:
+        policy = trainer.get_policy()
+        policy.set_weights(policy.get_weights() | {"policy/head/policy/b": np.float32([20, -20])})
+        gradients, _ = policy.compute_gradients(batch)
+    np.testing.assert_allclose(gradients["actor/policy/head/policy/b"], [0.35, -0.35], atol=0.01)
+
+
 def test_it_imports_only_public_names_and_no_framework():
     public = {"rlcore": rlcore.__all__, "rlcore.api": rlcore.api.__all__}
     allowed = {"numpy", "pydantic", "rlcore_sac", *sys.stdlib_module_names}

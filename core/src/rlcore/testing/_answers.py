@@ -63,8 +63,8 @@ KNOWN_ANSWERS: Mapping[str, KnownAnswer] = {
     "rare setback": KnownAnswer(_wager(0, 1, -299, 0.001), {0: 1}, 0.7, 0.65),
     # A sure 1, or 300 once in a hundred.
     "rare jackpot": KnownAnswer(_wager(1, 0, 300, 0.01), {0: 1}, 3, 2.5),
-    # 8 and the end, or 1 a step for ever. Ten steps of that are worth only 6.5.
-    "time limit": KnownAnswer(lambda _, choice, __: (1, 0) if choice else (8, _END), {0: 1}, 10, 1),
+    # 7 and the end, or 1 a step for ever. Ten steps of that are worth only 6.5.
+    "time limit": KnownAnswer(lambda _, choice, __: (1, 0) if choice else (7, _END), {0: 1}, 10, 1),
     # 1 for naming a random state, beside a constant.
     "constant gain": KnownAnswer(_matching(20), {0: 0, 1: 1}, 210, 10),
     "constant cost": KnownAnswer(_matching(-20), {0: 0, 1: 1}, -190, 10),

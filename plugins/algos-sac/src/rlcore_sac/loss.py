@@ -14,6 +14,8 @@ from rlcore_sac.distribution import SquashedGaussian
 CRITICS = ("q1", "q2")
 _NOW, _NEXT = slice(0, 1), slice(1, 2)
 _UNITS = Units(value_heads=["q"], size=5.0)
+_FLAT_FROM, _PULL_BACK = 2.5, 0.01
+"""Far out, tanh passes no gradient, and TD3 would keep an early choice that has proved wrong."""
 
 Coefficients = Mapping[str, Tensor]
 
@@ -86,5 +88,7 @@ def td3_critic_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients)
 
 @_UNITS
 def td3_actor_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> Loss:
-    chosen = networks.distribution(networks.run("policy", batch, _NOW)).mode()
-    return Loss(-batch.mean(networks.run(CRITICS[0], batch, _NOW, actions=chosen)["q"]))
+    outputs = networks.run("policy", batch, _NOW)
+    value = networks.run(CRITICS[0], batch, _NOW, actions=networks.distribution(outputs).mode())
+    beyond = ops.relu(ops.abs(outputs["policy"]) - _FLAT_FROM)
+    return Loss(batch.mean(_PULL_BACK * ops.sum(beyond * beyond, -1) - value["q"]))
