@@ -162,7 +162,7 @@ def tools(session: nox.Session) -> None:
     """The tools' plugins with every algorithm, on what they declare and no framework."""
     folders = sorted(f"./plugins/{path.name}" for path in ROOT.glob("plugins/tools-*"))
     algorithms = [f"./plugins/algos-{name}" for name in ALGORITHMS]
-    install(session, "./core", *algorithms, *folders, *PYTEST)
+    install(session, "./core", *algorithms, *folders, "onnxruntime", *PYTEST)
     session.run("pytest", "-q", *folders, *session.posargs)
 
 

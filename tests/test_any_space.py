@@ -15,9 +15,9 @@ from gymnasium import spaces
 from hypothesis import event, example, given, strategies as st
 
 import rlcore
-from rlcore._cli.export import export
 from rlcore._data.space_nests import Nest
 from rlcore.testing import RandomEnv
+from rlcore_deploy.export import export
 
 Part = enum.Enum("Part", ["ARM", "LEG"])
 Slot = enum.IntEnum("Slot", {"FIRST": 11, "SECOND": 12})

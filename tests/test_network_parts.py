@@ -6,12 +6,15 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
 
 import rlcore
 from rlcore import api, testing
 from rlcore.testing import REFERENCE, CueEnv, RandomEnv
+from rlcore_deploy.export import export
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "gru.py"
 Gru = runpy.run_path(str(EXAMPLE))["Gru"]
@@ -116,6 +119,36 @@ def test_the_gru_resumes_on_another_backend_and_acts_without_one(backend, tmp_pa
     _, (state,), _ = policy.compute_single_action([0.5, 0, 0], policy.get_initial_state())
     assert state.shape == (16,) and state.any()
     assert "backend" not in vars(policy.architecture)
+
+
+def check_export(algorithm, config, folder):
+    """ONNX Runtime and the loaded policy, each with its own state, over a few steps."""
+    rlcore.register_algorithm(algorithm)
+    config["env_config"]["action_space"] = spaces.Box(-1, 1, (2,))
+    with rlcore.build(algorithm, config) as trainer:
+        trainer.train()
+        export(trainer.save(folder / "saved"), folder / "policy.onnx")
+    policy = rlcore.load_policy(folder / "saved")
+    session = onnxruntime.InferenceSession(folder / "policy.onnx")
+    state = [np.stack([x] * 3) for x in policy.get_initial_state()]
+    carried, space = [x + 1 for x in state], batch_space(policy.observation_space, 3)
+    space.seed(0)
+    for step in range(4):
+        obs = space.sample()
+        feed = {f"obs/{k}": x for k, x in obs.items()} if isinstance(obs, dict) else {"obs": obs}
+        if state:
+            feed |= {"state_in/0": carried[0], "episode_start": [step == 0] * 3}
+        found, *carried = session.run(None, feed)
+        expected, state, _ = policy.compute_actions(obs, state)
+        assert np.ptp(expected[:, 0]) > 1e-4
+        for mine, theirs in zip([found, *carried], [expected, *state], strict=True):
+            np.testing.assert_allclose(mine, theirs, atol=1e-6)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_part_exports(backend, case, tmp_path):
+    observations, model = (None, GRU) if case == "memory" else CASES[case]
+    check_export(REFERENCE, config_of(observations, model, framework=backend), tmp_path)
 
 
 @pytest.mark.parametrize("name", ["DQN", "SAC"])
@@ -227,6 +260,10 @@ def test_a_policy_learns_through_the_network_that_it_reads(env, model):
 def test_a_reading_network_trains_as_it_does_on_numpy(framework):
     algorithm = reading(["obs", "code/z", "code/one"])
     testing.check_backend_parity(algorithm, SMALL, ["numpy", framework])
+
+
+def test_a_reading_network_exports(tmp_path):
+    check_export(reading(["obs", "code/z", "code/one"]), config_of(None, GRU), tmp_path)
 
 
 def test_a_loss_may_give_a_network_what_it_reads():

@@ -40,7 +40,7 @@ WITHOUT_TOOLS = """
 import runpy, sys
 from importlib import metadata
 found = metadata.entry_points
-ours = "rlcore_experiments", "rlcore_rllib"
+ours = "rlcore_deploy", "rlcore_experiments", "rlcore_rllib"
 metadata.entry_points = lambda **x: [e for e in found(**x) if not e.module.startswith(ours)]
 sys.modules |= dict.fromkeys(ours)
 """
@@ -111,6 +111,8 @@ def without_tools(folder, code, *arguments, status):
         ("resume seeds", "./plugins/tools-experiments"),
         ("resume seeds --seeds=3", "./plugins/tools-experiments"),
         ("evaluate seeds", "./plugins/tools-experiments"),
+        ("export run --out a.onnx", "./plugins/tools-deploy"),
+        ("evaluate run --video a.gif", "./plugins/tools-deploy"),
         ("compare seeds", "./plugins/tools-experiments"),
         ("plot seeds", "./plugins/tools-experiments"),
     ],

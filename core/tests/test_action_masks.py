@@ -10,8 +10,6 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TimeLimit
 
 import rlcore
-from rlcore._cli.evaluate import evaluate
-from rlcore._cli.export import export
 from rlcore.testing import REFERENCE, RandomEnv
 
 rlcore.register_algorithm(REFERENCE)
@@ -235,25 +233,3 @@ def test_a_given_mask_narrows_the_one_in_the_observation():
     with build(partial(RandomEnv, observations, spaces.Discrete(3))) as trainer:
         obs = {"action_mask": [1, 1, 0], "x": 0}
         assert {trainer.compute_single_action(obs, action_mask=[0, 1, 1]) for _ in range(20)} == {1}
-
-
-def test_an_exported_policy_takes_an_optional_mask_unless_its_run_met_none(saved, tmp_path, capsys):
-    onnxruntime = pytest.importorskip("onnxruntime")
-    pytest.importorskip("onnx")
-    export(saved, tmp_path / "a.onnx")
-    assert "action_mask: int8[batch_or_1, 4], optional" in capsys.readouterr().out
-    session, obs = onnxruntime.InferenceSession(tmp_path / "a.onnx"), np.zeros((4, 1), "f")
-    (free,) = session.run(None, {"obs": obs})
-    np.testing.assert_array_equal(free, rlcore.load_policy(saved).compute_actions(obs))
-    (masked,) = session.run(None, {"obs": obs, "action_mask": np.eye(4, dtype=np.int8)})
-    assert masked.tolist() == [0, 1, 2, 3]
-    with build(RandomEnv) as trainer:
-        trainer.train()
-        export(trainer.save(tmp_path / "plain"), tmp_path / "b.onnx")
-    assert "action_mask" not in capsys.readouterr().out
-
-
-def test_a_film_obeys_the_masks(saved, tmp_path):
-    pytest.importorskip("imageio_ffmpeg")
-    evaluate(saved, episodes=20, seed=0, video=tmp_path / "doors.gif", explore=True)
-    assert (tmp_path / "doors.gif").stat().st_size

@@ -1,4 +1,4 @@
-"""What `rlcore evaluate` runs, and which settings it and `rlcore export` take."""
+"""What `rlcore evaluate` runs, and which settings it takes."""
 
 import sys
 from unittest import mock
@@ -7,7 +7,6 @@ import pytest
 
 import rlcore
 from rlcore._cli.evaluate import evaluate
-from rlcore._cli.export import export
 from rlcore._format import trust
 from rlcore.testing import REFERENCE
 
@@ -95,12 +94,6 @@ def test_settings_that_bear_on_playing_act(saved, capfd):
     assert played(capfd, run, set_=short)[0]["episode_len_mean"] == 2
     first, second = (played(capfd, run, set_=[f"seed={x}"], explore=True)[0] for x in (1, 2))
     assert first != second
-
-
-def test_export_refuses_a_setting_that_the_file_cannot_hold(saved, tmp_path):
-    pytest.importorskip("onnx")
-    with pytest.raises(rlcore.ConfigError, match="wrappers would change nothing"):
-        export(saved(), tmp_path / "a.onnx", ["wrappers=gymnasium.wrappers:ClipAction"])
 
 
 def test_more_episodes_than_memory_holds_are_refused_at_once(saved):

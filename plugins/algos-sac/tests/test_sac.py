@@ -162,6 +162,7 @@ def test_a_restored_trainer_makes_the_same_next_update(name, tmp_path):
 
 @either
 def test_its_squashed_actions_export(name, tmp_path):
+    pytest.importorskip("rlcore_deploy")
     onnxruntime = pytest.importorskip("onnxruntime")
     with rlcore.build(name, SMALL) as trainer:
         trainer.train()

@@ -302,7 +302,7 @@ def test_without_the_plugin_a_game_is_recognised(tmp_path):
 
 @pytest.mark.slow
 def test_the_commands_serve_a_game(tmp_path):
-    for package in ("rlcore_ppo", "pygame", "rlcore_experiments", "onnx", "imageio_ffmpeg"):
+    for package in ("rlcore_ppo", "pygame", "rlcore_experiments", "rlcore_deploy"):
         pytest.importorskip(package)
     run, train = tmp_path / "run", f"train PPO --env {TICTACTOE} --framework numpy --seed 0".split()
     stop = "--stop", "self_play.win_rate=0.7"
@@ -329,7 +329,7 @@ def test_the_commands_serve_a_game(tmp_path):
 
 
 def test_one_of_several_policies_meets_an_opponent_and_is_exported(tmp_path):
-    pytest.importorskip("onnx")
+    pytest.importorskip("rlcore_deploy")
     with build("PPO", multiagent=SIDES | {"central_critic": True}) as trainer:
         trainer.train()
         trainer.save(tmp_path)

@@ -71,11 +71,5 @@ def rlcore_commands() -> dict[str, str]:
         "evaluate": "rlcore._cli.evaluate:evaluate",
         "config": "rlcore._cli.listings:config",
         "plugins": "rlcore._cli.listings:plugins",
-        "export": "rlcore._cli.export:export",
         "new-plugin": "rlcore._cli.new_plugin:new_plugin",
     }
-
-
-@hookimpl
-def rlcore_extensions() -> dict[str, str]:
-    return {"evaluate.video": "rlcore._cli.video_flag:video"}

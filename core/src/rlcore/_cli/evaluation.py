@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlcore._actors.supervisor import Supervisor
 from rlcore._base.errors import ConfigError
 from rlcore._base.nests import map_leaves, set_dotted
@@ -15,6 +17,7 @@ from rlcore._format.checkpoint import Checkpoint, open_checkpoint
 from rlcore._plugins.references import load_reference
 from rlcore._policy.acting import ActingPolicy
 from rlcore._rollout.callbacks import SUCCESS
+from rlcore._rollout.sources import env_source
 from rlcore._rollout.spec import RunSpec
 from rlcore._settings.base import Settings
 from rlcore._settings.section import plain_copy
@@ -22,6 +25,7 @@ from rlcore._training.evaluation import Evaluator
 from rlcore._training.loading import load_run, saved_policy
 from rlcore._training.saved_settings import restored_settings
 from rlcore._training.setup import set_up
+from rlcore.interfaces.source import Source
 
 _ACTING = (
     "env env_config wrappers observation_keys env_schedule evaluation_task native_vector_env "
@@ -63,6 +67,24 @@ class Evaluation:
             print(f"on_evaluate_end has no trainer here, and stopped: {error}.", file=sys.stderr)
         self.emit(result) if self.emit else _print(result, label)
         return result
+
+    def one_episode(self, **env_config: Any) -> tuple[Source, dict[str, ActingPolicy], int]:
+        """What a tool needs to play one itself: a source to close, the policies by id, and a seed.
+
+        The environment gets `env_config` too, if it takes those options.
+        """
+        spec, policies = self._loaded(open_checkpoint(self.folder))
+        if spec.env is None:
+            raise ConfigError("Playing an episode needs an environment. Give --env.")
+        seed = (spec.settings.seed or 0) if self.seed is None else self.seed
+        context, rng = spec.context(0, 0, seed, episodes=1), np.random.default_rng(seed)
+        for policy in policies.values():
+            policy.acting_rng, policy.explores = rng, self.explore
+        env = replace(spec.env, config=spec.env.config | env_config)
+        try:
+            return env_source(replace(context, env=env)), policies, seed
+        except (ConfigError, TypeError):  # Any mistake but in those options shows again.
+            return env_source(context), policies, seed
 
     def _loaded(self, checkpoint: Checkpoint) -> tuple[RunSpec, dict[str, ActingPolicy]]:
         config, trust, policy = plain_copy(self.config), self.trust, self.policy_id

@@ -15,7 +15,7 @@ _FOR_TRAINING = (
 
 
 def refuse_idle(settings: Settings, given: Mapping[str, Any], acting: Sequence[str]) -> None:
-    """`acting` names the settings, or whole groups, that the command reads."""
+    """Refuse any `given` setting but those, or the groups, in `acting`, and the policy's own."""
     acting = [*acting, *_ALWAYS]
     if list(given.get("exploration_config") or ()) == ["type"]:
         acting.append("exploration_config")

@@ -10,7 +10,6 @@ from rlcore._settings.model import ModelSettings
 SMALLEST_CONVOLVED = 8
 """Below this many pixels a side, an image is flattened unless `conv_filters` is given."""
 _LARGEST_GRID, _MOST_CODES = 16, 32
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def area_weights(old: int, new: int) -> Array:
@@ -53,6 +52,8 @@ def _is_grid(space: Box, height: int, width: int, model: ModelSettings) -> bool:
 
 class Image:
     """One image leaf. It is stored as uint8 if it came so, and otherwise as float32."""
+
+    luma = np.array([0.299, 0.587, 0.114], np.float32)
 
     def __init__(self, space: Box, layout: str, model: ModelSettings) -> None:
         self.layout = layout
@@ -99,7 +100,7 @@ class Image:
         axes = "N" + self.layout + "".join(a for a in "SC" if a not in self.layout)
         x = x.reshape(x.shape[:5]).transpose([axes.index(axis) for axis in "NSCHW"])
         if self.gray:
-            x = (np.moveaxis(x, 2, -1).astype(np.float32) @ LUMA)[:, :, None]
+            x = (np.moveaxis(x, 2, -1).astype(np.float32) @ self.luma)[:, :, None]
         if self.resize is not None:
             x = self.resize[0] @ np.ascontiguousarray(x, np.float32) @ self.resize[1].T
         if self.dtype == np.uint8 and x.dtype != np.uint8:

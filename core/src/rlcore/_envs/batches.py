@@ -36,6 +36,8 @@ class EnvBatch(ABC):
 
     lockstep = True
     """Whether every step is for all the environments."""
+    env: Any = None
+    """The `VectorEnv`, if they are one."""
     spec: Any = None
     """The Gymnasium `EnvSpec` that makes one such environment, if there is one."""
     masks: Mapping[int, Any] = {}

@@ -182,6 +182,7 @@ _OURS = {
     "rl-jax": "backend:jax",
     "rl-tf[tensorflow]": "backend:tf backend:tf2 backend:tfe",
     "rl-torch": "backend:torch",
+    "tools-deploy": "command:export extension:evaluate.video",
     "tools-experiments": "command:compare command:plot extension:train.seeds "
     "extension:resume.seeds extension:train.sweep extension:rlcore.tune",
     "tools-experiments[mlflow]": "tracker:mlflow",
@@ -194,11 +195,6 @@ _OURS = {
 def _hint(path: str) -> str:
     # By path, because a bare name would make pip look on PyPI.
     return f" Add it from rlcore's checkout: pip install {shlex.quote(path)}"
-
-
-def extra_hint(extra: str) -> str:
-    """A sentence, after a space, that says how to install one of the core's extras."""
-    return _hint(f"./core[{extra}]")
 
 
 def require_package(module: str, path: str, who: str) -> None:

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from rlcore._base.errors import ConfigError, explained
 from rlcore._base.files import replace_text
-from rlcore._base.nests import get_nested
+from rlcore._base.nests import get_dotted, get_nested
 from rlcore._base.types import Array
 from rlcore._config.experiment import read_experiment
 from rlcore._config.files import read_mapping
@@ -90,6 +90,16 @@ class SavedCheckpoint(NamedTuple):
     """As `time.time()` gave it."""
     needs_trust: bool
     """Whether opening it in a new process takes `--trust`."""
+
+
+class SavedPolicy(NamedTuple):
+    """The same for one of its policies."""
+
+    path: Path
+    config: dict[str, Any]
+    """Its settings as they are stored."""
+    may_meet_masks: bool
+    """False if it was trained, and no environment gave a mask beside its observation."""
 
 
 class RunFolder:
@@ -208,3 +218,9 @@ class RunFolder:
         found = open_checkpoint(self.path)
         trust = needs_trust(found.data["config"])
         return SavedCheckpoint(found.folder, found.timestep, found.data["saved_at"], trust)
+
+    def policy(self, policy_id: str | None = None) -> SavedPolicy:
+        """A policy of that checkpoint. Of several, it needs the id."""
+        found = open_checkpoint(self.path).of(policy_id)
+        masks = get_dotted(found.data, "trainer.source.masks")
+        return SavedPolicy(found.folder, found.data["config"], masks is not False)

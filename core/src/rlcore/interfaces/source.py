@@ -76,6 +76,8 @@ class Source(ABC):
     reports_episodes: ClassVar[bool] = False
     """Set it on the class that is the algorithm's `source`. A run can then stop on its returns,
     and evaluates on it in place of `env`. The core adds the extras that its fragments must keep."""
+    envs: Any = None
+    """Its `EnvBatch`, if it steps Gymnasium's environments."""
     render_fps: float = 30
     left_out: Sequence[str] = ()
     """The parts of its observations that no network can take, for a warning."""

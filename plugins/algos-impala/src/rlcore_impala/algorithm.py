@@ -22,7 +22,7 @@ def networks(settings: ImpalaSettings, spaces: Spaces) -> Mapping[str, Network]:
     # Adam moves a weight by about lr an update, and a value that cannot keep up with the returns
     # biases every advantage. Wide or unbounded features keep up unaided.
     model = settings.model
-    is_mlp = not (model.custom_model or model.use_lstm or spaces.observations.convolved)
+    is_mlp = not (model.custom_model or model.has_memory or spaces.observations.convolved)
     factor = settings.vf_lr_factor or (10 if is_mlp and settings.opt_type == "adam" else 1)
     heads = {"policy": policy_head(spaces), "value": Head(critic=True, lr_factor=factor)}
     return {"policy": Network(heads)}

@@ -48,7 +48,7 @@ def check_input(
         uses_endings=gamma is not None,
     )
     model = settings.model
-    if model.use_lstm and model.lstm_use_prev_reward and dataset.without_rewards:
+    if model.has_memory and model.lstm_use_prev_reward and dataset.without_rewards:
         raise ConfigError(
             f"model.lstm_use_prev_reward needs a reward column, and {dataset.without_rewards} "
             "has none. If it has another name, give it in input_columns."

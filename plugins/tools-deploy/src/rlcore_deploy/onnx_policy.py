@@ -1,7 +1,7 @@
 """A policy's greedy step as an ONNX model, from the environment's observation to its action.
 
-The networks and the distribution run as they are, on `OnnxOps`. The conversions of `_data` work
-on NumPy arrays alone, so each has its counterpart here.
+The acting step and the distribution run as they are, on `OnnxOps`. The conversions of
+`policy.spaces` work on NumPy arrays alone, so each has its counterpart here.
 """
 
 from collections.abc import Iterator
@@ -12,38 +12,33 @@ import onnx
 from gymnasium.spaces import Box
 
 import rlcore
-from rlcore._base.nests import Place
-from rlcore._base.types import Weights
-from rlcore._data.actions import ActionCodec
-from rlcore._data.images import LUMA, Image
-from rlcore._data.observations import MASK_KEY, Leaf
-from rlcore._data.space_nests import Nest, choices
-from rlcore._extras.onnx_ops import OnnxOps, Symbol
-from rlcore._policy.architecture import Architecture
+from rlcore.api import Array, Policy
+from rlcore_deploy.onnx_ops import OnnxOps, Symbol
 
 
-def policy_model(architecture: Architecture, weights: Weights, masks: bool) -> onnx.ModelProto:
+def policy_model(policy: Policy, masks: bool) -> onnx.ModelProto:
     """With `masks`, a policy whose observation holds none gets an optional input for them."""
-    ops, spaces, algorithm = OnnxOps(), architecture.spaces, architecture.algorithm
+    ops, spaces, algorithm = OnnxOps(), policy.spaces, policy.algorithm
     given = zip(
         spaces.observations.leaves, _inputs(ops, "obs", spaces.observations.nest), strict=True
     )
     columns = {leaf.key: _observation(ops, leaf, x) for leaf, x in given}
     state = []
-    if initial := architecture.initial_state:
+    if initial := policy.get_initial_state():
         starts = ops.input("episode_start", np.bool_, ())[:, None]
         for i, first in enumerate(initial):
-            state.append(ops.where(starts, first, ops.input(f"state_in/{i}", "f", first.shape)))
+            fresh = ops.reshape(starts, (-1, *[1] * first.ndim))
+            state.append(ops.where(fresh, first, ops.input(f"state_in/{i}", "f", first.shape)))
         if spaces.previous_size:
-            columns["previous"] = ops.where(starts, 0.0, _previous(ops, architecture))
-    if masks and MASK_KEY not in columns and (size := spaces.actions.num_logits):
-        columns[MASK_KEY] = ops.to_float(ops.input("action_mask", np.int8, (size,), default=1))
+            columns["previous"] = ops.where(starts, 0.0, _previous(ops, policy))
+    if masks and not spaces.observations.has_mask and (size := spaces.actions.num_logits):
+        mask = ops.input("action_mask", np.int8, (size,), default=1)
+        columns["obs/action_mask"] = ops.to_float(mask)
 
     tensors = {
-        name: ops.symbol(x, name=f"weights/{name}")
-        for name, x in architecture.for_device(weights).items()
+        name: ops.symbol(x, name=f"weights/{name}") for name, x in policy.acting_weights().items()
     }
-    heads, state = architecture.step(ops, tensors, columns, state, critics=False)
+    heads, state = policy.acting_step(ops, tensors, columns, state)
     outputs = _actions(ops, spaces.actions, algorithm.distribution(ops, spaces, heads).mode())
     model = ops.model(algorithm.name, outputs | {f"state_out/{i}": x for i, x in enumerate(state)})
     model.producer_name, model.producer_version = "rlcore", rlcore.__version__
@@ -64,11 +59,11 @@ def signature(model: onnx.ModelProto) -> Iterator[str]:
             yield f"{role:<6} {value.name}: {dtype}[{shape}]{note}"
 
 
-def _name(prefix: str, path: Place) -> str:
+def _name(prefix: str, path: tuple[Any, ...]) -> str:
     return "/".join([prefix, *map(str, path)])
 
 
-def _inputs(ops: OnnxOps, prefix: str, nest: Nest) -> list[Symbol]:
+def _inputs(ops: OnnxOps, prefix: str, nest: Any) -> list[Symbol]:
     return [
         ops.input(_name(prefix, path), "f" if leaf.dtype.kind == "f" else leaf.dtype, leaf.shape)
         for path, leaf in nest.leaves
@@ -79,25 +74,24 @@ def _flat(ops: OnnxOps, x: Symbol) -> Any:
     return ops.reshape(x, (x.shape[0], -1))
 
 
-def _one_hot(ops: OnnxOps, x: Symbol, space: Any) -> Any:
-    sizes, starts = choices(space)
+def _one_hot(ops: OnnxOps, x: Symbol, sizes: Array, starts: Array) -> Any:
     options = np.concatenate([np.arange(n) + start for n, start in zip(sizes, starts, strict=True)])
     repeated = _flat(ops, ops.cast(x, np.int64))[:, np.repeat(np.arange(len(sizes)), sizes)]
     return ops.to_float(ops.node("Equal", repeated, options))
 
 
-def _observation(ops: OnnxOps, leaf: Leaf, x: Symbol) -> Any:
+def _observation(ops: OnnxOps, leaf: Any, x: Symbol) -> Any:
     if leaf.image:
         return _image(ops, leaf.image, ops.to_float(x))
-    return _one_hot(ops, x, leaf.space) if leaf.choices else ops.to_float(x)
+    return _one_hot(ops, x, *leaf.choices) if leaf.choices else ops.to_float(x)
 
 
-def _image(ops: OnnxOps, image: Image, x: Any) -> Any:
+def _image(ops: OnnxOps, image: Any, x: Any) -> Any:
     axes = "N" + image.layout + "".join(axis for axis in "SC" if axis not in image.layout)
     x = ops.reshape(x, (*x.shape, 1, 1)[:5])
     x = ops.transpose(x, [axes.index(axis) for axis in "NSCHW"])
     if image.gray:
-        x = ops.sum(x * LUMA[:, None, None], 2)
+        x = ops.sum(x * image.luma[:, None, None], 2)
     if image.resize is not None:
         x = image.resize[0] @ x @ image.resize[1].T
     if image.dtype == np.uint8 and (image.gray or image.resize is not None):
@@ -106,21 +100,21 @@ def _image(ops: OnnxOps, image: Image, x: Any) -> Any:
     return x if image.channels_first else ops.transpose(x, (0, 2, 3, 1))
 
 
-def _reals(codec: ActionCodec, where: slice) -> slice:
+def _reals(codec: Any, where: slice) -> slice:
     """Where a Box leaf lies among the Box values alone."""
     first = codec.size - codec.num_reals
     return slice(where.start - first, where.stop - first)
 
 
-def _previous(ops: OnnxOps, architecture: Architecture) -> Any:
-    codec, settings, parts = architecture.spaces.actions, architecture.settings, []
+def _previous(ops: OnnxOps, policy: Policy) -> Any:
+    codec, settings, parts = policy.spaces.actions, policy.settings, []
     if settings.model.lstm_use_prev_action:
         given = _inputs(ops, "prev_action", codec.nest)
         for i in sorted(range(len(given)), key=lambda i: codec.slices[i].start):
             leaf, where = codec.nest.leaves[i][1], codec.slices[i]
             x = _flat(ops, ops.to_float(given[i]))
             if where.start < codec.num_choices:
-                x = _one_hot(ops, given[i], leaf)
+                x = _one_hot(ops, given[i], codec.choice_sizes[where], codec.choice_starts[where])
             elif isinstance(leaf, Box):
                 own = _reals(codec, where)
                 x = (x - codec.centre[own]) / codec.scale[own]
@@ -134,7 +128,7 @@ def _previous(ops: OnnxOps, architecture: Architecture) -> Any:
     return ops.concat(parts)
 
 
-def _actions(ops: OnnxOps, codec: ActionCodec, stored: Symbol) -> dict[str, Symbol]:
+def _actions(ops: OnnxOps, codec: Any, stored: Symbol) -> dict[str, Symbol]:
     outputs, stored = {}, _flat(ops, stored)
     for (path, leaf), where in zip(codec.nest.leaves, codec.slices, strict=True):
         x = stored[:, where]

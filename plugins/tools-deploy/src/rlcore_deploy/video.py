@@ -3,29 +3,19 @@
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
+from imageio_ffmpeg import get_ffmpeg_exe
 
-from rlcore._base.errors import ConfigError, EnvError, RunError
-from rlcore._base.files import output_file
-from rlcore._base.types import Array
-from rlcore._data.spaces import check_spaces
-from rlcore._envs.batches import VectorEnvs, blamed
-from rlcore._plugins.host import extra_hint
-from rlcore._policy.acting import ActingPolicy
-from rlcore._rollout.sampler import Sampler
-from rlcore._rollout.sources import env_source
-from rlcore._rollout.spec import RunSpec
-from rlcore._rollout.stepping import play
-from rlcore.interfaces.policy import pick_policy
-from rlcore.interfaces.source import Source
+from rlcore import ConfigError, EnvError, RunError
+from rlcore.api import Array, EnvBatch, Policy, blamed, check_spaces, play
+from rlcore.tools import Evaluation, output_file
 
 _SMALLEST_SIDE = 256
 _FILTERS = {
@@ -36,57 +26,38 @@ _FILTERS = {
 }
 
 
-def film(
-    spec: RunSpec, policies: Mapping[str, ActingPolicy], path: Path, seed: int | None, explore: bool
-) -> None:
+def film(asked: Evaluation, path: Path) -> None:
     """Write what the environment renders or, if it renders nothing, the policy's image."""
-    try:
-        from imageio_ffmpeg import get_ffmpeg_exe
-    except ImportError:
-        raise ConfigError(f"--video needs imageio-ffmpeg.{extra_hint('video')}") from None
-    if spec.env is None:
-        raise ConfigError("A video needs an environment. Give --env.")
     if "DISPLAY" not in os.environ:  # pygame would look for a screen, and print errors.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    seed = (spec.settings.seed or 0) if seed is None else seed
-    rng = np.random.default_rng(seed)
-    for policy in policies.values():
-        policy.acting_rng, policy.explores = rng, explore
-    with output_file(path, *_FILTERS) as partial, closing(_open(spec, seed)) as source:
-        if isinstance(source, Sampler):
-            envs, policy = source.envs, policies[pick_policy(policies, None)]
-            envs.arrange(policy.observation_space, policy.action_space)
-            check_spaces(policy.spaces, envs.observation_space, envs.action_space, envs.label)
-            env = envs.env if isinstance(envs, VectorEnvs) else source.environments()[0]
-            rate = getattr(env, "metadata", {}).get("render_fps") or 30
-            images: Iterator[Any] = (
-                _image(env, policy, x.observations) for x in play(envs, policy, seed)
-            )
-        else:
-            images, rate = source.frames(policies, seed), source.render_fps
-        with blamed(spec.env.label(0)):
-            if problem := _encode(get_ffmpeg_exe(), map(_frame, images), rate, partial):
-                raise RunError(f"Could not write {path}: {problem}")
+    with output_file(path, *_FILTERS) as partial:
+        source, policies, seed = asked.one_episode(render_mode="rgb_array")
+        with closing(source):
+            policy: Any = next(iter(policies.values()))
+            if isinstance(envs := source.envs, EnvBatch):
+                if len(policies) > 1:
+                    raise ConfigError(f"{envs.label} has one agent, and the run several policies.")
+                envs.arrange(*policy.spaces.pair)
+                check_spaces(policy.spaces, envs.observation_space, envs.action_space, envs.label)
+                env = source.environments()[0] if envs.env is None else envs.env
+                rate = getattr(env, "metadata", {}).get("render_fps") or 30
+                images: Iterator[Any] = (
+                    _image(env, policy, x.observations) for x in play(envs, policy, seed)
+                )
+            else:
+                images, rate = source.frames(policies, seed), source.render_fps
+            with blamed(policy.env.label(0)):
+                if problem := _encode(get_ffmpeg_exe(), map(_frame, images), rate, partial):
+                    raise RunError(f"Could not write {path}: {problem}")
 
 
-def _open(spec: RunSpec, seed: int) -> Source:
-    context = spec.context(0, 0, seed, episodes=1)
-    config = context.env.config | {"render_mode": "rgb_array"}
-    try:
-        return env_source(replace(context, env=replace(context.env, config=config)))
-    except (ConfigError, TypeError):
-        # It takes no such option. Any other mistake shows again.
-        return env_source(context)
-
-
-def _image(env: Any, policy: ActingPolicy, observations: list[Array]) -> Any:
+def _image(env: Any, policy: Policy, observations: list[Array]) -> Any:
     try:
         rendered = env.render() if hasattr(env, "render") else None
     except NotImplementedError:
         rendered = None
     except gymnasium.error.DependencyNotInstalled as error:
-        hint = f"The video extra has pygame.{extra_hint('video')}"
-        raise ConfigError(f"The environment cannot render: {error}\n{hint}") from None
+        raise ConfigError(f"The environment cannot render: {error}") from None
     if isinstance(env, gymnasium.vector.VectorEnv) and rendered is not None:
         rendered = rendered[0]
     return (
@@ -103,7 +74,7 @@ def _frame(rendered: Any) -> Array:
     return np.broadcast_to(frame[..., :3], (*frame.shape[:2], 3)).astype(np.uint8)
 
 
-def _seen(policy: ActingPolicy, observations: list[Array]) -> Array:
+def _seen(policy: Policy, observations: list[Array]) -> Array:
     """The first image that the network is given; of a stack, the newest frame."""
     for leaf, values in zip(policy.spaces.observations.leaves, observations, strict=True):
         if image := leaf.image:

@@ -8,14 +8,14 @@ import pytest
 from gymnasium import spaces
 
 import rlcore
-from rlcore._cli.export import export
 from rlcore._plugins import host
 from rlcore.api import Gaussian, numpy_ops
 from rlcore.testing import REFERENCE, MaskedEnv, RandomEnv, first_batches
 from rlcore.testing._conformance import _CASES
+from rlcore_deploy.export import export
+from rlcore_deploy.onnx_ops import OnnxOps
 
 onnxruntime = pytest.importorskip("onnxruntime")
-pytest.importorskip("onnx")
 
 MIXED_OBSERVATIONS = spaces.Dict(
     {
@@ -149,14 +149,14 @@ def test_an_empty_part_of_the_action_is_exported_and_taken_as_a_previous_one(tmp
 
 
 @pytest.mark.parametrize("model", [{}, PREVIOUS], ids=["alone", "lstm"])
-def test_convolutional_policies_act_alike_from_every_framework(tmp_path, framework, model):
-    check_actions(saved(tmp_path, pixels(24, 20, 3), framework=framework, model=model), tmp_path)
+def test_convolutional_policies_act_alike_from_every_backend(tmp_path, backend, model):
+    check_actions(saved(tmp_path, pixels(24, 20, 3), framework=backend, model=model), tmp_path)
 
 
-def test_padded_convolutions_beside_a_vector(tmp_path, framework):
+def test_padded_convolutions_beside_a_vector(tmp_path, backend):
     observations = spaces.Tuple([pixels(2, 12, 11), spaces.Box(-1, 1, (2,))])
     model = {"conv_filters": [[4, [5, 4], 2], [8, [6, 6], 1]]}
-    check_actions(saved(tmp_path, observations, framework=framework, model=model), tmp_path)
+    check_actions(saved(tmp_path, observations, framework=backend, model=model), tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -228,8 +228,6 @@ def test_the_installed_algorithms_export(tmp_path, name):
 
 @pytest.mark.parametrize("name", _CASES)
 def test_each_op_gives_numpys_values(name):
-    from rlcore._extras.onnx_ops import OnnxOps
-
     ops = OnnxOps()
     a, b = np.random.default_rng(0).standard_normal((2, 2, 3, 4), np.float32)
     result = _CASES[name](ops, ops.symbol(a), ops.symbol(b))
@@ -237,12 +235,11 @@ def test_each_op_gives_numpys_values(name):
     assert_same(run(session, {}), {"y": _CASES[name](numpy_ops, a, b)})
 
 
-def command(*arguments, before=""):
-    program = f"""
+def command(*arguments):
+    program = """
 import atexit, sys, rlcore, rlcore.testing
-{before}
 rlcore.register_algorithm(rlcore.testing.REFERENCE)
-atexit.register(lambda: print(sorted({{"torch", "tensorflow", "jax", "ray"}} & set(sys.modules))))
+atexit.register(lambda: print(sorted({"torch", "tensorflow", "jax", "ray"} & set(sys.modules))))
 from rlcore._cli.main import main
 main()
 """
@@ -259,11 +256,10 @@ def test_the_command_exports_convolutions_without_importing_a_framework(tmp_path
     assert [file.name for file in out.parent.iterdir()] == [out.name]
 
 
-def test_a_missing_onnx_names_the_extra(tmp_path):
-    hide = "sys.modules['onnx'] = None"
-    done = command(saved(tmp_path), "--out", tmp_path / "a.onnx", before=hide)
-    assert done.returncode == 2
-    assert "[export]" in done.stderr and "Traceback" not in done.stderr
+def test_a_setting_that_the_file_cannot_hold_is_refused(tmp_path):
+    for given in ("wrappers=gymnasium.wrappers:ClipAction", "framework=numpy"):
+        with pytest.raises(rlcore.ConfigError, match="would change nothing"):
+            export(saved(tmp_path), tmp_path / "a.onnx", [given])
 
 
 def test_the_critic_stays_out_of_the_file(tmp_path):

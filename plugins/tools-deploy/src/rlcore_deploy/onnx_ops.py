@@ -11,8 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from rlcore._base.types import Array, Tensor
-from rlcore._data.ops import Ops
+from rlcore.api import Array, Ops, Tensor
 
 _OPSET, _IR_VERSION = 17, 8
 """Old enough for the runtimes of 2022 and later."""
@@ -44,7 +43,7 @@ class Symbol:
     __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", swapped=True)
     __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
     __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
-    __pow__ = _operator("Pow")
+    __pow__, __eq__ = _operator("Pow"), _operator("Equal")  # type: ignore[assignment]
 
     def __neg__(self) -> Symbol:
         return self.ops.node("Neg", self)

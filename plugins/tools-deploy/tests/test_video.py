@@ -3,6 +3,7 @@
 import sys
 
 import gymnasium
+import imageio_ffmpeg
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -10,8 +11,6 @@ from gymnasium import spaces
 import rlcore
 from rlcore._cli.evaluate import evaluate
 from rlcore.testing import REFERENCE, MatchEnv, PixelEnv, RandomEnv
-
-imageio_ffmpeg = pytest.importorskip("imageio_ffmpeg")
 
 
 class Lamp(gymnasium.Env):
@@ -94,7 +93,6 @@ def test_exploring_follows_the_seed(tmp_path):
 
 
 def test_cartpole_is_drawn(tmp_path):
-    pytest.importorskip("pygame")
     checkpoint = saved(tmp_path, "CartPole-v1", evaluation_max_episode_steps=4)
     frames, rate = filmed(checkpoint, tmp_path / "a.mp4")
     assert (frames.shape, rate) == ((5, 400, 600, 3), 50)
@@ -132,9 +130,8 @@ def test_an_unknown_format_is_refused(tmp_path):
         evaluate(saved(tmp_path, RandomEnv), video=tmp_path / "a.avi")
 
 
-@pytest.mark.parametrize("package", ["imageio_ffmpeg", "pygame"])
-def test_a_missing_package_names_the_extra(tmp_path, monkeypatch, package):
+def test_an_environment_that_lacks_its_package_to_render_says_so(tmp_path, monkeypatch):
     checkpoint = saved(tmp_path, "CartPole-v1")
-    monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(rlcore.ConfigError, match=r"core\[video\]"):
+    monkeypatch.setitem(sys.modules, "pygame", None)
+    with pytest.raises(rlcore.ConfigError, match=r"cannot render: pygame"):
         evaluate(checkpoint, video=tmp_path / "a.mp4")

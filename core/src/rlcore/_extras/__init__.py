@@ -1,1 +1,0 @@
-"""Features behind extras, which training never imports."""
