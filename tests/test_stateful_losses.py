@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 import types
 from functools import partial
 
@@ -9,10 +10,12 @@ import numpy as np
 import pytest
 
 import rlcore
-from rlcore._policy.watch import Watch
+from rlcore._config.names import find_algorithm
+from rlcore._policy.reach import Reach
 from rlcore.testing import REFERENCE, RandomEnv, first_batches
 
 CALLS = 0
+PLAIN_LOSS = REFERENCE.objectives(REFERENCE.settings())[0].loss
 CONFIG = {"env": RandomEnv, "seed": 0, "model": {"fcnet_hiddens": [8]}}
 
 
@@ -70,6 +73,12 @@ def at_random():
     return lambda: rng.integers(20)
 
 
+def counting_loss(*arguments):
+    global CALLS
+    CALLS += 1
+    return PLAIN_LOSS(*arguments)
+
+
 def with_term(count):
     """The reference algorithm, whose loss changes its sign once `count()` has passed 10."""
 
@@ -124,12 +133,36 @@ def test_a_switch_that_is_set_from_outside_acts_at_once_and_costs_no_warning(fra
     assert not caplog.records
 
 
-@pytest.mark.parametrize("name", ["PPO", "IMPALA", "DQN", "SAC", "TD3"])
-def test_our_own_losses_keep_no_state(name):
-    env = "Pendulum-v1" if name in ("SAC", "TD3") else "CartPole-v1"
-    with rlcore.build(name, {"env": env, "framework": "numpy"}) as trainer:
-        objectives = trainer.algorithm.objectives(trainer.settings)
-        watch = Watch([trainer.algorithm.distribution, *(x.loss for x in objectives)])
-        while not trainer.train()["info"]["num_updates"]:
-            pass
-    assert watch.is_unchanged() and not watch.reaches_tensors
+@pytest.mark.parametrize("framework", ["tf", "jax"])
+def test_a_count_that_shows_only_once_it_was_traced_is_refused_by_name(framework):
+    def objectives(settings):
+        return [dataclasses.replace(REFERENCE.objectives(settings)[0], loss=counting_loss)]
+
+    with pytest.raises(rlcore.ConfigError, match=r"counting_loss keeps state.*compile to false"):
+        losses(REFERENCE.with_updates(objectives=objectives), {"framework": framework})
+
+
+@pytest.mark.parametrize("framework", ["tf"])
+def test_state_that_cannot_be_seen_shows_against_the_plain_call(framework, monkeypatch, caplog):
+    def run(compile):
+        def between(step):
+            monkeypatch.setenv("LEVEL", str(11 * (step >= 3)))
+
+        config = {"framework": framework, "compile": compile}
+        return losses(with_term(lambda: int(os.environ["LEVEL"])), config, between)
+
+    np.testing.assert_allclose(run(True), run(False), rtol=1e-4)
+    assert "depends on more than its arguments" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [
+        *((name, {}) for name in ("PPO", "IMPALA", "APPO", "DQN", "R2D2", "SAC", "TD3")),
+        *(("DQN", {"num_atoms": 5}), ("BC", {}), ("MARWIL", {})),
+    ],
+)
+def test_our_own_losses_need_no_plain_call(name, more):
+    algorithm = find_algorithm(name)
+    objectives = algorithm.objectives(algorithm.settings(**more))
+    assert all(Reach(x).is_closed for x in (algorithm.distribution, *(x.loss for x in objectives)))

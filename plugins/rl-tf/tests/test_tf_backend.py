@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rlcore
-from rlcore.api import Objective, numpy_ops
+from rlcore.api import numpy_ops
 from rlcore.testing import (
     REFERENCE,
     CueEnv,
@@ -23,15 +23,17 @@ from rlcore_tf.loading import tf
 CONFIG = {"env": RandomEnv, "framework": "tf", "seed": 0}
 
 
-def spying(seen):
-    """The reference algorithm, noting each time its loss runs whether it runs eagerly."""
-    (objective,) = REFERENCE.objectives(None)
+@pytest.fixture
+def seen(monkeypatch):
+    """For each time that a loss runs, whether it runs eagerly."""
+    found, gradients = [], TfBackend.gradients
 
-    def loss(*arguments):
-        seen.append(tf.executing_eagerly())
-        return objective.loss(*arguments)
+    def spy(*arguments):
+        found.append(tf.executing_eagerly())
+        return gradients(*arguments)
 
-    return REFERENCE.with_updates(objectives=lambda _: [Objective(loss, trains=["policy"])])
+    monkeypatch.setattr(TfBackend, "gradients", spy)
+    return found
 
 
 def test_conforms():
@@ -56,33 +58,30 @@ def test_discounted_sums_of_any_length(rows):
 
 
 @pytest.mark.parametrize("name", ["tf", "tf2"])
-def test_the_loss_is_traced_once_while_the_rate_changes(name):
-    seen = []
+def test_the_loss_is_traced_once_while_the_rate_changes(name, seen):
     config = CONFIG | {"framework": name, "lr_schedule": [[0, 1e-3], [5000, 1e-5]]}
-    with rlcore.build(spying(seen), config) as trainer:
+    with rlcore.build(REFERENCE, config) as trainer:
         results = [trainer.train()["info"]["learner"]["default_policy"] for _ in range(3)]
         check_single_actions(trainer)
     assert results[0]["cur_lr"] > results[-1]["cur_lr"]
     assert seen == [False]
 
 
-def test_each_shape_is_traced_once():
-    seen = []
+def test_each_shape_is_traced_once(seen):
     (wide,) = first_batches(REFERENCE, CONFIG)
     narrow = {key: x[:, :5] for key, x in wide.items()}
-    with rlcore.build(spying(seen), CONFIG) as trainer:
+    with rlcore.build(REFERENCE, CONFIG) as trainer:
         for batch in (wide, narrow, wide, narrow):
             trainer.get_policy().learn_on_batch(batch)
     assert len(seen) == 2
 
 
-def test_tfe_runs_every_update_eagerly_and_gives_the_same_numbers():
-    seen = []
-    check_backend_parity(spying(seen), CONFIG, ["tfe", "tf"], updates=3)
+def test_tfe_runs_every_update_eagerly_and_gives_the_same_numbers(seen):
+    check_backend_parity(REFERENCE, CONFIG, ["tfe", "tf"], updates=3)
     assert seen == [True] * 4 + [False] * 2
 
 
-def test_xla_takes_over_without_a_new_trace_or_new_numbers(monkeypatch):
+def test_xla_takes_over_without_a_new_trace_or_new_numbers(monkeypatch, seen):
     monkeypatch.setattr(tracing, "XLA_AFTER_CALLS", 3)
     swapped, with_xla = [], tracing._Graph.with_xla
 
@@ -92,8 +91,7 @@ def test_xla_takes_over_without_a_new_trace_or_new_numbers(monkeypatch):
         return compiled
 
     monkeypatch.setattr(tracing._Graph, "with_xla", watched)
-    seen = []
-    check_backend_parity(spying(seen), CONFIG | {"lr": 1e-3}, ["numpy", "tf"])
+    check_backend_parity(REFERENCE, CONFIG | {"lr": 1e-3}, ["numpy", "tf"])
     assert swapped == [True]
     assert seen.count(False) == 2  # Once for the gradients alone, and once for the updates.
 

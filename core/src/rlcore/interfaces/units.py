@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -25,7 +25,7 @@ class Units:
     """For heads that cannot hold more: the scale grows until no scaled reward is larger."""
 
     def __call__(self, loss: Function) -> Function:
-        loss.rlcore_units = self  # type: ignore[attr-defined]
+        loss.rlcore_units = replace(self, value_heads=tuple(self.value_heads))  # type: ignore[attr-defined]
         return loss
 
     @staticmethod
