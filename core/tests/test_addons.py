@@ -233,10 +233,29 @@ def test_a_setting_that_would_do_nothing_is_refused():
         rlcore.build(REFERENCE, CONFIG | {"multiagent": {"policies": {"a": {"toll": 1.0}}}})
 
 
-def test_two_owners_of_one_setting_are_both_named():
+def test_two_owners_of_one_setting_are_both_named_and_the_first_keeps_it(caplog):
     rlcore.register_addon("tax", Toll)
-    with pytest.raises(rlcore.ConfigError, match="add-on 'toll' and the add-on 'tax' have"):
+    with rlcore.build(REFERENCE, TOLLED) as trainer:
+        assert trainer.train()["toll"]["price"] == 1
+    assert "'tax' cannot be used: its setting 'toll' belongs to the add-on 'toll'" in caplog.text
+
+
+def test_every_instance_is_closed_once_even_if_the_run_is_refused():
+    closed = []
+    always(close=lambda self: closed.append(self.context.source is None))
+    rlcore.build(REFERENCE, CONFIG).stop()
+    assert sorted(closed) == [False, True]
+    always(close=lambda self: closed.append(None), prefill=lambda self: [])
+    with pytest.raises(rlcore.ConfigError, match="needs SyncReplayOptimizer"):
         rlcore.build(REFERENCE, CONFIG)
+    assert closed[2:] == [None]
+
+
+def test_a_run_resumes_under_its_own_whole_config(tmp_path):
+    with rlcore.build(REFERENCE, CONFIG) as trainer:
+        trainer.save(tmp_path)
+    with rlcore.restore(tmp_path, trainer.config) as resumed:
+        assert resumed.config == trainer.config
 
 
 def test_one_that_fails_to_load_takes_nothing_else_down(caplog):
@@ -249,7 +268,7 @@ class Still(api.Optimizer):
     """As a loop does that samples by itself."""
 
     def step(self):
-        self.workers.count(100, [rlcore.Episode(7.0, 100)], {})
+        self.workers.count(100, [rlcore.Episode(7.0, 100)])
         return True
 
 

@@ -33,25 +33,23 @@ def _warn_once(text: str) -> None:
 
 
 def _suiting(algorithm: Algorithm) -> AddOns:
-    found = {}
+    """One that fails, or claims a setting that is taken, takes nothing else down."""
+    found, owners = {}, dict.fromkeys(algorithm.settings.keyed_fields(), algorithm.name)
     for name in host.names("addon"):
         try:
-            addon = host.resolve("addon", name)
-            if addon.suits(algorithm):
+            if (addon := host.resolve("addon", name)).suits(algorithm):
+                for key in (key for key in addon.Options.keyed_fields() if key in owners):
+                    raise ConfigError(f"its setting {key!r} belongs to {owners[key]}")
+                owners |= dict.fromkeys(addon.Options.keyed_fields(), f"the add-on {name!r}")
                 found[name] = addon
-        except Exception as error:  # A plugin that fails takes nothing else down.
+        except Exception as error:
             _warn_once(f"The add-on {name!r} cannot be used: {str(error).rstrip('.')}.")
     return found
 
 
 @cache
-def _joined(own: type[Settings], *options: tuple[str, type[Section]]) -> type[Settings]:
-    owners = dict.fromkeys(own.keyed_fields(), "the algorithm")
-    for name, section in options:
-        for key in section.keyed_fields():
-            if owners.setdefault(key, owner := f"the add-on {name!r}") != owner:
-                raise ConfigError(f"Both {owners[key]} and {owner} have the setting {key!r}.")
-    bases: Any = own, *(section for _, section in options)
+def _joined(own: type[Settings], *options: type[Section]) -> type[Settings]:
+    bases: Any = own, *options
     return create_model(own.__name__, __base__=bases) if options else own
 
 
@@ -60,7 +58,7 @@ def schema_of(
 ) -> type[Settings]:
     """The algorithm's settings class, with the options of the add-ons that `admits` lets in."""
     addons = [(k, x) for k, x in _suiting(algorithm).items() if x.Options is not Section]
-    return _joined(algorithm.settings, *((k, x.Options) for k, x in addons if admits(k, x)))
+    return _joined(algorithm.settings, *(x.Options for k, x in addons if admits(k, x)))
 
 
 def wanted_addons(algorithm: Algorithm, settings: Settings) -> AddOns:

@@ -388,12 +388,8 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
             f"target/{g}": self._state[f"weights/{g}"] for g in self.update_step.targets
         }
 
-    def take_metrics(self) -> dict[str, float]:
-        """The mean metrics of the updates since the last call."""
-        return mean_metrics(self.take_updates())
-
     def take_updates(self) -> list[Mapping[str, float]]:
-        """The same, for each update."""
+        """The metrics of each update since the last call."""
         measured, self._measured = self._measured, []
         return measured
 

@@ -1,6 +1,7 @@
 """Give policies their add-ons, in the driver and on the workers alike."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from rlcore._base.errors import ConfigError
@@ -16,8 +17,6 @@ def add_on(spec: RunSpec, policies: Mapping[str, Policy], **place: Any) -> None:
     """Set the `addons` of the policies that learn. `place` is the `workers` or the `source`."""
     optimizer: Any = spec.policy.algorithm.optimizer
     trained = {key: x for key, x in policies.items() if spec.multiagent.trains(key)}
-    for policy in trained.values():
-        policy.addons = {}
     for name, kind in spec.addons.items():
         served = [(key, policy) for key, policy in trained.items() if kind.applies(policy)]
         if not served and kind.Options.differs_in(spec.settings):
@@ -26,6 +25,7 @@ def add_on(spec: RunSpec, policies: Mapping[str, Policy], **place: Any) -> None:
         for key, policy in served if kind.per_policy else served[:1]:
             seed = spec.stream(_ADDON_STREAM, *salt(name), *salt(key))
             addon = kind(AddOnContext(policy, key, seed, optimizer.redraws, **place))
+            policy.addons = {**policy.addons, name: addon}
             if addon.uses_replay and not optimizer.redraws:
                 raise ConfigError(
                     f"The add-on {name!r} needs SyncReplayOptimizer's replay, and "
@@ -36,7 +36,6 @@ def add_on(spec: RunSpec, policies: Mapping[str, Policy], **place: Any) -> None:
                     f"The add-on {name!r} works on replay's single steps, so it cannot serve a "
                     "model with memory, such as model.use_lstm."
                 )
-            policy.addons = {**policy.addons, name: addon}
 
 
 def each_addon(policies: Mapping[str, Policy]) -> Iterator[tuple[str, AddOn]]:
@@ -44,6 +43,12 @@ def each_addon(policies: Mapping[str, Policy]) -> Iterator[tuple[str, AddOn]]:
     for key, policy in policies.items():
         for name, addon in policy.addons.items():
             yield f"{name} of {key}", addon
+
+
+def close_addons(policies: Mapping[str, Policy]) -> None:
+    with ExitStack() as stack:
+        for _, addon in each_addon(policies):
+            stack.callback(addon.close)
 
 
 def source_columns(policy: Policy) -> list[str]:

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from rlcore._policy.architecture import Architecture
 from rlcore._policy.filters import Measured
 from rlcore._policy.learning import LearningPolicy, find_devices
 from rlcore._policy.spec import salt
-from rlcore._rollout.addons import add_on, each_addon, source_columns
+from rlcore._rollout.addons import add_on, close_addons, each_addon, source_columns
 from rlcore._rollout.measuring import Measurer
 from rlcore._rollout.sources import env_source
 from rlcore._rollout.spec import RunSpec
@@ -246,4 +246,5 @@ class RolloutWorker:
     def close(self) -> None:
         source, self.source = self.source, None
         if source:
-            source.close()
+            with closing(source):
+                close_addons(self._acting)

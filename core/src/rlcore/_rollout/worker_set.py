@@ -261,12 +261,12 @@ class RolloutWorkerSet(WorkerSet):
         count = len(self._arrived) if limit is None else min(limit, len(self._arrived))
         return [pair for _ in range(count) for pair in self._count(*self._arrived.popleft())]
 
-    def count(self, steps: int, episodes: Sequence[Episode], notes: Mapping[str, Any]) -> None:
-        """Count a turn into the run. A loop that samples by itself calls this, with no `notes`."""
+    def count(self, steps: int, episodes: Sequence[Episode], notes: Any = None) -> None:
+        """Count a turn into the run. A loop that samples by itself calls this."""
         self._clock.timestep += steps
         self.episodes.add(episodes)
         for label, addon in each_addon(self._policies):
-            addon.count(notes.get(label), episodes)
+            addon.count(notes[label] if notes else None, episodes)
 
     def _count(self, index: int, report: Report, payloads: Any) -> Iterator[tuple[str, Delivery]]:
         self.count(report.steps, report.episodes, report.addon_notes)

@@ -9,7 +9,7 @@ from typing import Any
 from rlcore._base.errors import CheckpointError, ConfigError
 from rlcore._base.nests import ABSENT, get_dotted, map_leaves, set_dotted, walk
 from rlcore._config.addons import schema_of
-from rlcore._config.layers import chosen_keys, merged
+from rlcore._config.layers import merged
 from rlcore._config.names import find_algorithm
 from rlcore._config.spellings import normalised
 from rlcore._config.validation import validated
@@ -107,8 +107,8 @@ def restored_settings(
 ) -> Settings:
     trusting.note_named(given)
     # A run gains an add-on only where it is asked for anew.
-    had, asked = checkpoint.data.get("addons", {}), chosen_keys(schema_of(algorithm), *given)
-    asked = {key.partition(".")[0] for key in asked}
+    had, whole = checkpoint.data.get("addons", {}), schema_of(algorithm)
+    asked = {key for layer in given if layer for key in normalised(whole, layer)}
     schema = schema_of(algorithm, lambda k, x: k in had or bool(asked & set(x.Options.defaults())))
     saved = saved_config(checkpoint, schema, trust, only)
     for name, about in had.items():

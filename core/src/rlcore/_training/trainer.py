@@ -27,7 +27,7 @@ from rlcore._policy.architecture import Architecture
 from rlcore._policy.learning import COUNTERS, LearningPolicy, mean_metrics
 from rlcore._policy.spec import salt
 from rlcore._policy.update_rules import warn_of_unused
-from rlcore._rollout.addons import each_addon
+from rlcore._rollout.addons import close_addons, each_addon
 from rlcore._rollout.worker_set import RolloutWorkerSet
 from rlcore._settings.base import Settings
 from rlcore._settings.schedule import Clock
@@ -161,6 +161,7 @@ class Trainer:
                 self._add_policy(key, shown, spaces, held.get(key), start)
             trains = spec.multiagent.trains
             self._trained = policies = {k: x for k, x in self.policies.items() if trains(k)}
+            stack.callback(close_addons, policies)
             workers.attach(self.policies)
             workers.coordinator.start(policies)
             self._evaluator = Evaluator(spec, self.policies, supervisor, beside_training=True)
@@ -408,10 +409,8 @@ class Trainer:
             self._plateau = Plateau(best, run.get("stale_evaluations", 0))
             self._earlier_restarts = run["restarts"] - self._supervisor.restarts
             self.workers.episodes.set_state(run["episodes"])
-            # Earlier formats keep the warnings' state here, or have none.
-            states = {
-                f"warnings of {x}": run.get("health", {}).get(x) for x in self.policies
-            } | states
+            for key in self.policies:  # Earlier formats keep the warnings' state here, or none.
+                states.setdefault(f"warnings of {key}", run.get("health", {}).get(key))
             for label, addon in each_addon(self.policies):
                 if label in states:
                     addon.set_state(states[label])

@@ -123,3 +123,6 @@ class AddOn:
 
     def set_state(self, state: Any) -> None:
         """Take what `get_state` gave, after the policy has been restored."""
+
+    def close(self) -> None:
+        """Release what it holds, on a worker too. `get_state` may still be called."""

@@ -16,10 +16,10 @@ def redrawn(
     """A batch and its ids, as `ReplayBuffer.sample` gives. Add-ons may append more steps."""
     ids, weights = buffer.draw(size)
     fragment = buffer.fragment(ids, getattr(policy.settings, "n_step", 1))
-    addons = [x for x in policy.addons.values() if type(x).redraw is not AddOn.redraw]
+    addons = [x for x in policy.addons.values() if x.uses_replay]
     for addon in addons:
         fragment = addon.redraw(fragment, buffer, ids)
-    if measure and addons:
+    if measure and any(type(addon).redraw is not AddOn.redraw for addon in addons):
         measure(fragment)
     if postprocess := policy.algorithm.postprocess:
         fragment = fragment | postprocess(fragment, policy)
@@ -47,7 +47,7 @@ def checked_prefill(policy: Policy, name: str, given: Columns) -> Columns:
     needed |= dict.fromkeys(("terminated", "valid"), (0, np.dtype(bool), 1))
     infos = [f"info/{key}" for addon in policy.addons.values() for key in addon.info_columns]
     needed |= dict.fromkeys(infos, (0, np.dtype(np.float32), 0))
-    fragment = dict(given)
+    fragment = {key: x for key, x in given.items() if not key.startswith("state/")}
     for key, (more, dtype, size) in needed.items():
         fragment[key] = column = np.asarray(given.get(key, ()), dtype)
         fits = column.shape[:2] == (lead[0] + more, lead[1]) and np.isfinite(column).all()
