@@ -181,10 +181,16 @@ def test_format_1_opens_with_a_value_that_is_refused_now(tmp_path):
     assert rlcore.load_policy(tmp_path).config["grad_clip"] is None
 
 
-@pytest.mark.parametrize(("rule", "warned"), [("adam", True), ("rmsprop", False)])
-def test_momentum_under_adam_is_warned_of(rule, warned, caplog):
-    random_env(momentum=0.9, opt_type=rule).stop()
-    assert ("nothing reads momentum" in caplog.text) == warned
+def test_momentum_under_adam_is_refused_unless_a_stored_run_has_it(tmp_path):
+    with pytest.raises(rlcore.ConfigError, match=r"momentum is 0\.9.*opt_type to rmsprop"):
+        random_env(momentum=0.9)
+    with random_env(momentum=0.9, opt_type="rmsprop") as trainer:
+        saved = trainer.save(tmp_path)
+    with rlcore.restore(saved, {"opt_type": "adam"}) as trainer:
+        saved = trainer.save(tmp_path)
+    rlcore.restore(saved).stop()
+    with pytest.raises(rlcore.ConfigError, match=r"momentum is 0\.5"):
+        rlcore.restore(saved, {"momentum": 0.5})
 
 
 def test_without_compile_a_loss_that_keeps_state_is_called_for_every_update(backend):

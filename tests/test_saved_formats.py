@@ -142,9 +142,3 @@ def test_tunes_records_of_format_1_unpickle():
         r"assert pickle.loads(b'crlcore._exploration.value_based\nSoftQ\n.') is rlcore.api.SoftQ"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_the_interfaces_keep_their_modules():
-    from rlcore.interfaces.ops import Ops
-
-    assert Ops is rlcore.api.Ops

@@ -36,7 +36,7 @@ def test_a_restored_trainers_next_update_equals_the_uninterrupted_ones(backend, 
     config = CONFIG | {
         "framework": backend,
         "opt_type": rule,
-        "momentum": 0.5,
+        "momentum": 0.5 * (rule == "rmsprop"),
         "lr_schedule": schedule,
     }
     (batch,) = first_batches(REFERENCE, config)

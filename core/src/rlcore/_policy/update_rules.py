@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rlcore._base.errors import ConfigError
 from rlcore._base.types import Tensor
@@ -34,7 +35,7 @@ class Adam:
 class RmsProp:
     name = "rmsprop"
     slots = ("square", "velocity")
-    reads = ("decay", "momentum", "epsilon")
+    reads = ("decay", "epsilon")
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -59,9 +60,14 @@ def update_rule(name: str, settings: Settings) -> Adam | RmsProp:
     return Adam(settings) if name == Adam.name else RmsProp(settings)
 
 
-def warn_of_unused(algorithm: Algorithm, settings: Settings) -> None:
-    """Released programs give one rule's settings under the other, so they cannot be refused."""
+def check_unused(algorithm: Algorithm, settings: Settings, stored: Mapping[str, Any]) -> None:
+    """Presets and others' files refine a rule that is not in use. Momentum is more than that."""
     used = {x.update_rule or settings.opt_type for x in algorithm.objectives(settings)}
+    if RmsProp.name not in used and settings.momentum not in (0, stored.get("momentum")):
+        raise ConfigError(
+            f"momentum is {settings.momentum}, but Adam has its own and does not read it. Remove "
+            "it, or set opt_type to rmsprop."
+        )
     defaults = settings.defaults()
     for rule in (x for x in (Adam, RmsProp) if x.name not in used):
         if given := [key for key in rule.reads if getattr(settings, key) != defaults[key]]:

@@ -26,7 +26,7 @@ from rlcore._format.values import Unavailable, decode
 from rlcore._policy.architecture import Architecture
 from rlcore._policy.learning import COUNTERS, LearningPolicy, mean_metrics
 from rlcore._policy.spec import salt
-from rlcore._policy.update_rules import warn_of_unused
+from rlcore._policy.update_rules import check_unused
 from rlcore._rollout.addons import close_addons, each_addon
 from rlcore._rollout.worker_set import RolloutWorkerSet
 from rlcore._settings.base import Settings
@@ -122,7 +122,7 @@ class Trainer:
         self._store = PieceStore()
         self._time_limit: float = vars(self).get("_time_limit", math.inf)
         """The `time_total_s` at which an iteration ends, however few steps it has."""
-        warn_of_unused(self.algorithm, settings)
+        check_unused(self.algorithm, settings, checkpoint.data["config"] if checkpoint else {})
         check_gpus(spec.policy)
         optimizer: Any = spec.policy.algorithm.optimizer
         kind: Any = spec.policy.algorithm.worker_set
