@@ -88,7 +88,6 @@ def test_an_unmerged_dict_is_replaced_whole():
     ("policies", "message"),
     [
         ([{"hunter": {"lr": 0.1}}], "a list of ids, or a dict"),
-        ({"hunter": [None, None, None, 3]}, "hunter has 3 where"),
         ({"hunter": {"checkpoint": 5}}, "hunter has the checkpoint 5"),
     ],
 )

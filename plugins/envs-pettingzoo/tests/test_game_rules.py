@@ -548,6 +548,7 @@ def test_a_stem_with_other_spaces_gets_another_policy_and_the_mapping_is_printed
         ({"policies": {"a_0": {"num_workers": 1}}}, "All policies share num_workers"),
         ({"policies": {"a_0": (None, spaces.Discrete(4), None, {})}}, "'a_0' has the observation"),
         ({"policies": {"a_0": (dict, None, None, {})}}, "give None, or a function"),
+        ({"policies": {"a_0": (None, None, None, 3)}}, "where its dict of settings belongs"),
         ({"self_play": {"pool": 3}}, "self_play.pool cannot be 3"),
         ({"self_play": True, "policies_to_train": "a_2"}, "needs two agents that learn"),
     ],

@@ -277,6 +277,19 @@ def test_a_custom_model_is_refused_before_its_code_is_needed(tmp_path):
         export(manifest.parent, tmp_path / "policy.onnx")
 
 
+def test_a_policy_that_acts_in_its_own_python_is_refused(tmp_path, monkeypatch):
+    class Cautious(rlcore.api.Policy):
+        def act(self, columns, state, explore, extras):
+            return super().act(columns, state, False, extras)
+
+    monkeypatch.setattr(host, "_registered", dict(host._registered))
+    rlcore.register_algorithm(REFERENCE.with_updates(name="CAUTIOUS", policy=Cautious))
+    with rlcore.build("CAUTIOUS", {"framework": "numpy"}, "CartPole-v1") as trainer:
+        trainer.save(tmp_path / "saved")
+    with pytest.raises(rlcore.ConfigError, match="Cautious.act is Python"):
+        export(tmp_path / "saved", tmp_path / "policy.onnx")
+
+
 @pytest.mark.parametrize(
     ("out", "message"),
     [("checkpoint/checkpoint.json", "must end in .onnx"), ("a.onnx", "folder"), ("b/c.onnx", "")],

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from rlcore._base.machine import numpy_threads
-from rlcore._base.nests import set_dotted
 from rlcore._cli import options
 from rlcore._cli.evaluation import Evaluation
 from rlcore._cli.extensions import CarryOut, extensible
@@ -23,9 +22,6 @@ def evaluate(
     set_: options.Set = None,
     trust: options.Trust = False,
     json: options.Json = False,
-    opponent: Annotated[
-        str | None, typer.Option(metavar="random|DIR", help="Takes a game's other seats.")
-    ] = None,
     policy: options.PolicyId = None,
 ) -> None:
     """Play fresh episodes with a saved policy, greedily.
@@ -35,7 +31,5 @@ def evaluate(
       rlcore evaluate runs/first --episodes 20
     """
     config = parse_assignments("--set", set_ or (), nest=True) | ({"env": env} if env else {})
-    if opponent:
-        set_dotted(config, "multiagent.opponent", opponent)
     with options.json_lines(json) as emit, numpy_threads(1):
         carry_out(Evaluation(folder, config, episodes, seed, explore, trust, policy, emit))

@@ -34,7 +34,7 @@ def extensible(command: Callable[..., None]) -> Callable[..., None]:
     """`command` takes a `CarryOut` first. What is returned takes its extensions' flags instead."""
     flags = {flag.name: flag for flag in list(inspect.signature(command).parameters.values())[1:]}
     extensions = {}
-    for name, extension in host.load_all("extension", f"{command.__name__}."):
+    for name, extension in sorted(host.load_all("extension", f"{command.__name__}.")):
         added = {flag.name: flag for flag in _flags(extension)}
         if taken := sorted(added.keys() & flags.keys()):
             warnings.warn(f"The extension {name} is left out: {taken[0]} is taken.", stacklevel=1)

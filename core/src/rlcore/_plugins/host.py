@@ -178,7 +178,7 @@ _OURS = {
     "algos-impala": "algorithm:impala algorithm:appo",
     "algos-ppo": "algorithm:ppo",
     "algos-sac": "algorithm:sac algorithm:td3",
-    "envs-pettingzoo": "source:pettingzoo",
+    "envs-pettingzoo": "source:pettingzoo extension:evaluate.opponent",
     "rl-jax": "backend:jax",
     "rl-tf[tensorflow]": "backend:tf backend:tf2 backend:tfe",
     "rl-torch": "backend:torch",

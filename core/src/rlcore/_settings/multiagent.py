@@ -10,7 +10,6 @@ from rlcore._settings.section import Section
 
 GAME_KEYS = ("policy_mapping_fn", "central_critic", "self_play", "opponent")
 """Only a game gives these a meaning."""
-_RLLIB_PARTS = ("policy_class", "observation_space", "action_space", "config")
 
 
 def is_reference(value: Any) -> bool:
@@ -20,18 +19,6 @@ def is_reference(value: Any) -> bool:
 
 def _entry(policy_id: str, given: Any) -> Any:
     """One policy as "random", a function or its name, or a dict."""
-    if hasattr(given, "policy_class"):
-        given = [getattr(given, name) for name in _RLLIB_PARTS]
-    if isinstance(given, list | tuple) and len(given) == len(_RLLIB_PARTS):
-        kind, observations, actions, config = given
-        if kind is not None and "random" in str(getattr(kind, "__name__", kind)).lower():
-            return "random"
-        if kind is not None:
-            raise ValueError(f"{policy_id} has the class {kind!r}; give None, or a function")
-        if config and not isinstance(config, Mapping):
-            raise ValueError(f"{policy_id} has {config!r} where its dict of settings belongs")
-        spaces = {"observation_space": observations, "action_space": actions}
-        return {**(config or {}), **{key: x for key, x in spaces.items() if x is not None}}
     if isinstance(given, str) and given.lower() == "random":
         return "random"
     if callable(given) or is_reference(given):

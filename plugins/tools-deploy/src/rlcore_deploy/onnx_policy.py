@@ -19,6 +19,13 @@ from rlcore_deploy.onnx_ops import OnnxOps, Symbol
 def policy_model(policy: Policy, masks: bool) -> onnx.ModelProto:
     """With `masks`, a policy whose observation holds none gets an optional input for them."""
     ops, spaces, algorithm = OnnxOps(), policy.spaces, policy.algorithm
+    own = algorithm.policy or Policy
+    for name in ("act", "forward", "compute_actions", "compute_single_action"):
+        if getattr(own, name) is not getattr(Policy, name):
+            raise rlcore.ConfigError(
+                f"{own.__name__}.{name} is Python, which ONNX cannot hold. Write it on `ops` as "
+                "the algorithm's `distribution`, or serve the policy with rlcore.load_policy."
+            )
     given = zip(
         spaces.observations.leaves, _inputs(ops, "obs", spaces.observations.nest), strict=True
     )
