@@ -89,7 +89,7 @@ def program_of(folder):
     return name, {key: saved[key] for key in UNCHANGED if key in saved} | {"model": model}
 
 
-@pytest.mark.parametrize("way", ["restore", "initial_weights", "set_weights"])
+@pytest.mark.parametrize("way", ["restore", "initial_weights"])
 @pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: folder.name)
 def test_a_trainer_with_todays_defaults_acts_as_format_1_did(folder, way):
     name, config = program_of(folder)
@@ -100,19 +100,28 @@ def test_a_trainer_with_todays_defaults_acts_as_format_1_did(folder, way):
         policy = trainer.get_policy()
         if way == "restore":
             trainer.restore(folder)
-        elif way == "set_weights":
-            policy.set_weights(rlcore.load_policy(folder).get_weights())
         assert answer(policy, explore=False) == pytest.approx(expected, abs=1e-5)
         trainer.train()
         assert policy.value_scale == 1
         assert not any(key.startswith("filter/auto") for key in policy.get_weights())
 
 
-def test_format_1_trains_on_with_the_settings_that_it_had():
-    name, config = program_of(FIXTURES / "v1" / "ppo")
-    with rlcore.build(name, config) as trainer:
-        trainer.restore(FIXTURES / "v1" / "ppo")
-        assert [trainer.config[key] for key in ("lr", "gamma", "entropy_coeff")] == [1e-3, 0.99, 0]
+def test_format_1_keeps_its_settings_on_a_resume_and_brings_none_into_a_new_run():
+    folder, keys = FIXTURES / "v1" / "ppo", ("lr", "gamma", "entropy_coeff")
+    with rlcore.restore(folder) as trainer:
+        assert [trainer.config[key] for key in keys] == [1e-3, 0.99, 0]
+    name, config = program_of(folder)
+    with rlcore.build(name, config | {"initial_weights": folder}) as trainer:
+        defaults = trainer.algorithm.default_config()
+        assert all(trainer.config[key] == defaults[key] for key in keys)
+
+
+def test_set_weights_refuses_those_of_other_filters():
+    folder = FIXTURES / "v1" / "ppo"
+    with rlcore.build(*program_of(folder)) as trainer:
+        policy = trainer.get_policy()
+    with pytest.raises(rlcore.ConfigError, match=r"filter/.* is missing"):
+        policy.set_weights(rlcore.load_policy(folder).get_weights())
 
 
 def test_a_loss_that_declares_no_units_trains_as_it_did_under_format_1():

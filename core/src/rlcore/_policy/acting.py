@@ -1,6 +1,5 @@
 """The policy that acts: on workers, in evaluation, and once loaded."""
 
-import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -52,12 +51,8 @@ class ActingPolicy(Policy):
         self.algorithm, self.clock = architecture.algorithm, clock
         self.exploration = architecture.spec.build_exploration(context)
         self.acting_rng = np.random.default_rng(seed)
-        self._device, self._built_as = device, architecture
-        self._bind(architecture)
-
-    def _bind(self, architecture: Architecture) -> None:
-        """Take this architecture, and wait for weights."""
-        if architecture.needs_framework and self._device is None:
+        self._device = device
+        if architecture.needs_framework and device is None:
             self._device = architecture.backend.devices(0, False)[0]
         self.architecture, self.spaces = architecture, architecture.spaces
         self.settings, self.acting_step = architecture.settings, architecture.step
@@ -75,10 +70,6 @@ class ActingPolicy(Policy):
         left_out = "_lock", "_tensors", "_calls", "addons"
         state = {k: x for k, x in vars(self).items() if k not in left_out}
         return _unpickled, (cloudpickle.dumps((type(self), state)),)
-
-    def _suiting(self, weights: Mapping[str, Array]) -> Architecture:
-        current = self.architecture
-        return current if current.fits(weights) else self._built_as.suiting(weights)
 
     @property
     def timestep(self) -> int:
@@ -118,18 +109,7 @@ class ActingPolicy(Policy):
         return {name: value.copy() for name, value in self.snapshot().items()}
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
-        architecture = self._suiting(weights)
-        checked = architecture.checked(weights)
-        if architecture is not self.architecture:
-            self._bind(architecture)
-            if architecture is not self._built_as:
-                logging.getLogger("rlcore").warning(
-                    "These weights were trained with observation_filter %s and reward_filter %s. "
-                    "The policy takes their filters and their network.",
-                    self.settings.observation_filter,
-                    self.settings.reward_filter,
-                )
-        self.adopt(checked)
+        self.adopt(self.architecture.checked(weights))
 
     def acting_weights(self) -> Weights:
         return self.architecture.for_device(self.snapshot())
@@ -140,8 +120,6 @@ class ActingPolicy(Policy):
 
     def adopt(self, weights: Weights) -> None:
         """Take a `snapshot` as it is."""
-        if (architecture := self._suiting(weights)) is not self.architecture:
-            self._bind(architecture)
         self._weights, self._tensors = weights, None
 
     def frozen(self, weights: Weights, timestep: int) -> Policy:

@@ -3,7 +3,6 @@
 import logging
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -180,30 +179,6 @@ class Architecture:
             heads = [f"head/{k}/" for k, head in network.spec.heads.items() if not head.critic]
             parts += [f"{network.name}/{x}" for x in ([""] if is_read else ["main/", *heads])]
         return {name for name in self.shapes if name.startswith(tuple(parts))}
-
-    def fits(self, weights: Mapping[str, Array]) -> bool:
-        return {name: np.shape(x) for name, x in weights.items() if name != OFFSET} == self.shapes
-
-    def suiting(self, weights: Mapping[str, Array]) -> "Architecture":
-        """This one, or the one that `weights` were trained in before its defaults were `auto`."""
-        if self.fits(weights):
-            return self
-        settings, filters = self.settings, self.filters.unlike(weights)
-        defaults = type(settings).defaults()["model"]
-        model = {
-            key.removeprefix("model."): value
-            for key, value in settings.unscaled_defaults().items()
-            if key.startswith("model.")
-        }
-        model = {
-            key: x for key, x in model.items() if getattr(settings.model, key) == defaults[key]
-        }
-        for changes in (filters, filters | {"model": settings.model.model_copy(update=model)}):
-            spec = replace(self.spec, settings=settings.model_copy(update=changes))
-            other = Architecture(spec, self.shown, self.threads, self.policy_id)
-            if other.fits(weights):
-                return other
-        return self
 
     def checked(self, weights: Mapping[str, Array]) -> Weights:
         """A copy of `weights` in the right dtypes, if they are this architecture's."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rlcore._base.types import Array, Weights
 from rlcore._data.spaces import Spaces
-from rlcore._policy.observation_filter import AUTO_PREFIX, PREFIX, Moments, ObservationFilter
+from rlcore._policy.observation_filter import Moments, ObservationFilter
 from rlcore._policy.reward_filter import REWARDS_PREFIX, RewardFilter, Rewards
 from rlcore._settings.base import Settings
 from rlcore.interfaces.units import Units
@@ -29,30 +29,13 @@ class Measured(NamedTuple):
 class Filters:
     def __init__(self, settings: Settings, spaces: Spaces, units: Units | None) -> None:
         kind = settings.observation_filter
-        self._is_auto = kind == "auto"
-        if self._is_auto and settings.model.custom_model is not None:
+        if kind == "auto" and settings.model.custom_model is not None:
             kind = "NoFilter"  # It may read meaning from the values, such as an embedding's index.
         self.observations = ObservationFilter(spaces, kind)
         self.rewards: RewardFilter | None = None
         self.value_heads: tuple[str, ...] = ()
         if units and units.value_heads and settings.reward_filter == "auto":
             self.rewards, self.value_heads = RewardFilter(units), tuple(units.value_heads)
-
-    def unlike(self, weights: Mapping[str, Array]) -> dict[str, str]:
-        """The settings under which `weights` were trained, where an `auto` here was not."""
-
-        def has(prefix: str) -> bool:
-            return any(name.startswith(prefix) for name in weights)
-
-        found = {}
-        if self._is_auto and not has(AUTO_PREFIX):
-            if has(f"{PREFIX}obs"):
-                found["observation_filter"] = "MeanStdFilter"
-            elif self.observations.columns:
-                found["observation_filter"] = "NoFilter"
-        if self.rewards and not has(REWARDS_PREFIX):
-            found["reward_filter"] = "NoFilter"
-        return found
 
     def initial(self) -> Weights:
         return self.observations.initial() | (self.rewards.initial() if self.rewards else {})

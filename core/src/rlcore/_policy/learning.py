@@ -62,12 +62,8 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         self.num_updates = self.num_steps_trained = self.num_target_updates = 0
         self.algorithm_state = dict(self.algorithm.initial_state(self.settings))
         self._measured: list[Mapping[str, float]] = []
-
-    def _bind(self, architecture: Architecture) -> None:
-        """Start afresh in this architecture."""
-        self._backend, settings = architecture.backend, architecture.settings
+        self._backend = architecture.backend
         self.update_step = update = Update(architecture, self.devices)
-        super()._bind(architecture)
         losses = [objective.loss for objective in update.objectives]
         self._steps = CompiledSteps(architecture, [*losses, self.algorithm.distribution])
         is_simple = not settings.learner_gpus and update.due(0) == update.due(1)
@@ -134,12 +130,6 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
                 weights |= self._named(group, self._state[f"weights/{group}"])
             self._weights = weights | self._statistics
         return self._weights
-
-    def set_weights(self, weights: Mapping[str, Array]) -> None:
-        before = self.architecture
-        super().set_weights(weights)
-        if self.architecture is not before:
-            self.reset_targets()
 
     def adopt(self, weights: Weights) -> None:
         super().adopt(weights)

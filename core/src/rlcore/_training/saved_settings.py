@@ -149,13 +149,8 @@ def inherited(
     who: str,
     *,
     free: Collection[str] = (),
-    chosen: Collection[str] = (),
 ) -> Settings:
-    """Bring over what shapes the policy, but for `free`. What was changed to differ is refused.
-
-    From format 1, a setting whose default has changed since is brought too, unless it is `chosen`
-    or has another value: that run was tuned for values in the user's units.
-    """
+    """Bring over what shapes the policy, but for `free`. What was changed to differ is refused."""
     schema = type(settings)
     saved = saved_config(checkpoint, Settings, trust=False, only=("model",))
     config, defaults = settings.to_dict(), algorithm.default_config()
@@ -165,21 +160,15 @@ def inherited(
     if has_memory and get_dotted(saved, "model.lstm_use_prev_reward"):
         shaping.append("clip_rewards")
     shaping = [key for key in shaping if key not in free]
-    tuning = []
-    if checkpoint.version == 1 and checkpoint.data["algorithm"] == algorithm.name:
-        saved = saved_config(checkpoint, schema, trust=False, only=("model",))
-        tuning = [
-            key for key in schema.unscaled_defaults() if key not in {*shaping, *chosen, *free}
-        ]
     brought = []
-    for key in shaping + tuning:
+    for key in shaping:
         mine, theirs = get_dotted(config, key), get_dotted(saved, key, ABSENT)
         if theirs is ABSENT or _same(mine, theirs):
             continue
         if _same(mine, get_dotted(defaults, key)):
             set_dotted(config, key, theirs)
             brought.append(f"{key}={theirs!r}")
-        elif key in shaping and not isinstance(theirs, Unavailable):
+        elif not isinstance(theirs, Unavailable):
             raise ConfigError(
                 f"{key} is {mine!r}, but the policy in {who} has {theirs!r}. Leave {key} out, and "
                 "it is brought along."
@@ -202,7 +191,7 @@ def inherited_settings(
     takes_values = values and (not heads or any(x in name for x in values for name in heads))
     free = ["model.vf_share_layers"] + ["reward_filter"] * (not takes_values)
     who = f"initial_weights ({checkpoint.folder})"
-    settings = inherited(algorithm, settings, checkpoint, who, free=free, chosen=chosen)
+    settings = inherited(algorithm, settings, checkpoint, who, free=free)
     return settings if settings.initial_weights_partial else _past_random_start(settings, chosen)
 
 

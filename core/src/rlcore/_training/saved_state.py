@@ -66,12 +66,10 @@ def contents_of(
             saved[key]["frozen"] = True
         if key in spec.own:
             saved[key] |= {"algorithm": policy.algorithm.name, "config": stored(policy.config)}
-    # A policy takes on other filters with weights that were trained under them.
-    config = next((x.config for key, x in policies.items() if key not in spec.own), None)
     data = {
         "algorithm": algorithm.name,
         "saved_at": time.time(),
-        "config": stored(config or spec.settings.to_dict()),
+        "config": stored(spec.settings.to_dict()),
         "addons": addons,
         "policies": saved,
         "trainer": encode(run, {}),

@@ -99,7 +99,7 @@ class Trainer:
         self, settings: Settings, checkpoint: Checkpoint | None, chosen: Collection[str]
     ) -> None:
         """`chosen` names the settings that were given, even if at their default."""
-        donor, self._chosen = None, chosen
+        donor = None
         if checkpoint is None:
             note_named(settings.to_dict())
             if settings.initial_weights is not None:
@@ -380,7 +380,7 @@ class Trainer:
             observations, actions = map(in_order_of, saved, mine) if policy.env else saved
             check_spaces(policy.spaces, observations, actions, who)
             is_in_order &= paths(*saved) == paths(*mine)
-        settings = inherited(self.algorithm, self.settings, checkpoint, who, chosen=self._chosen)
+        settings = inherited(self.algorithm, self.settings, checkpoint, who)
         if settings is self.settings and is_in_order and not self._spec.own:
             self._load(checkpoint)
             return
@@ -391,7 +391,7 @@ class Trainer:
         for part in checkpoint.data["files"]:
             checkpoint.arrays(part)
         self._close()
-        self._open(settings, checkpoint, self._chosen)
+        self._open(settings, checkpoint, ())
 
     def _load(self, checkpoint: Checkpoint) -> None:
         # First, so that a damaged file changes nothing.

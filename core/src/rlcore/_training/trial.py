@@ -32,7 +32,7 @@ class Trial:
         saved = open_checkpoint(checkpoint) if checkpoint else None
         chosen = chosen_keys(algorithm.settings, *plan.layers)
         if saved and saved.version == 1:
-            settings = inherited(algorithm, settings, saved, "The checkpoint", chosen=chosen)
+            settings = inherited(algorithm, settings, saved, "The checkpoint")
         self._stop = Stop(plan.stop, settings, algorithm)
         self.trainer = open_trainer(algorithm, settings, saved, chosen)
         self.trainer._tracking.key, self.trainer._tracking.name = key, name
