@@ -68,9 +68,23 @@ class Pooled(api.Part):
         return ops.sum(ops.sum(ops.tanh(x), 1), 1)
 
 
+class Trace(api.Part):
+    """An encoder with a memory of two axes that does not start at 0."""
+
+    size, initial_state = 6, [np.ones((2, 3))]
+
+    def __init__(self, context):
+        self.gain = context.weight("gain", api.Uniform((2, 3), 1.0))
+
+    def step(self, ops, weights, x, state):
+        trace = 0.5 * state[0] + x["obs"][:, None] * weights[self.gain]
+        return ops.reshape(trace, (-1, 6)), [trace]
+
+
 SETS = spaces.Dict(items=spaces.Box(-1, 1, (5, 2)), rest=spaces.Box(2, 9, (3,)))
 CASES = {
     "memory": (None, GRU | {"lstm_use_prev_action": True}),
+    "encoder with memory": (None, {"encoder": Trace, "max_seq_len": 5}),
     "encoder and mlp": (SETS, {"encoder": Attention, "mlp": Residual}),
     "convolutions": (spaces.Box(0, 255, (3, 9, 9), np.uint8), {"convolutions": Pooled}),
 }
@@ -94,8 +108,9 @@ def test_a_part_trains_as_it_does_on_numpy(framework, case):
     testing.check_backend_parity(REFERENCE, config_of(*CASES[case]), ["numpy", framework])
 
 
-def test_the_learner_unrolls_the_memory_as_the_worker_stepped_it():
-    config = config_of(*CASES["memory"], observation_filter="NoFilter")
+@pytest.mark.parametrize("case", ["memory", "encoder with memory"])
+def test_the_learner_unrolls_the_memory_as_the_worker_stepped_it(case):
+    config = config_of(*CASES[case], observation_filter="NoFilter")
     (batch,) = testing.first_batches(REFERENCE, config)
     with rlcore.build(REFERENCE, config) as trainer:
         logp = trainer.get_policy().evaluate_batch(batch)["action_logp"]
@@ -119,6 +134,13 @@ def test_the_gru_resumes_on_another_backend_and_acts_without_one(backend, tmp_pa
     _, (state,), _ = policy.compute_single_action([0.5, 0, 0], policy.get_initial_state())
     assert state.shape == (16,) and state.any()
     assert "backend" not in vars(policy.architecture)
+
+
+@pytest.mark.ray
+def test_a_scripts_part_reaches_a_remote_worker():
+    with rlcore.build(REFERENCE, config_of(None, GRU, num_workers=1)) as trainer:
+        result = trainer.train()
+    assert result["info"]["num_steps_trained"] and not result["num_worker_restarts"]
 
 
 def check_export(algorithm, config, folder):
