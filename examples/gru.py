@@ -35,4 +35,6 @@ rlcore.register_part("gru", Gru)
 
 if __name__ == "__main__":
     config = {"env": CueEnv, "seed": 0, "model": {"memory": {"type": "gru", "size": 16}}}
-    rlcore.run("PPO", config, stop={"episode_reward_mean": 0.95, "timesteps_total": 100_000})
+    stop = {"episode_reward_mean": 0.95, "timesteps_total": 100_000}
+    last = rlcore.run("PPO", config, stop=stop)[-1]
+    print(f"Recalls {last['episode_reward_mean']:.0%} after {last['timesteps_total']:,} steps.")
