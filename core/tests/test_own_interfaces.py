@@ -40,6 +40,13 @@ def test_its_policy_samples_learns_evaluates_and_is_loaded(workers, tmp_path, mo
     assert not policy.compute_actions(np.zeros((50, 4)), explore=True).any()
 
 
+def test_a_round_of_updates_goes_through_its_policy_one_by_one(backend):
+    algorithm = testing.REFERENCE.with_updates(policy=AlwaysLeft)
+    with rlcore.build(algorithm, CONFIG | {"framework": backend}) as trainer:
+        trainer.get_policy().learn_on_batches(trainer.workers.sample() * 3)
+        assert trainer.get_policy().batches == 3
+
+
 def test_the_trainer_uses_its_worker_set_and_closes_it():
     class Counting(api.RolloutWorkerSet):
         is_closed = False

@@ -296,7 +296,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         return learned
 
     def learn_on_batches(self, batches: Iterable[Mapping[str, Array]]) -> list[Learned]:
-        if not self._loops:
+        if not self._loops or type(self).learn_on_batch is not LearningPolicy.learn_on_batch:
             return super().learn_on_batches(batches)
         return [x for group in in_rounds(map(self._prepared, batches)) for x in self._round(group)]
 
