@@ -145,6 +145,28 @@ def test_replay_that_was_kept_the_other_way_is_not_mixed_in(was_on, tmp_path, ca
         trainer.train()
 
 
+@pytest.mark.parametrize("compress", [False, True])
+def test_images_are_followed_too(compress):
+    class Film(Count):
+        observation_space = spaces.Box(0, 255, (6, 6, 3), np.uint8)
+
+        def reset(self, **options):
+            return np.zeros((6, 6, 3), np.uint8), super().reset(**options)[1]
+
+        def step(self, action):
+            _, *outcome = super().step(action)
+            return np.full((6, 6, 3), self.t, np.uint8), *outcome
+
+    def redraw(self, fragment, buffer, ids):
+        shown = fragment["obs"].reshape(4, len(ids), -1)
+        np.testing.assert_array_equal(np.diff(shown, axis=0).max(-1), fragment["valid"])
+        return fragment
+
+    switched(redraw=redraw)
+    config = COUNT | {"env": Film, "compress_observations": compress}
+    assert rlcore.run("DQN", config, {"training_iteration": 1})[0]["info"]["num_updates"]
+
+
 def logged(steps=20, **changes):
     """One sequence of Pendulum, whose every step pays -5,000."""
     columns = {"obs": np.full((steps + 1, 1, 3), 50.0), "actions": np.zeros((steps, 1, 1))}
