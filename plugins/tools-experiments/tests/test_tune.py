@@ -15,7 +15,7 @@ import pytest
 from pyarrow.fs import LocalFileSystem
 
 import rlcore
-from rlcore import tune
+from rlcore import api, tune
 from rlcore._actors import runtime
 from rlcore._plugins import host
 
@@ -29,6 +29,8 @@ SMALL = {
     "num_sgd_iter": 4,
     "model": {"fcnet_hiddens": [16]},
 }
+UNSCALED = {"observation_filter": "NoFilter", "reward_filter": "NoFilter"}
+"""Weights follow the filters' statistics, even where lr is 0."""
 ONCE = {"training_iteration": 1}
 RETURN = {"metric": "episode_reward_mean", "mode": "max"}
 
@@ -161,7 +163,7 @@ class TestOnOneRay:
             custom_explore_fn=lambda config: config | {"lr": 0.0},
             synch=True,
         )
-        config = SMALL | {"lr": tune.grid_search([0.01, 1e-5])}
+        config = SMALL | UNSCALED | {"lr": tune.grid_search([0.01, 1e-5])}
         stop = {"training_iteration": 8}
         leader, follower = tune.run(
             "PPO", config=config, stop=stop, scheduler=scheduler, verbose=0, **RETURN
@@ -245,7 +247,7 @@ class TestOnOneRay:
 
     @pytest.mark.slow
     def test_a_trial_larger_than_a_private_ray_runs_with_relative_paths(self):
-        with rlcore.build("PPO", SMALL | {"seed": 7}) as trainer:
+        with rlcore.build("PPO", SMALL | UNSCALED | {"seed": 7}) as trainer:
             trainer.save("donor")
             weights = trainer.get_policy().get_weights()
         config = SMALL | {"num_workers": 2, "lr": 0.0, "initial_weights": "donor"}
@@ -330,6 +332,19 @@ class TestOnOneRay:
         assert trial.last_result["timesteps_total"] > 0
         with pytest.raises(rlcore.ConfigError, match="pinned to elsewhere"):
             tune.run("APEX", config=config | {"replay_shard_nodes": ["elsewhere"]}, stop=ONCE)
+
+    @pytest.mark.slow
+    def test_a_scripts_add_on_reaches_the_trials_with_its_setting(self):
+        class Echo(api.AddOn):
+            class Options(api.Section):
+                echo: int = 0
+
+            def report(self, result):
+                result["echo"] = self.settings.echo
+
+        rlcore.register_addon("echoing", Echo)
+        (trial,) = tune.run("PPO", config=SMALL | {"echo": 7}, stop=ONCE, verbose=0).trials
+        assert trial.last_result["echo"] == 7
 
     def test_a_function_of_the_users_is_tunes_business(self):
         def square(config):

@@ -34,6 +34,15 @@ def _named_in(config: Any, kind: str) -> Iterator[str]:
     return (name for name in choices_in(config) if isinstance(name, str))
 
 
+def _parts_in(config: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """The network parts that are given as "module:Name"."""
+    model = config.get("model")
+    for key, entry in model.items() if isinstance(model, Mapping) else ():
+        names = choices_in(entry.get("type", entry) if isinstance(entry, Mapping) else entry)
+        if not str(key).startswith("custom_"):
+            yield from (("part", name) for name in names if isinstance(name, str) and ":" in name)
+
+
 def _pack(value: Any, what: str, code: list[Any]) -> bytes:
     try:
         with carrying(cloudpickle, code, is_private_ray()):
@@ -65,12 +74,13 @@ class DriverContext:
         self._job = _pack(job, "The algorithm", [*filter(callable, vars(job.algorithm).values())])
         self.importable = set(_importable(objects))
         """The "module:Name" of what the driver can import, though a trial may not."""
-        for config in map(Settings.to_dict, foreseen):
+        for config in (configs := [settings.to_dict() for settings in foreseen]):
             for kind in _NAMING:
                 for name in _named_in(config, kind):
                     self._add(kind, name)
         # Any of these may yet be drawn. One that is not drawn must not get in the way.
         possible = [(kind, name) for kind in _NAMING for name in _named_in(space, kind)]
+        possible += [part for config in (space, *configs) for part in _parts_in(config)]
         for kind, name in (*possible, *registered()):
             with suppress(ConfigError):
                 self._add(kind, name)
