@@ -14,7 +14,6 @@ import rlcore
 import rlcore.api
 from rlcore._format.checkpoint import FORMAT_VERSION, Checkpoint, open_checkpoint
 from rlcore._format.pieces import PieceStore
-from rlcore.testing import REFERENCE
 
 FIXTURES = Path(__file__).with_name("checkpoints")
 SAVED = sorted(file.parent for file in FIXTURES.glob("v*/*/checkpoint.json"))
@@ -122,15 +121,6 @@ def test_set_weights_refuses_those_of_other_filters():
         policy = trainer.get_policy()
     with pytest.raises(rlcore.ConfigError, match=r"filter/.* is missing"):
         policy.set_weights(rlcore.load_policy(folder).get_weights())
-
-
-def test_a_loss_that_declares_no_units_trains_as_it_did_under_format_1():
-    config = {"env": "CartPole-v1", "seed": 0, "framework": "numpy"}
-    result = rlcore.run(REFERENCE, config, {"training_iteration": 3})[-1]
-    losses = result["info"]["learner"]["default_policy"]
-    assert [result["episode_reward_mean"], losses["vf_loss"]] == pytest.approx(
-        [27.7705, 37.8306], rel=1e-3
-    )
 
 
 def test_private_paths_of_format_1_need_no_trust_and_are_saved_as_public_ones(cli, tmp_path):

@@ -95,7 +95,6 @@ class OwnReplay(api.Optimizer):
             self.buffers[key].add(api.Transitions.from_arrays(columns))
 
 
-@api.Units(value_heads=["q"])
 def loss(ops, networks, batch, c):
     values = networks.run("q", batch, slice(len(batch["valid"])))["q"]
     errors = ops.gather(values, batch["actions"]) - networks.scaled(batch["rewards"])
@@ -110,6 +109,7 @@ def quiz(name, settings, optimizer):
         objectives=lambda s: [api.Objective(loss, trains=["q"])],
         distribution=lambda ops, x, outputs: api.Categorical(ops, outputs["q"]),
         optimizer=optimizer,
+        units=api.Units(value_heads=["q"]),
         source=Quiz,
     )
 

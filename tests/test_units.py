@@ -11,6 +11,7 @@ from gymnasium import spaces
 import rlcore
 from rlcore import testing
 from rlcore.api import Objective
+from rlcore_impala import IMPALA
 from rlcore_ppo import PPO
 from rlcore_ppo.loss import ppo_loss
 
@@ -197,14 +198,26 @@ def test_nofilter_turns_each_off():
             assert {name.split("/")[1] for name in statistics(trainer.get_policy())} == {kept}
 
 
-def test_only_a_loss_that_opts_in_gets_the_filters_and_their_defaults():
+def first_update(algorithm):
+    config = {"env": "CartPole-v1", "framework": "numpy", "seed": 0, "train_batch_size": 256}
+    with rlcore.build(algorithm, config | {"timesteps_per_iteration": 1}) as trainer:
+        trainer.train()
+        return trainer.config, trainer.get_policy().get_weights()
+
+
+def test_wrapping_a_loss_changes_no_setting_and_no_number():
     def own(settings):
         return [Objective(lambda *inputs: ppo_loss(settings, *inputs), trains=["policy"])]
 
-    keys = "reward_filter", "observation_filter", "lr", "gamma", "initial_log_std"
-    config = PPO.with_updates(name="OWN", objectives=own).default_config()
-    assert [config[key] for key in keys] == ["NoFilter", "NoFilter", 1e-3, 0.99, 0]
-    assert PPO.with_updates(name="SAME").default_config() == PPO.default_config()
+    np.testing.assert_equal(first_update(PPO.with_updates(objectives=own)), first_update(PPO))
+
+
+def test_a_variant_whose_loss_ignores_the_scale_is_refused_until_it_drops_it():
+    variant = IMPALA.with_updates(objectives=testing.REFERENCE.objectives)
+    with pytest.raises(rlcore.ConfigError, match=r"no loss calls networks\.scaled"):
+        first_update(variant)
+    _, weights = first_update(variant.with_updates(units=rlcore.api.Units()))
+    assert {name.split("/")[1] for name in weights if name.startswith("filter/")} == {"auto"}
 
 
 @pytest.mark.parametrize("off", ["observation_filter", "reward_filter"])
@@ -213,15 +226,3 @@ def test_check_units_fails_without_either_filter(off):
     config = QUICK["DQN"] | {"env": "CartPole-v1", "framework": "numpy", off: "NoFilter"}
     with pytest.raises((AssertionError, rlcore.Error), match="With rewards times|not applied"):
         testing.check_units("DQN", config, 100, 12_000, greedy_episodes=5)
-
-
-def test_a_variant_with_its_own_loss_keeps_the_schedule_that_it_has_by_default():
-    from rlcore_ppo import PPOTrainer
-
-    class Scheduled(PPOTrainer.algorithm.settings):
-        lr_schedule: rlcore.api.Schedule | None = [[0, 0.25], [100, 0.0]]
-
-    variant = PPOTrainer.with_updates(settings=Scheduled, objectives=testing.REFERENCE.objectives)
-    assert variant.algorithm.default_config()["lr_schedule"]
-    with variant({"framework": "numpy"}, "CartPole-v1") as trainer:
-        assert (trainer.settings.lr, trainer.get_policy().cur_lr) == (1e-3, 0.25)

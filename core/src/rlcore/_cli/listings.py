@@ -1,10 +1,7 @@
 """`rlcore config` and `rlcore plugins`."""
 
 import json as jsonlib
-from collections.abc import Mapping
-from typing import Any
 
-from rlcore._base.nests import get_dotted
 from rlcore._cli import options
 from rlcore._config.addons import schema_of
 from rlcore._config.spellings import declared_spellings
@@ -17,7 +14,7 @@ def config(algo: options.Algo = None) -> None:
     from rlcore._config.experiment import preset_files
 
     algorithm = options.named_algorithm(algo, "config")
-    for key, default, meaning in described_settings(schema_of(algorithm), algorithm.base_layer()):
+    for key, default, meaning in described_settings(schema_of(algorithm)):
         print(f"{f'{key} = {default}':<44} {meaning}")
     presets = preset_files(algorithm)
     print(f"\nPresets (--preset NAME):{'' if presets else ' none'}")
@@ -41,15 +38,13 @@ def plugins(json: options.Json = False) -> None:
             print(f"  {kind}: {', '.join(names)}")
 
 
-def described_settings(
-    schema: type[Settings], layer: Mapping[str, Any] | None = None
-) -> list[tuple[str, str, str]]:
-    """(dotted key, default, meaning) of each setting that it takes. `layer` has other defaults."""
+def described_settings(schema: type[Settings]) -> list[tuple[str, str, str]]:
+    """(dotted key, default, meaning) of each setting that it takes."""
     rows, spellings = [], declared_spellings(schema)
     for key, field, default in schema.walk():
         others = [other for other, main in spellings.items() if main == key]
         also = f" Also spelt {', '.join(others)}." if others else ""
         if key not in schema.refused:
-            shown = jsonlib.dumps(get_dotted(layer or {}, key, default), default=str)
+            shown = jsonlib.dumps(default, default=str)
             rows.append((key, shown, f"{field.description or ''}{also}"))
     return rows

@@ -16,7 +16,7 @@ from rlcore.interfaces.algorithm import Algorithm
 
 AddOns = Mapping[str, type[AddOn]]
 """By name."""
-_FIXED = ("name", "settings", "networks", "scalars", "distribution", "extras", "policy")
+_FIXED = ("name", "settings", "networks", "scalars", "units", "distribution", "extras", "policy")
 """What a saved policy needs of the record, which must open without its add-ons."""
 
 

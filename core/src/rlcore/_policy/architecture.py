@@ -60,7 +60,7 @@ class Architecture:
         specs = algorithm.networks(settings, codecs)
         if shown.central_size:
             _check_central(spec, specs)
-        self.filters = Filters(settings, codecs, algorithm.units(settings))
+        self.filters = Filters(settings, codecs, algorithm.units_for(settings))
         self.buffers: Weights = {}
         """The first values of custom models' weights that no gradient changes."""
         self.refreshed: list[CustomEncoder] = []

@@ -27,14 +27,14 @@ class Measured(NamedTuple):
 
 
 class Filters:
-    def __init__(self, settings: Settings, spaces: Spaces, units: Units | None) -> None:
+    def __init__(self, settings: Settings, spaces: Spaces, units: Units) -> None:
         kind = settings.observation_filter
         if kind == "auto" and settings.model.custom_model is not None:
             kind = "NoFilter"  # It may read meaning from the values, such as an embedding's index.
         self.observations = ObservationFilter(spaces, kind)
         self.rewards: RewardFilter | None = None
         self.value_heads: tuple[str, ...] = ()
-        if units and units.value_heads and settings.reward_filter == "auto":
+        if units.value_heads and settings.reward_filter == "auto":
             self.rewards, self.value_heads = RewardFilter(units), tuple(units.value_heads)
 
     def initial(self) -> Weights:

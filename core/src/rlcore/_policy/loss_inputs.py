@@ -59,7 +59,7 @@ class Networks:
         constants: Mapping[str, Tensor],
         targets: Mapping[str, Mapping[str, Tensor]],
     ) -> None:
-        self.spaces = architecture.spaces
+        self.spaces, self._has_scaled = architecture.spaces, False
         self._ops, self._architecture = ops, architecture
         self._weights, self._constants, self._targets = weights, constants, targets
         self._unrolled: dict[tuple[str, bool], tuple[object, Unrolled]] = {}
@@ -122,6 +122,7 @@ class Networks:
 
     def scaled(self, x: Tensor) -> Tensor:
         """Rewards or returns in the user's units, on the scale of the value heads."""
+        self._has_scaled = True
         if SCALE not in self._constants:
             return x
         return self._ops.clip(x / self._constants[SCALE], -_MOST_SCALED, _MOST_SCALED)

@@ -61,6 +61,7 @@ class Update:
             group: Layout({name: first.shape for name, first in table.items()})
             for group, table in architecture.groups.items()
         }
+        self._lacks_scaling = bool(architecture.filters.value_heads)
         self.objectives = list(algorithm.objectives(settings))
         self.targets = algorithm.targets(settings)
         self.rules = {
@@ -164,6 +165,12 @@ class Update:
         return {k: x for group in self.followers(due) for k, x in self.blend(state, group).items()}
 
     def _stack(self, method: tuple[str, Due], metrics: Tensors) -> Tensor:
+        if self._lacks_scaling and method[0] != "apply":
+            raise ConfigError(
+                f"The `units` of {self._architecture.algorithm.name} put values on a running "
+                "scale, but no loss calls networks.scaled. Pass rewards and returns through it, or "
+                "give the algorithm units=api.Units()."
+            )
         self.metric_names[method] = list(metrics)
         return self.ops.stack(list(metrics.values()))
 
@@ -242,6 +249,7 @@ class Update:
             value, metrics, per_sample = objective.loss(
                 ops, networks, Batch(ops, shard), Coefficients(coefficients)
             )
+            self._lacks_scaling &= not networks._has_scaled
             metrics = {**metrics, f"{objective.name}_loss": value}
             for name, x in metrics.items():
                 if shape := tuple(getattr(x, "shape", ())):

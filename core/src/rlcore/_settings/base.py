@@ -15,7 +15,6 @@ from pydantic import (
     field_validator,
 )
 
-from rlcore._base.nests import get_dotted
 from rlcore._settings.model import ModelSettings
 from rlcore._settings.multiagent import MultiAgentSettings
 from rlcore._settings.schedule import AnySchedule, Schedule, value_at
@@ -44,14 +43,6 @@ class Settings(Section):
     """Dotted keys that this algorithm refuses, each with what to do instead."""
     unmerged: ClassVar[tuple[str, ...]] = ()
     """Keys whose dict a later layer replaces whole. Other dicts merge."""
-    unscaled: ClassVar[Mapping[str, Any]] = {
-        "observation_filter": "NoFilter",
-        "reward_filter": "NoFilter",
-        "model.as_grid": False,
-        "max_one_hot": None,
-    }
-    """By dotted key, the defaults for a loss that declares no `Units`. Checkpoints of format 1 were
-    written under them. A subclass's entries add to these."""
     with_memory: ClassVar[Mapping[str, Any]] = {}
     """By dotted key, the defaults that differ under `model.use_lstm`."""
     run_wide: ClassVar[bool] = True
@@ -285,21 +276,6 @@ class Settings(Section):
                     "{'gymnasium.wrappers:TimeLimit': {max_episode_steps: 200}}"
                 )
         return entries
-
-    @classmethod
-    def unscaled_defaults(cls) -> dict[str, Any]:
-        """All entries of `unscaled`, but for settings that a subclass gives its own default."""
-        defaults = cls.defaults()
-        found: dict[str, Any] = {}
-        for parent in reversed(cls.__mro__):
-            if entries := vars(parent).get("unscaled"):
-                theirs = parent.defaults()  # type: ignore[attr-defined]
-                found |= {
-                    key: plain_copy(value)
-                    for key, value in entries.items()
-                    if get_dotted(defaults, key) == get_dotted(theirs, key)
-                }
-        return found
 
     @classmethod
     def translate(cls, layer: dict[str, Any]) -> dict[str, Any]:

@@ -40,6 +40,18 @@ def saved_algorithm(checkpoint: Checkpoint, given: Any) -> Algorithm:
         ) from None
 
 
+def _migrate_format_1(config: dict[str, Any]) -> None:
+    """The settings that it lacks are as they were then."""
+    lacking: dict[str, Any] = {"reward_filter": "NoFilter", "max_one_hot": None}
+    lacking |= {"model.as_grid": False, "model.fcnet_init": "orthogonal"}
+    for key, value in lacking.items():
+        set_dotted(config, key, get_dotted(config, key, value))
+    # It could hold values that are refused now. Each becomes "no limit".
+    for key in ("grad_clip", "sgd_minibatch_size", "min_iter_time_s"):
+        if config.get(key) is not None and not 0 < config[key] < math.inf:
+            config[key] = None
+
+
 def saved_config(
     checkpoint: Checkpoint, schema: type[Settings], trust: bool, only: Any = None
 ) -> dict[str, Any]:
@@ -57,15 +69,8 @@ def saved_config(
         load = partial(trusting.load_if_permitted, trust=trust)
         # In its main spellings, or a name could pass unchecked under another.
         config = normalised(schema, decode(stored, arrays, load))
-        if checkpoint.version == 1:  # The settings that it lacks are as they were then.
-            for key, value in schema.unscaled_defaults().items():
-                if get_dotted(config, key, ABSENT) is ABSENT:
-                    set_dotted(config, key, value)
-            # It could hold values that are refused now. Each becomes "no limit".
-            for key in ("grad_clip", "sgd_minibatch_size", "min_iter_time_s"):
-                value = config.get(key)
-                if value is not None and not 0 < value < math.inf:
-                    config[key] = None
+        if checkpoint.version == 1:
+            _migrate_format_1(config)
     for key in trusting.NAMING_KEYS:
         name = get_dotted(config, key)
         if name and (only is None or key.split(".")[0] in only):
@@ -127,7 +132,7 @@ def restored_settings(
         saved["framework"] = None
         if only is None and not any("framework" in layer for layer in given if layer):
             logging.getLogger("rlcore").warning("%s is not installed; using another.", framework)
-    return completed(checkpoint, schema, algorithm.base_layer(), saved, *given)
+    return completed(checkpoint, schema, saved, *given)
 
 
 _FOR_TRAINING = ("max_seq_len", "fcnet_init")
@@ -184,9 +189,8 @@ def inherited_settings(
     algorithm: Algorithm, settings: Settings, checkpoint: Checkpoint, chosen: Collection[str]
 ) -> Settings:
     """The settings of a new policy that starts from a checkpoint's weights."""
-    units = algorithm.units(settings)
     heads = [x for x in checkpoint.arrays("weights") if "/head/" in x]
-    values = [f"/head/{name}/" for name in (units.value_heads if units else ())]
+    values = [f"/head/{name}/" for name in algorithm.units_for(settings).value_heads]
     # The scale of returns comes only with values that were learned on it.
     takes_values = values and (not heads or any(x in name for x in values for name in heads))
     free = ["model.vf_share_layers"] + ["reward_filter"] * (not takes_values)

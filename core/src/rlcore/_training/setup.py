@@ -29,7 +29,7 @@ from rlcore.interfaces.source import Source
 
 
 def settings_of(algorithm: Algorithm, *layers: Mapping[str, Any] | None) -> Settings:
-    return resolve_settings(schema_of(algorithm), algorithm.base_layer(), *layers)
+    return resolve_settings(schema_of(algorithm), *layers)
 
 
 def resolve_multiagent(settings: Settings) -> MultiAgentSettings:
@@ -78,7 +78,7 @@ def checked_settings(
 ) -> Settings:
     """The settings, or one error with all that is wrong in them, their names and the stop."""
     problems, schema = Problems(), schema_of(algorithm)
-    settings = examined(schema, merged(schema, [algorithm.base_layer(), *layers]), problems)
+    settings = examined(schema, merged(schema, layers), problems)
     with problems.noted():
         # Choosing among the installed frameworks would import one.
         named = settings.model_copy(update={"framework": settings.framework or "numpy"})

@@ -2,12 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlcore._base.nests import set_dotted
 from rlcore._base.types import Columns, Tensor
 from rlcore._data.distributions import Distribution
 from rlcore._data.ops import Ops
@@ -117,6 +115,9 @@ def _extras(ops: Ops, spaces: Spaces, outputs: Mapping[str, Tensor]) -> Mapping[
     return {"vf_preds": outputs["value"]} if "value" in outputs else {}
 
 
+_UNSCALED = Units()
+
+
 def _nothing(*_: Any) -> Mapping[str, Any]:
     return {}
 
@@ -136,6 +137,8 @@ class Algorithm:
     """Its methods come before the built-in policy's, wherever the algorithm acts or learns."""
     coefficients: Sequence[str] = ()
     """Settings that losses get as tensors. A setting `<name>_schedule` overrides each."""
+    units: Units | Callable[[Any], Units] = _UNSCALED
+    """The heads that hold returns on a running scale."""
     scalars: Callable[[Any, Spaces], Mapping[str, float]] = _nothing
     """Trainable numbers and their first values."""
     targets: Callable[[Any], Mapping[str, Target]] = _nothing
@@ -177,29 +180,10 @@ class Algorithm:
         """Whether episodes end as it trains."""
         return (self.source is None or self.source_plays) and not settings.fake_sampler
 
-    def units(self, settings: Any) -> Units | None:
-        """What its losses declare."""
-        return Units.of(objective.loss for objective in self.objectives(settings))
+    def units_for(self, settings: Any) -> Units:
+        """Its `units` under these settings."""
+        return self.units(settings) if callable(self.units) else self.units
 
     def default_config(self) -> dict[str, Any]:
         """Every setting with its default, in a new plain dict."""
-        config = self.settings.defaults()
-        for key, value in self._other_defaults().items():
-            set_dotted(config, key, value)
-        return config
-
-    def base_layer(self) -> dict[str, Any]:
-        """What lies under the given settings: the defaults that are not the settings class's."""
-        layer: dict[str, Any] = {}
-        for key, value in self._other_defaults().items():
-            set_dotted(layer, key, value)
-        # In a layer, a plain value on its own would switch its schedule off.
-        schedules = {f"{key}_schedule" for key in layer}
-        return layer | {k: x for k, x in self.settings.defaults().items() if k in schedules}
-
-    def _other_defaults(self) -> dict[str, Any]:
-        """Losses that declare no `Units` get no filters, and the defaults that suit that."""
-        with suppress(Exception):  # Its objectives may need a setting that has no default.
-            if self.units(self.settings.model_construct()):
-                return {}
-        return self.settings.unscaled_defaults()
+        return self.settings.defaults()

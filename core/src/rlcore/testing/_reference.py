@@ -1,6 +1,9 @@
 """A tiny advantage actor-critic, with which a backend can be tested on its own."""
 
 from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import Field
 
 from rlcore.api import (
     Algorithm,
@@ -8,6 +11,7 @@ from rlcore.api import (
     AsyncSamplesSettings,
     Batch,
     Loss,
+    ModelSettings,
     Networks,
     Objective,
     Ops,
@@ -25,6 +29,14 @@ class ReferenceSettings(AsyncSamplesSettings):
     train_batch_size: int = with_default(Settings, "train_batch_size", 256)
     timesteps_per_iteration: int = with_default(Settings, "timesteps_per_iteration", 500)
     lr: float = with_default(Settings, "lr", 3e-3)
+    # A backend is tested on the values as they come.
+    observation_filter: Literal["auto", "NoFilter", "MeanStdFilter"] = with_default(
+        Settings, "observation_filter", "NoFilter"
+    )
+    max_one_hot: int | None = with_default(Settings, "max_one_hot", None)
+    model: ModelSettings = Field(
+        default_factory=lambda: ModelSettings.model_construct(as_grid=False)
+    )
 
 
 def _loss(ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor]) -> Loss:

@@ -11,7 +11,7 @@ from rlcore.api import (
     trainer_class,
 )
 from rlcore_apex.config import ApexSettings, DQNSettings, R2D2Settings
-from rlcore_apex.loss import loss_for, n_step_transitions
+from rlcore_apex.loss import loss_for, n_step_transitions, units_for
 from rlcore_apex.network import action_values, q_extras, q_network
 
 _PRESETS = Path(__file__).with_name("presets")
@@ -23,6 +23,7 @@ DQN = Algorithm(
     distribution=action_values,
     extras=q_extras,
     objectives=lambda s: [Objective(loss_for(s), trains=["q"])],
+    units=units_for,
     targets=lambda s: {"q": Target(s.target_network_update_freq, s.tau)},
     postprocess=n_step_transitions,
     optimizer=SyncReplayOptimizer,

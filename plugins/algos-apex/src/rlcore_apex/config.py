@@ -100,7 +100,6 @@ _R2D2 = _WINDOWS | {"train_batch_size": 320, "lr": 1.5e-3, "target_network_updat
 
 class DQNSettings(QLearningSettings, SyncReplaySettings):
     with_memory = _R2D2
-    unscaled = {"lr": 2e-3, "buffer_size": 50_000, "model.fcnet_init": "orthogonal"}
 
     lr: float = with_default(Settings, "lr", 1e-3)
     buffer_size: int = with_default(SyncReplaySettings, "buffer_size", 100_000)
@@ -138,7 +137,6 @@ class R2D2Settings(DQNSettings):
 class ApexSettings(QLearningSettings, AsyncReplaySettings):
     with_memory = _WINDOWS
     smaller_run = "The defaults are for a large machine: on a laptop, use --preset small."
-    unscaled = {"model.fcnet_init": "orthogonal"}
 
     num_workers: int = with_default(Settings, "num_workers", 32)
     num_gpus: int = with_default(Settings, "num_gpus", 1)

@@ -32,12 +32,15 @@ _PLAIN = Form(compresses=False, atoms=None)
 
 
 def loss_for(settings: QLearningSettings) -> Callable[..., Loss]:
-    """Atoms that are given in the user's units need no scale."""
     is_huber, form = settings.td_error_loss_fn == "huber", Form.of(settings)
-    loss = partial(q_loss, double_q=settings.double_q, huber=is_huber, form=form)
+    return partial(q_loss, double_q=settings.double_q, huber=is_huber, form=form)
+
+
+def units_for(settings: QLearningSettings) -> Units:
+    """Atoms that are given in the user's units need no scale."""
     if settings.num_atoms == 1:
-        return loss
-    return (Units() if settings.support else replace(_UNITS, reach=LARGEST_REWARD))(loss)
+        return _UNITS
+    return Units() if settings.support else replace(_UNITS, reach=LARGEST_REWARD)
 
 
 def _learned(ops: Ops, outputs: Mapping[str, Tensor], actions: Tensor) -> Tensor:
@@ -47,7 +50,6 @@ def _learned(ops: Ops, outputs: Mapping[str, Tensor], actions: Tensor) -> Tensor
     return ops.sum(x * ops.relu(1.0 - ops.abs(others))[..., None], 2)
 
 
-@_UNITS
 def q_loss(
     ops: Ops,
     networks: Networks,

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 
-from rlcore.api import Batch, Loss, Networks, Ops, Tensor, Units
+from rlcore.api import Batch, Loss, Networks, Ops, Tensor
 
 
-@Units()
 def cloning_loss(ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor]) -> Loss:
     policy = networks.distribution(networks.run("policy", batch))
     loss = -batch.mean(policy.log_prob(batch["actions"]))

@@ -28,7 +28,6 @@ from rlcore_bc.config import BCSettings
 from rlcore_bc.datasets.endings import Ending
 from rlcore_bc.feeding.source import CheckedInput, check_input
 
-_UNITS = Units(value_heads=["value"])
 _HEAVIEST = 1000.0
 """Without a limit, a few lucky steps are all that is cloned. With a low one, such as 20, a common
 bad action that was sometimes lucky outweighs a rare good one."""
@@ -70,7 +69,6 @@ def networks(settings: MARWILSettings, spaces: Spaces) -> Mapping[str, Network]:
     return (actor_critic if settings.beta else BC.networks)(settings, spaces)
 
 
-@_UNITS
 def marwil_loss(ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor]) -> Loss:
     outputs = networks.run("policy", batch)
     policy = networks.distribution(outputs)
@@ -88,7 +86,6 @@ def marwil_loss(ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tens
     )
 
 
-@_UNITS
 def scale_loss(ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor]) -> Loss:
     """It is least where the scale is the advantages' root mean square, and never below 0.001."""
     log_scale, squares = networks.scalar("log_scale"), batch["advantages"] * batch["advantages"]
@@ -108,6 +105,7 @@ MARWIL = BC.with_updates(
     networks=networks,
     scalars=lambda settings, spaces: {"log_scale": 0.0} if settings.beta else {},
     objectives=objectives,
+    units=lambda settings: Units(value_heads=["value"] if settings.beta else ()),
     coefficients=["beta", "vf_coeff"],
     setup=check_rewards,
 )

@@ -11,6 +11,7 @@ from rlcore.api import (
     Network,
     Objective,
     Spaces,
+    Units,
     policy_head,
     trainer_class,
 )
@@ -44,6 +45,7 @@ IMPALA = Algorithm(
         "vtrace_clip_rho_threshold",
         "vtrace_clip_pg_rho_threshold",
     ],
+    units=Units(value_heads=["value"], size=2.0),
     optimizer=AsyncSamplesOptimizer,
     presets=Path(__file__).with_name("presets"),
 )

@@ -18,7 +18,6 @@ from rlcore.api import (
     Ops,
     Target,
     Tensor,
-    Units,
     trainer_class,
     with_default,
 )
@@ -52,7 +51,6 @@ class APPOSettings(ImpalaSettings):
     tau: float = Field(1.0, gt=0, le=1, description="How far an update moves the target network.")
 
 
-@Units(value_heads=["value"], size=2.0)
 def appo_loss(ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor]) -> Loss:
     outputs = networks.run("policy", batch)
     policy = networks.distribution(outputs.rows(slice(-1)))

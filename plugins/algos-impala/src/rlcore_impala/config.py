@@ -6,8 +6,6 @@ from rlcore.api import AsyncSamplesSettings, Schedule, Settings, with_default
 
 
 class ImpalaSettings(AsyncSamplesSettings):
-    unscaled = {"vf_loss_coeff": 0.05, "entropy_coeff": 0.01}
-
     num_envs_per_worker: int = with_default(Settings, "num_envs_per_worker", 32)
     lr: float = with_default(Settings, "lr", 2e-3)
     grad_clip: float | None = with_default(Settings, "grad_clip", 0.5)

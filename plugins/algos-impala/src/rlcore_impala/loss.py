@@ -7,7 +7,7 @@ of the policy gradient as the change that it asks for is made.
 
 from collections.abc import Mapping
 
-from rlcore.api import Batch, Loss, Networks, Ops, Tensor, Units, vtrace
+from rlcore.api import Batch, Loss, Networks, Ops, Tensor, vtrace
 
 
 def corrected(
@@ -44,7 +44,6 @@ def actor_critic_loss(
     )
 
 
-@Units(value_heads=["value"], size=2.0)
 def impala_loss(
     ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor], *, max_shift: float | None
 ) -> Loss:

@@ -11,6 +11,7 @@ from rlcore.api import (
     Objective,
     Spaces,
     SyncSamplesOptimizer,
+    Units,
     policy_head,
     trainer_class,
 )
@@ -36,6 +37,7 @@ PPO = Algorithm(
     networks=networks,
     objectives=lambda settings: [Objective(partial(ppo_loss, settings), trains=["policy"])],
     coefficients=["clip_param", "vf_loss_coeff", "entropy_coeff"],
+    units=Units(value_heads=["value"], size=3.0),
     optimizer=SyncSamplesOptimizer,
     record=["vf_preds"],
     postprocess=add_advantages,

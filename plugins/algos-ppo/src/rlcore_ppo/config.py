@@ -9,7 +9,6 @@ from rlcore.api import Schedule, Settings, SyncSamplesSettings, with_default
 
 class PPOSettings(SyncSamplesSettings):
     spellings = {"lambda_": "lambda"}
-    unscaled = {"lr": 1e-3, "gamma": 0.99, "entropy_coeff": 0.0, "initial_log_std": 0.0}
 
     num_envs_per_worker: int = with_default(Settings, "num_envs_per_worker", 8)
     train_batch_size: int = with_default(Settings, "train_batch_size", 2048)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from rlcore.api import Batch, Loss, Networks, Ops, Tensor, Units
+from rlcore.api import Batch, Loss, Networks, Ops, Tensor
 from rlcore_ppo.advantages import standardised
 from rlcore_ppo.config import PPOSettings
 
@@ -13,7 +13,6 @@ _RESTRAINT = 0.3
 """The weight of the KL term where advantages are far smaller than usual. From half, it is 0."""
 
 
-@Units(value_heads=["value"], size=3.0)
 def ppo_loss(
     settings: PPOSettings, ops: Ops, networks: Networks, batch: Batch, c: Mapping[str, Tensor]
 ) -> Loss:

@@ -22,6 +22,7 @@ from rlcore.api import (
     SyncReplayOptimizer,
     Target,
     Tensor,
+    Units,
     policy_head,
     trainer_class,
 )
@@ -31,6 +32,7 @@ from rlcore_sac.distribution import Squashed, SquashedGaussian
 from rlcore_sac.loss import CRITICS
 
 _PRESETS = Path(__file__).with_name("presets")
+_UNITS = Units(value_heads=["q"], size=5.0)
 
 
 def _networks(name: str, spaces: Spaces, actor: Head) -> Mapping[str, Network]:
@@ -69,6 +71,7 @@ SAC = Algorithm(
     objectives=_sac_objectives,
     coefficients=["gamma"],
     distribution=_distribution,
+    units=_UNITS,
     optimizer=SyncReplayOptimizer,
     presets=_PRESETS / "sac",
 )
@@ -85,6 +88,7 @@ TD3 = Algorithm(
     ],
     coefficients=["gamma", "target_noise", "target_noise_clip"],
     distribution=lambda ops, spaces, outputs: Squashed(ops, outputs["policy"]),
+    units=_UNITS,
     optimizer=SyncReplayOptimizer,
     presets=_PRESETS / "td3",
 )

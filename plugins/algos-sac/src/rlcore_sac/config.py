@@ -35,8 +35,6 @@ class TwinCriticSettings(SyncReplaySettings):
         "normalize_actions": "actions are always squashed into their bounds; remove it.",
         "model.vf_share_layers": "the actor and each critic have their own layers; remove it.",
     }
-    unscaled = {"train_batch_size": 256, "training_intensity": 256, "lr": 3e-4}
-    unscaled |= {"model.fcnet_init": "orthogonal"}
     with_memory = {
         "rollout_fragment_length": 64,
         "train_batch_size": 256,
@@ -57,8 +55,6 @@ class TwinCriticSettings(SyncReplaySettings):
 
 
 class SACSettings(TwinCriticSettings):
-    unscaled = {"alpha_lr": 3e-4}
-
     initial_alpha: PositiveFloat = Field(
         1.0, description="The first temperature: the worth of entropy, in scaled rewards."
     )

@@ -8,12 +8,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rlcore.api import Batch, Loss, Networks, Ops, Tensor, Units
+from rlcore.api import Batch, Loss, Networks, Ops, Tensor
 from rlcore_sac.distribution import SquashedGaussian
 
 CRITICS = ("q1", "q2")
 _NOW, _NEXT = slice(0, 1), slice(1, 2)
-_UNITS = Units(value_heads=["q"], size=5.0)
 _FLAT_FROM, _PULL_BACK = 2.5, 0.01
 """Far out, tanh passes no gradient, and TD3 would keep an early choice that has proved wrong."""
 
@@ -46,7 +45,6 @@ def _draw(networks: Networks, batch: Batch, rows: slice, noise: str) -> tuple[Te
     return policy.draw(batch[noise])
 
 
-@_UNITS
 def critic_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> Loss:
     alpha = ops.exp(networks.scalar("log_alpha"))
     actions, log_probs = _draw(networks, batch, _NEXT, "next_noise")
@@ -54,7 +52,6 @@ def critic_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> 
     return _twin_loss(ops, networks, batch, c["gamma"], soft_value)
 
 
-@_UNITS
 def actor_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> Loss:
     alpha = ops.exp(networks.scalar("log_alpha"))
     actions, log_probs = _draw(networks, batch, _NOW, "noise")
@@ -62,7 +59,6 @@ def actor_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> L
     return Loss(batch.mean(alpha * log_probs - value), {}, {"log_probs": log_probs})
 
 
-@_UNITS
 def alpha_loss(
     ops: Ops, networks: Networks, batch: Batch, c: Coefficients, *, target: float | None
 ) -> Loss:
@@ -77,7 +73,6 @@ def alpha_loss(
     )
 
 
-@_UNITS
 def td3_critic_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> Loss:
     chosen = networks.distribution(networks.run("policy", batch, _NEXT, target=True)).mode()
     reach = c["target_noise_clip"]
@@ -86,7 +81,6 @@ def td3_critic_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients)
     return _twin_loss(ops, networks, batch, c["gamma"], later)
 
 
-@_UNITS
 def td3_actor_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> Loss:
     outputs = networks.run("policy", batch, _NOW)
     value = networks.run(CRITICS[0], batch, _NOW, actions=networks.distribution(outputs).mode())

@@ -35,7 +35,6 @@ def distribution(ops: api.Ops, spaces: api.Spaces, out: Mapping[str, Tensor]) ->
     return api.Categorical(ops, out["q"] / _TEMPERATURE, out.get("action_mask"))
 
 
-@api.Units(value_heads=["q"], size=2.0)
 def loss(ops: api.Ops, nets: api.Networks, batch: api.Batch, c: Mapping[str, Tensor]) -> api.Loss:
     after = nets.run("q", batch, _NEXT, target=True)
     policy = nets.distribution(after)
@@ -58,6 +57,7 @@ SOFTQ = api.Algorithm(
     networks=networks,
     distribution=distribution,
     objectives=lambda settings: [api.Objective(loss, trains=["q"])],
+    units=api.Units(value_heads=["q"], size=2.0),
     targets=lambda settings: {"q": api.Target(blend=settings.tau)},
     coefficients=["gamma"],
     optimizer=api.SyncReplayOptimizer,
