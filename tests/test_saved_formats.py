@@ -141,3 +141,12 @@ def test_tunes_records_of_format_1_unpickle():
         r"assert pickle.loads(b'crlcore._exploration.value_based\nSoftQ\n.') is rlcore.api.SoftQ"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_format_1_opens_with_a_value_that_is_refused_now(tmp_path):
+    for file in (FIXTURES / "v1" / "ppo").iterdir():
+        (tmp_path / file.name).write_bytes(file.read_bytes())
+    data = json.loads((tmp_path / "checkpoint.json").read_text())
+    data["config"] |= {"grad_clip": -1.0, "sgd_minibatch_size": 0}
+    (tmp_path / "checkpoint.json").write_text(json.dumps(data))
+    assert rlcore.load_policy(tmp_path).config["grad_clip"] is None

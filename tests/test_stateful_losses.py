@@ -166,3 +166,18 @@ def test_our_own_losses_need_no_plain_call(name, more):
     algorithm = find_algorithm(name)
     objectives = algorithm.objectives(algorithm.settings(**more))
     assert all(Reach(x).is_closed for x in (algorithm.distribution, *(x.loss for x in objectives)))
+
+
+def test_without_compile_a_loss_that_keeps_state_is_called_for_every_update(backend):
+    calls, (objective,) = [], REFERENCE.objectives(None)
+
+    def loss(*inputs):
+        calls.append(None)
+        return objective.loss(*inputs)
+
+    counting = REFERENCE.with_updates(
+        objectives=lambda _: [dataclasses.replace(objective, loss=loss)]
+    )
+    config = CONFIG | {"timesteps_per_iteration": 1, "framework": backend, "compile": False}
+    result = rlcore.run(counting, config, {"training_iteration": 12})[-1]
+    assert len(calls) == result["info"]["num_updates"] >= 12

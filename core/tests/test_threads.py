@@ -2,13 +2,16 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 
-from rlcore._base.machine import others_seconds
+import rlcore
+from rlcore._base.machine import others_seconds, usable_cores
 from rlcore._settings.base import Settings
 from rlcore._training import threads
+from rlcore.testing import REFERENCE, RandomEnv
 
 
 class Machine:
@@ -67,3 +70,30 @@ def test_another_programs_work_is_seen():
     spin = "import time\nwhile time.process_time() < 0.3: pass"
     subprocess.run([sys.executable, "-c", spin], check=True)
     assert others_seconds() - before > 0.2
+
+
+def test_threads_that_train_take_turns():
+    config = {"env": RandomEnv, "framework": "numpy", "timesteps_per_iteration": 1}
+    with rlcore.build(REFERENCE, config) as trainer, ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: trainer.train(), range(40)))
+    assert sorted(x["training_iteration"] for x in results) == list(range(1, 41))
+    assert sum(x["timesteps_this_iter"] for x in results) == trainer.get_policy().timestep
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu.max": "max 100000\n"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
+    ],
+)
+def test_threads_stay_within_a_containers_quota(files, cores, tmp_path, monkeypatch):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr("rlcore._base.machine._CGROUP", tmp_path)
+    monkeypatch.setattr("rlcore._base.machine.allowed_cores", lambda: 64)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert usable_cores() == cores

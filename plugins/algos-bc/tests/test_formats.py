@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+import rlcore
 from rlcore_bc.datasets import chunks
 from rlcore_bc.datasets.dataset import open_dataset
 
@@ -325,3 +326,14 @@ def test_files_that_rllib_wrote(name, env, summary, recorded):
     with gymnasium.make(env) as made:
         env_spaces = made.observation_space, made.action_space
     assert summary in open_dataset(recorded / name, env_spaces=env_spaces).summary[0]
+
+
+def test_numpy_2s_printed_lists_are_read_from_a_table(tmp_path):
+    obs = np.float32([[0.1, -2e-7], [0.25, 3], [4, 5]])
+    with (tmp_path / "steps.csv").open("w", newline="") as file:
+        lines = ([repr(list(x)), repr(np.int64(i % 2))] for i, x in enumerate(obs))
+        csv.writer(file).writerows([["obs", "actions"], *lines])
+    config = {"input": tmp_path / "steps.csv", "framework": "numpy", "num_workers": 0}
+    with rlcore.build("BC", config) as trainer:
+        (batch,) = trainer.workers.sample()
+    np.testing.assert_array_equal(np.unique(batch["obs"][0], axis=0), obs)
