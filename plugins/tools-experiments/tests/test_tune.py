@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -90,6 +91,11 @@ def test_a_mistake_is_refused_before_ray_starts(name, options, message, monkeypa
     with pytest.raises(rlcore.ConfigError, match=message):
         tune.run(name, **options)
     assert not os.listdir()
+
+
+def test_a_stored_tuners_space_unpickles_as_todays():
+    assert tune.Tuner.can_restore("nowhere") is False
+    assert pickle.loads(b"crlcore.tune._space\nComputed\n.") is type(tune.sample_from(int))
 
 
 def test_a_tuner_refuses_a_filesystem_without_a_path():

@@ -16,8 +16,7 @@ from rlcore._base.errors import ConfigError, Error, suggest
 from rlcore._plugins import hooks
 from rlcore._plugins.references import load_reference
 
-KINDS = "algorithm backend model exploration optimizer environment source tracker command".split()
-KINDS += ["extension", "dialect", "addon", "worker_set", "policy_type", "part"]
+KINDS = [x.removeprefix("rlcore_").removesuffix("s") for x in vars(hooks) if x[:7] == "rlcore_"]
 
 _registered: dict[tuple[str, str], "Offer"] = {}
 
