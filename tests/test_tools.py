@@ -72,7 +72,7 @@ def test_extensions_change_a_request_and_one_takes_it_over_beside_broken_ones(cl
     assert done.stdout == "0.5\n"
     assert "train.clash is left out: seed is taken" in done.stderr
     assert "'train.hollow' of the plugin mine failed to load" in done.stderr
-    assert "train.show and train.rival" in cli(f"{TRAIN} --show --rival", status=2).stderr
+    assert "train.rival and train.show" in cli(f"{TRAIN} --show --rival", status=2).stderr
     assert "a_missing_module" in cli(f"{TRAIN} --hollow", status=2).stderr
     assert not list(cli.folder.glob("run*"))
 
