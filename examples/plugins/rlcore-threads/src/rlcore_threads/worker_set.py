@@ -15,7 +15,9 @@ class ThreadActor(api.Actor):
 
     def __init__(self, spec: api.ActorSpec) -> None:
         self.spec, self._thread = replace(spec, remote=False), ThreadPoolExecutor(1, spec.name)
-        self._held: Any = self._thread.submit(spec.build, 0).result()
+        if (built := self._thread.submit(spec.build, 0)).exception():
+            self._thread.shutdown()
+        self._held: Any = built.result()
         self.calls: deque[tuple[Future[Any], Any, int]] = deque()
 
     @property
