@@ -1,7 +1,8 @@
 import pytest
 
 import rlcore
-from rlcore.api import AsyncSamplesSettings, resolve_settings, value_at
+from rlcore._settings.schedule import value_at
+from rlcore.api import AsyncSamplesSettings, resolve_settings
 from rlcore.testing import REFERENCE, ConstantEnv
 
 

@@ -58,11 +58,9 @@ from rlcore._config.experiment import (
 from rlcore._config.layers import resolve_settings as resolve_settings
 from rlcore._data.distributions import (
     MASKED as MASKED,
-    Bernoulli as Bernoulli,
     Categorical as Categorical,
     Distribution as Distribution,
     Gaussian as Gaussian,
-    Joint as Joint,
 )
 from rlcore._data.fragments import as_floats as as_floats, join as join, unpack as unpack
 from rlcore._data.numpy_ops import NumpyOps as NumpyOps, numpy_ops as numpy_ops
@@ -93,7 +91,7 @@ from rlcore._rollout.worker import RolloutWorker as RolloutWorker
 from rlcore._rollout.worker_set import RolloutWorkerSet as RolloutWorkerSet
 from rlcore._settings.base import Settings as Settings, with_default as with_default
 from rlcore._settings.model import ModelSettings as ModelSettings
-from rlcore._settings.schedule import Schedule as Schedule, value_at as value_at
+from rlcore._settings.schedule import Schedule as Schedule
 from rlcore._settings.section import Section as Section
 from rlcore._training.trainer import trainer_class as trainer_class
 from rlcore.interfaces.actors import Actor as Actor, Actors as Actors, ActorSpec as ActorSpec
