@@ -64,7 +64,8 @@ KNOWN_ANSWERS: Mapping[str, KnownAnswer] = {
     # A sure 1, or 300 once in a hundred.
     "rare jackpot": KnownAnswer(_wager(1, 0, 300, 0.01), {0: 1}, 3, 2.5),
     # 7 and the end, or 1 a step for ever. Ten steps of that are worth only 6.5.
-    "time limit": KnownAnswer(lambda _, choice, __: (1, 0) if choice else (7, _END), {0: 1}, 10, 1),
+    # Sums of several rewards take in exploring steps, which lowers a learned value by up to 1.5.
+    "time limit": KnownAnswer(lambda _, choice, __: (1, 0) if choice else (7, _END), {0: 1}, 10, 2),
     # 1 for naming a random state, beside a constant.
     "constant gain": KnownAnswer(_matching(20), {0: 0, 1: 1}, 210, 10),
     "constant cost": KnownAnswer(_matching(-20), {0: 0, 1: 1}, -190, 10),
