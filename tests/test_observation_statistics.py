@@ -45,7 +45,8 @@ def outputs(trainer, obs, key):
     "model", [{}, {"fcnet_hiddens": []}, {"fcnet_hiddens": [], "use_lstm": True}], ids=str
 )
 def test_outputs_stay_as_the_statistics_move(algorithm, key, model):
-    with frozen(algorithm, model=model) as trainer:
+    sparing = {"training_intensity": 1} if algorithm == "DQN" else {}
+    with frozen(algorithm, model=model, **sparing) as trainer:
         seen = []
         for _ in range(2):
             trainer.train()

@@ -83,7 +83,7 @@ def test_a_gymnasium_id_takes_its_options_in_either_vector_form(native):
     with build(
         "CartPole-v1", native_vector_env=native, env_config={"max_episode_steps": 5}
     ) as trainer:
-        assert hasattr(trainer.workers.local_worker().source.envs, "env") == native
+        assert (trainer.workers.local_worker().source.envs.env is not None) == native
         assert trainer.train()["episode_len_mean"] == 5
 
 

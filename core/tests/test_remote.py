@@ -153,7 +153,10 @@ def test_a_slow_environment_that_always_crashes_is_not_restarted_for_ever():
     config = {"num_workers": 1, "num_envs_per_worker": 1, "sample_timeout_s": 4}
     with pytest.raises(rlcore.WorkerError, match="2 times in a row"):
         rlcore.run(
-            REFERENCE, CONFIG | config | {"max_worker_restarts": 1}, {"time_total_s": 1}, env=Doomed
+            REFERENCE,
+            CONFIG | config | {"max_worker_restarts": 1},
+            {"training_iteration": 1},
+            env=Doomed,
         )
 
 

@@ -55,7 +55,7 @@ VALUES = {
     "risky prize": 0.225,
     "rare setback": None,
     "rare jackpot": None,
-    "time limit": 4.5 / 0.55,
+    "time limit": 4 / 0.55,
     "constant gain": 205,
     "constant cost": -195,
     "late reward": (0.25 + 0.9**5) / 2,

@@ -248,3 +248,6 @@ class RolloutWorker:
         if source:
             with closing(source):
                 close_addons(self._acting)
+            # Each refers to its policy and the source, a cycle that would keep a simulator alive.
+            for policy in self._acting.values():
+                policy.addons = {}
