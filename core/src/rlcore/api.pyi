@@ -86,6 +86,7 @@ from rlcore._policy.part import (
 )
 from rlcore._policy.update import Update as Update
 from rlcore._rollout.infos import info_value as info_value
+from rlcore._rollout.sampler import Sampler as Sampler
 from rlcore._rollout.stepping import Moment as Moment, play as play
 from rlcore._rollout.worker import RolloutWorker as RolloutWorker
 from rlcore._rollout.worker_set import RolloutWorkerSet as RolloutWorkerSet

@@ -1,8 +1,10 @@
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from rlcore.api import Policy
 from rlcore_ppo.advantages import add_advantages
 
 NOISE = np.random.default_rng(0).normal(size=(33, 2)).astype(np.float32)
@@ -27,6 +29,7 @@ def test_without_a_reward_only_values_that_explain_something_steer(
     fragment = {"rewards": rewards, "vf_preds": values, "valid": np.ones((32, 2), bool)}
     fragment["terminated"] = ~fragment["valid"]
     settings = SimpleNamespace(gamma=0.9, lambda_=0.95, reward_filter=reward_filter)
-    found = add_advantages(fragment, SimpleNamespace(settings=settings))
+    policy = SimpleNamespace(settings=settings, compute=partial(Policy.compute, None))
+    found = add_advantages(fragment, policy)
     assert found["advantages"].any() == steers
     assert not np.allclose(found["value_targets"], values[:-1], rtol=0, atol=1e-6)

@@ -14,7 +14,7 @@ from rlcore.api import (
     Exploration,
     ExplorationContext,
     Gaussian,
-    numpy_ops,
+    Tensor,
 )
 
 _FINAL_EPSILON = 0.02
@@ -25,9 +25,7 @@ class StochasticSampling(Exploration):
 
     only_samples = True
 
-    def act(
-        self, distribution: Distribution, timestep: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
+    def choose(self, distribution: Distribution, level: Any, rng: Any) -> tuple[Tensor, Tensor]:
         actions = distribution.sample(rng)
         return actions, distribution.log_prob(actions)
 
@@ -63,15 +61,17 @@ class GaussianNoise(Exploration):
     def for_trained(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
         return {"random_timesteps": 0}
 
-    def act(
-        self, distribution: Distribution, timestep: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
+    def level(self, timestep: int) -> Any:
+        """The logarithm of the deviation, once actions are no longer uniform."""
+        stddev = np.interp(timestep, (0, self._until), self._stddevs)
+        return None if timestep < self._random_until else np.float32(np.log(stddev))
+
+    def choose(self, distribution: Distribution, level: Any, rng: Any) -> tuple[Tensor, Tensor]:
         mean = distribution.mode()
-        if timestep < self._random_until:
+        if level is None:
             logp = np.full(len(mean), -mean.shape[-1] * np.log(2), np.float32)
             return rng.uniform(-1, 1, mean.shape).astype(np.float32), logp
-        stddev = np.interp(timestep, (0, self._until), self._stddevs)
-        noisy = Gaussian(numpy_ops, mean, np.full_like(mean, np.log(stddev)))
+        noisy = Gaussian(distribution.ops, mean, np.zeros(mean.shape, np.float32) + level)
         actions = noisy.sample(rng)
         return actions, noisy.log_prob(actions)
 
@@ -92,9 +92,7 @@ def _number(name: str, value: Any, most: float = math.inf, *, positive: bool = F
     return float(value)
 
 
-def _epsilon_greedy(
-    values: Distribution, epsilon: float | Array, rng: np.random.Generator
-) -> tuple[Array, Array]:
+def _epsilon_greedy(values: Distribution, epsilon: Any, rng: Any) -> tuple[Tensor, Tensor]:
     assert isinstance(values, Categorical)
     greedy = values.logits.argmax(axis=-1)
     scores = rng.random(values.logits.shape)
@@ -102,9 +100,9 @@ def _epsilon_greedy(
     if values.mask is not None:
         allowed = values.mask > 0
         scores, choices = scores + allowed, allowed.sum(axis=-1)
-    actions = np.where(rng.random(len(greedy)) < epsilon, scores.argmax(axis=-1), greedy)
+    actions = values.ops.where(rng.random(len(greedy)) < epsilon, scores.argmax(axis=-1), greedy)
     chance = epsilon / choices + (1 - epsilon) * (actions == greedy)
-    return actions, np.log(chance).astype(np.float32)
+    return actions, values.ops.log(chance).astype(np.float32)
 
 
 class EpsilonGreedy(Exploration):
@@ -133,6 +131,9 @@ class EpsilonGreedy(Exploration):
     def for_trained(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
         return {"initial_epsilon": options.get("final_epsilon", _FINAL_EPSILON)}
 
+    def level(self, timestep: int) -> float:
+        return self.epsilon(timestep)
+
     def epsilon(self, timestep: int) -> float:
         elapsed = timestep - self._warmup
         if elapsed >= self._duration:
@@ -141,10 +142,8 @@ class EpsilonGreedy(Exploration):
             return self._initial
         return self._initial + (self._final - self._initial) * elapsed / self._duration
 
-    def act(
-        self, distribution: Distribution, timestep: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        return _epsilon_greedy(distribution, self.epsilon(timestep), rng)
+    def choose(self, distribution: Distribution, level: Any, rng: Any) -> tuple[Tensor, Tensor]:
+        return _epsilon_greedy(distribution, level, rng)
 
 
 class PerWorkerEpsilonGreedy(Exploration):
@@ -167,9 +166,7 @@ class PerWorkerEpsilonGreedy(Exploration):
         """One for each environment."""
         self._reported: Array = rungs >= count - math.ceil(count / 3)
 
-    def act(
-        self, distribution: Distribution, timestep: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
+    def choose(self, distribution: Distribution, level: Any, rng: Any) -> tuple[Tensor, Tensor]:
         assert isinstance(distribution, Categorical)
         sampling = len(distribution.logits) == len(self.epsilons)
         return _epsilon_greedy(distribution, self.epsilons if sampling else self.epsilons[0], rng)
@@ -189,12 +186,10 @@ class SoftQ(Exploration):
         _require_discrete(self)
         self._temperature = _number("temperature", temperature, positive=True)
 
-    def act(
-        self, distribution: Distribution, timestep: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
+    def choose(self, distribution: Distribution, level: Any, rng: Any) -> tuple[Tensor, Tensor]:
         assert isinstance(distribution, Categorical)
         # With the best at 0, no temperature can push an allowed action below a masked one.
         gaps = distribution.logits - distribution.logits.max(axis=-1, keepdims=True)
-        soft = Categorical(numpy_ops, gaps / self._temperature, distribution.mask)
+        soft = Categorical(distribution.ops, gaps / self._temperature, distribution.mask)
         actions = soft.sample(rng)
         return actions, soft.log_prob(actions)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlcore._base.types import Tensor
+from rlcore._data.numpy_ops import numpy_ops
 from rlcore._data.ops import Ops
 
 
@@ -89,8 +90,9 @@ def n_step_returns(
     *,
     gamma: float,
     n: int,
+    ops: Ops = numpy_ops,
 ) -> NStepReturns:
-    """Sum up to `n` discounted rewards from each step. All arrays are NumPy's, and `[T, B]`.
+    """Sum up to `n` discounted rewards from each step. All arrays are `[T, B]`, and flags are bool.
 
     A sum stops early at a terminated step, before an invalid row, and at the end of the fragment.
     It bootstraps from there unless the step was terminated, so no step is dropped and a time limit
@@ -101,14 +103,15 @@ def n_step_returns(
             f"rewards, terminated and valid must have one shape, not {rewards.shape}, "
             f"{terminated.shape} and {valid.shape}."
         )
-    returns = np.where(valid, rewards, 0).astype(np.float32)
-    ended = terminated & valid
-    n_steps = np.ones(rewards.shape, np.int32)
-    running = valid  # [T - k, B]: step t + k belongs to the sum that starts at t
-    for k in range(1, min(n, len(rewards))):
-        running = running[:-1] & valid[k:] & ~terminated[k - 1 : -1]
-        returns[:-k] += np.where(running, gamma**k * rewards[k:], 0)
-        ended[:-k] |= running & terminated[k:]
-        n_steps[:-k] += running
-    discounts = np.where(valid & ~ended, gamma**n_steps, 0).astype(np.float32)
-    return NStepReturns(returns, discounts, n_steps)
+    rows, n, rewards = len(rewards), min(n, len(rewards)), ops.to_float(rewards)
+    returns, ended = ops.where(valid, rewards, 0.0), terminated & valid
+    n_steps = ops.constant(np.ones(rewards.shape, np.int32), rewards)
+    running = valid  # Step t + k belongs to the sum that starts at t.
+    paid, ends = (ops.concat([x, x[:n]], 0) for x in (rewards, terminated))
+    counted = ops.concat([valid, valid[:n] & False], 0)
+    for k in range(1, n):
+        running = running & counted[k : rows + k] & ~ends[k - 1 : rows + k - 1]
+        returns = returns + ops.where(running, gamma**k * paid[k : rows + k], 0.0)
+        ended, n_steps = ended | (running & ends[k : rows + k]), n_steps + running
+    powers = ops.constant((gamma ** np.arange(n + 2)).astype(np.float32), rewards)
+    return NStepReturns(returns, ops.where(valid & ~ended, powers[n_steps], 0.0), n_steps)

@@ -115,10 +115,19 @@ class EnvFactory:
             limit = config.pop("max_episode_steps", None)
             self._check(_creator(self.target.entry_point), self.target.kwargs | config)
             return gymnasium.make(self.target, limit, disable_env_checker=True, **config)
+        context = EnvContext(config, worker_index, index, count)
         if _takes_one_dict(self.target):
-            return self.target(EnvContext(config, worker_index, index, count))
-        self._check(self.target, config)
-        return self.target(**config)
+            made = self.target(context)
+        elif isinstance(self.target, type) and _package(self.target, "adapter"):
+            made = self.target
+        else:
+            self._check(self.target, config)
+            made = self.target(**config)
+        first = made[0] if type(made) is tuple and made else made  # As in (environment, params).
+        if package := _package(first if first is self.target else type(first), "adapter"):
+            adapt = host.require("adapter", package, f"The environment {self.name}").load()
+            return adapt(made, context)
+        return made
 
     def _check(self, creator: Callable[..., Any], config: dict[Any, Any]) -> None:
         if problem := binding_problem(_signature(creator), config):
@@ -162,7 +171,7 @@ class EnvFactory:
         first = self.first(count, worker_index, threads) if first is None else first
         label, keys = self.label(worker_index), self.observation_keys
         with self._making([first]):
-            if package := other_kind(first):
+            if not isinstance(first, VectorEnv) and (package := other_kind(first)):
                 hint = "" if host.find("source", package) else host.plugin_hint("source", package)
                 needs = f"needs a plugin.{hint}" if hint else "cannot be used here."
                 raise ConfigError(f"The environment {self.name} is a {package} game, which {needs}")
@@ -217,10 +226,12 @@ class EnvFactory:
 
 def other_kind(env: Any) -> str | None:
     """The package that an environment's class derives from, if it has a source of its own."""
-    packages = (kind.__module__.partition(".")[0] for kind in type(env).__mro__)
-    return next(
-        (x for x in packages if host.find("source", x) or host.plugin_hint("source", x)), None
-    )
+    return _package(type(env.unwrapped if isinstance(env, VectorEnv) else env), "source")
+
+
+def _package(kind: type, offer: str) -> str | None:
+    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
+    return next((x for x in packages if host.find(offer, x) or host.plugin_hint(offer, x)), None)
 
 
 def _creator(entry: Any) -> Callable[..., Any]:

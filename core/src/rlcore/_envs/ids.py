@@ -2,11 +2,11 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, cast
 
 from gymnasium.envs.registration import EnvSpec, find_highest_version, registry
 
@@ -69,13 +69,16 @@ def _versions(name: str) -> list[EnvSpec]:
     return [x for x in registry.values() if name in (x.id, x.id.rpartition("-v")[0])]
 
 
-def find_env_spec(name: str) -> EnvSpec:
+def find_env_spec(name: str) -> EnvSpec | Callable[..., Any]:
+    if host.plugin_hint("environment", ours := f"{name.partition('/')[0]}/*"):
+        host.require("environment", ours, f"The environment {name}")
     for pattern in host.names("environment"):
         if "*" in pattern and fnmatchcase(name, pattern) and not _versions(name):
             family = host.require("environment", pattern).load()
-            if isinstance(family, EnvFamily):
-                with warnings.catch_warnings(action="ignore"):  # Of ids that are there already.
-                    family.register(name)
+            if not isinstance(family, EnvFamily):
+                return cast(Callable[..., Any], family(name))
+            with warnings.catch_warnings(action="ignore"):  # Of ids that are there already.
+                family.register(name)
     if name in registry:
         return registry[name]
     if versions := _versions(name):

@@ -64,14 +64,26 @@ def rlcore_addons() -> Mapping[str, Any] | None:
 
 @_hookspec
 def rlcore_environments() -> Mapping[str, Any] | None:
-    """Environment classes or callables, for `env`; under a pattern of ids, an `EnvFamily`."""
+    """Environment classes or callables, for `env`.
+
+    Under a pattern of ids: an `EnvFamily`, or a function that turns an id into such a callable.
+    """
+
+
+@_hookspec
+def rlcore_adapters() -> Mapping[str, Any] | None:
+    """Functions that make other libraries' environments Gymnasium's, by their base class's package.
+
+    Each gets the class, or what a user's function has returned, and the `env_config`.
+    """
 
 
 @_hookspec
 def rlcore_sources() -> Mapping[str, Any] | None:
     """`Source` classes for environments that are not Gymnasium's, by their base class's package.
 
-    Each is built from a `SourceContext` and the first environment, which it then owns.
+    Each is built from a `SourceContext` and the first environment, which it then owns. For a
+    `VectorEnv` it is a `Sampler`, and gets the `EnvBatch`.
     """
 
 

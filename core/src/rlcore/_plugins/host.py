@@ -177,6 +177,7 @@ _OURS = {
     "algos-impala": "algorithm:impala algorithm:appo",
     "algos-ppo": "algorithm:ppo",
     "algos-sac": "algorithm:sac algorithm:td3",
+    "envs-jax": "adapter:gymnax adapter:jumanji environment:gymnax/* environment:jumanji/*",
     "envs-pettingzoo": "source:pettingzoo extension:evaluate.opponent",
     "rl-jax": "backend:jax",
     "rl-tf[tensorflow]": "backend:tf backend:tf2 backend:tfe",

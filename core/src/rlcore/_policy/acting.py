@@ -67,7 +67,7 @@ class ActingPolicy(Policy):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Through cloudpickle, which takes the lambdas of an algorithm or an environment."""
-        left_out = "_lock", "_tensors", "_calls", "addons"
+        left_out = "_lock", "_tensors", "_calls", "addons", "compute"
         state = {k: x for k, x in vars(self).items() if k not in left_out}
         return _unpickled, (cloudpickle.dumps((type(self), state)),)
 
@@ -113,6 +113,11 @@ class ActingPolicy(Policy):
 
     def acting_weights(self) -> Weights:
         return self.architecture.for_device(self.snapshot())
+
+    def on_backend(self) -> tuple[Any, Any, Any]:
+        backend, gpus = self.architecture.backend, int(self.settings.worker_gpus > 0)
+        device = self._device or (backend.devices(gpus, False) or backend.devices(0, False))[0]
+        return backend, self.architecture.ops(device), device
 
     def snapshot(self) -> Weights:
         """The weights, not copied. Nobody may change them."""

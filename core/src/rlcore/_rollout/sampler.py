@@ -1,6 +1,6 @@
 """The source that fills fragments by stepping environments."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -167,6 +167,8 @@ class _MaskNotes(Coordinator):
 
 
 class Sampler(Source):
+    """It steps an `EnvBatch`. A subclass that samples in another way calls `begin` and `finish`."""
+
     reports_episodes = True
 
     def __init__(self, context: SourceContext, envs: EnvBatch) -> None:
@@ -241,13 +243,16 @@ class Sampler(Source):
                     columns[name] = np.zeros(shape, np.float32)
                 columns[name][cursor.row_of(env), env] = value
 
+    def begin(self) -> int:
+        """Forget the episodes that are under way. Return the seed for the new ones."""
+        self._tally, self._starting = _Tally(self.num_envs), np.ones(self.num_envs, np.bool_)
+        return self._context.seed % (2**31 - self.num_envs)  # Simulators commonly take no more.
+
     def _fill(self, policy: ActingPolicy) -> Iterator[Sampled | None]:
         length, width, spectator = self._length, self.num_envs, self._context.spectator
         if self._running is None:
-            # Simulators commonly take seeds below 2^31.
-            seed = self._context.seed % (2**31 - width)
+            seed = self.begin()
             self._running = RunningEnvs(self.envs, policy.spaces, policy.get_initial_state(), seed)
-            self._tally, self._starting = _Tally(width), np.ones(width, np.bool_)
             if spectator:
                 for index in range(width):
                     spectator.start(index)
@@ -293,34 +298,48 @@ class Sampler(Source):
             if now > self._deadline:
                 yield None
         columns |= choices.finish(at, running.inputs, running.state, columns)
+        columns |= kept | {f"state/{i}": column for i, column in enumerate(states)}
+        columns |= {"rewards": rewards, "terminated": terminated, "truncated": truncated}
+        told = episodes if spectator else infos.__getitem__
+        sampled = self.finish(policy, columns, ended_before, told, cursor.rows)
+        columns["terminated"] = terminated | (died & columns["valid"])
+        yield sampled._replace(env_seconds=env_seconds)
 
-        done = terminated | truncated
+    def finish(
+        self,
+        policy: Policy,
+        columns: Columns,
+        ended_before: Array,
+        told: Callable[[tuple[int, int]], dict[str, Any]] | list[Episode],
+        rows: Array | None = None,
+    ) -> Sampled:
+        """Add `valid` and `episode_start` to the columns, clip their rewards, and count episodes.
+
+        `ended_before` [B] marks where row 0 is an episode's last observation. `told` gives the info
+        at a (row, environment), or is the episodes. `rows` [B] is where uneven sequences end.
+        """
+        done, (length, width) = (
+            columns["terminated"] | columns["truncated"],
+            columns["rewards"].shape,
+        )
         ended = np.concatenate([ended_before[None], done])
         columns["episode_start"] = np.concatenate([self._starting[None], ended[:-1]])
-        self._starting = columns["episode_start"][at].copy()
+        last = length if rows is None else (rows, np.arange(width))
+        self._starting = columns["episode_start"][last].copy()
         if self._episodes is not None:
-            kept["episode"] = self._episodes + width * columns["episode_start"][:-1].cumsum(0)
-            self._episodes = kept["episode"][-1]
-        valid = ~ended[:-1]
-        if cursor.rows is not None:
-            valid &= np.arange(length)[:, None] < cursor.rows
-        rewards[~valid] = 0
+            columns["episode"] = self._episodes + width * columns["episode_start"][:-1].cumsum(0)
+            self._episodes = columns["episode"][-1]
+        columns["valid"] = valid = ~ended[:-1]
+        if rows is not None:
+            valid &= np.arange(length)[:, None] < rows
+        rewards = np.where(valid, columns["rewards"], np.float64(0))
         if not (np.abs(rewards) < 3e38).all():
             raise MisfitError(f"a reward is {'NaN' if np.isnan(rewards).any() else 'infinite'}")
-        reported = np.broadcast_to(policy.exploration.reported(), width).tolist()
-        if not spectator:
+        columns["rewards"] = policy.spaces.clip_rewards(rewards).astype(np.float32)
+        if callable(told):
             ends = zip(*(x.tolist() for x in self._tally.add(rewards, valid, done)), strict=True)
-            episodes = [Episode(total, n, 0, env, infos[row, env]) for row, env, total, n in ends]
-        for episode in episodes:
+            told = [Episode(total, n, 0, env, told((row, env))) for row, env, total, n in ends]
+        reported = np.broadcast_to(policy.exploration.reported(), width).tolist()
+        for episode in told:
             episode.reported = reported[episode.env_index]
-        columns |= {
-            **kept,
-            **{f"state/{i}": column for i, column in enumerate(states)},
-            "rewards": policy.spaces.clip_rewards(rewards).astype(np.float32),
-            "terminated": terminated | (died & valid),
-            "truncated": truncated,
-            "valid": valid,
-        }
-        yield Sampled(
-            {DEFAULT_POLICY_ID: columns}, episodes, None, env_seconds, MASK_KEY in columns
-        )
+        return Sampled({DEFAULT_POLICY_ID: columns}, told, None, None, MASK_KEY in columns)

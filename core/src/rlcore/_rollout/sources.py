@@ -28,7 +28,8 @@ def env_source(context: SourceContext) -> Source:
         env, count, threads = env.for_playing(), min(count, episodes), 1
     streams = random.getstate(), np.random.get_state()  # noqa: NPY002
     first = env.first(count, index, threads)
-    if (package := other_kind(first)) and (offer := host.find("source", package)):
+    offer = host.find("source", package) if (package := other_kind(first)) else None
+    if offer and not isinstance(first, VectorEnv):
         source: Source = offer.load()(replace(context, env=env), first)
         return source
     if not package and _is_spent_on_a_check(replace(context, env=env), first, count):
@@ -39,7 +40,8 @@ def env_source(context: SourceContext) -> Source:
     if given := [key for key in GAME_KEYS if getattr(settings.multiagent, key)]:
         envs.close()
         raise ConfigError(f"multiagent.{given[0]} needs a game, and {env.name} has one agent.")
-    return Sampler(context, envs)
+    sampler: Sampler = (offer.load() if offer else Sampler)(context, envs)
+    return sampler
 
 
 def _is_spent_on_a_check(context: SourceContext, first: Any, count: int) -> bool:

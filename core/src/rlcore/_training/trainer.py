@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import threading
 import time
 import weakref
@@ -138,6 +139,10 @@ class Trainer:
             stack.callback(supervisor.stop)
             self._spec = spec = set_up(spec, saved, supervisor)
             helpers = supervisor.start(optimizer.helpers(settings))
+            self._threads = LearnerThreads(settings)
+            if spec.env and not spec.env.is_stock and settings.framework in sys.modules:
+                # The environment may start the framework, which then keeps its settings.
+                spec.policy.load_backend().set_threads(self._threads.choose(False))
             self.workers: RolloutWorkerSet = kind(spec, supervisor, self._timers, self._clock)
             stack.callback((workers := self.workers).close)
             workers.open()
@@ -146,7 +151,7 @@ class Trainer:
             if checkpoint:
                 check_ids(checkpoint, workers.spaces)
             # When `restore` opens the trainer again, callers may hold its policies.
-            held, self._threads = vars(self).get("policies", {}), LearnerThreads(settings)
+            held = vars(self).get("policies", {})
             self.policies: dict[str, LearningPolicy] = {}
             """The run's policies, by id."""
             for key, found in workers.spaces.items():

@@ -1,13 +1,12 @@
 """Exploration picks actions from a network's outputs."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from rlcore._base.types import Array
+from rlcore._base.types import Array, Tensor
 from rlcore._data.distributions import Distribution
 from rlcore._data.spaces import Spaces
 
@@ -24,10 +23,11 @@ class ExplorationContext:
     """The batch size of every call when sampling. A policy that serves calls gets any size."""
 
 
-class Exploration(ABC):
+class Exploration:
     """Built as `Exploration(context, **options)`, with the options of `exploration_config`.
 
-    It follows `timestep` and keeps no state of its own, so it resumes with the run.
+    It follows `timestep` and keeps no state of its own, so it resumes with the run. Write `act`, or
+    for one that can be compiled, `choose` and perhaps `level`.
     """
 
     only_samples: ClassVar[bool] = False
@@ -42,11 +42,19 @@ class Exploration(ABC):
         """The options that skip a random start, for a policy that begins with `initial_weights`."""
         return {}
 
-    @abstractmethod
     def act(
         self, distribution: Distribution, timestep: int, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """Return a batch of actions, and the log-probability of picking each in this way."""
+        return self.choose(distribution, self.level(timestep), rng)
+
+    def level(self, timestep: int) -> Any:
+        """All that `choose` takes from the timestep: None, a number, or a tuple of numbers."""
+        return None
+
+    def choose(self, distribution: Distribution, level: Any, rng: Any) -> tuple[Tensor, Tensor]:
+        """`act` as a pure function on `distribution.ops`, of which `rng` may give tensors."""
+        raise NotImplementedError(f"{type(self).__name__} needs `act` or `choose`.")
 
     def reported(self) -> Array | bool:
         """Whether episodes count toward the reported return: for all environments, or [B]."""

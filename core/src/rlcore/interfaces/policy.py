@@ -8,7 +8,10 @@ import numpy as np
 
 from rlcore._base.errors import ConfigError
 from rlcore._base.types import Array, Columns, Tensor, Weights
+from rlcore._data.numpy_ops import numpy_ops
+from rlcore._data.ops import Ops
 from rlcore._data.spaces import Spaces
+from rlcore.interfaces.backend import Backend
 from rlcore.interfaces.exploration import Exploration
 
 DEFAULT_POLICY_ID = "default_policy"
@@ -55,6 +58,17 @@ class Policy(ABC):
     """The return that 0 in a value head stands for. Once set, it is kept among the weights."""
     acting_step: Callable[..., tuple[dict[str, Tensor], list[Tensor]]]
     """The pure form of `forward`, on any `Ops`: `(ops, weights, columns, state, critics)`."""
+
+    def compute(self, fn: Callable[..., Any], arrays: Columns, **constants: Any) -> Any:
+        """`fn(ops=ops, **arrays, **constants)` as NumPy arrays, for a `postprocess`.
+
+        A source that samples on the backend puts a compiled form in this method's place.
+        """
+        return fn(ops=numpy_ops, **arrays, **constants)
+
+    def on_backend(self) -> tuple[Backend, Ops, Any]:
+        """The backend, its ops and the device, for a source that runs `acting_step` there."""
+        raise NotImplementedError
 
     @property
     def value_scale(self) -> float:

@@ -95,8 +95,9 @@ def q_loss(
 def n_step_transitions(fragment: Columns, policy: Policy) -> Columns:
     """Keep what the loss reads, and add n-step returns and perhaps first priorities."""
     settings, actions, valid = policy.settings, fragment["actions"], fragment["valid"]
-    returns, discounts, n_steps = n_step_returns(
-        fragment["rewards"], fragment["terminated"], valid, gamma=settings.gamma, n=settings.n_step
+    arrays = {key: fragment[key] for key in ("rewards", "terminated", "valid")}
+    returns, discounts, n_steps = policy.compute(
+        n_step_returns, arrays, gamma=settings.gamma, n=settings.n_step
     )
     kept = {key: x for key, x in fragment.items() if is_observation(key)}
     if "state/0" in fragment:

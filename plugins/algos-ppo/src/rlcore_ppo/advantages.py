@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rlcore.api import Batch, Columns, Networks, Ops, Policy, Tensor, gae, numpy_ops
+from rlcore.api import Batch, Columns, Networks, Ops, Policy, Tensor, gae
 from rlcore_ppo.config import PPOSettings
 
 _TRUSTED = 0.5
@@ -21,19 +21,15 @@ _WIDEST = 10.0
 
 def add_advantages(fragment: Columns, policy: Policy) -> Columns:
     """Add `advantages` and `value_targets`, from the values that were recorded while acting."""
-    valid = fragment["valid"]
-    targets, advantages = gae(
-        numpy_ops,
-        rewards=fragment["rewards"],
-        values=fragment["vf_preds"],
-        terminated=fragment["terminated"].astype(np.float32),
-        valid=valid.astype(np.float32),
-        gamma=policy.settings.gamma,
-        lambda_=policy.settings.lambda_,
+    valid, settings = fragment["valid"], policy.settings
+    arrays = {key: fragment[key].astype(np.float32) for key in ("terminated", "valid")}
+    arrays |= {"rewards": fragment["rewards"], "values": fragment["vf_preds"]}
+    targets, advantages = policy.compute(
+        gae, arrays, gamma=settings.gamma, lambda_=settings.lambda_
     )
     spread = targets[valid].var(dtype=np.float64) if valid.any() else 0.0
     explained = max(1 - advantages[valid].var(dtype=np.float64) / spread, -1) if spread else 0
-    is_scaled = policy.settings.reward_filter == "auto"
+    is_scaled = settings.reward_filter == "auto"
     if is_scaled and explained < _TRUSTED and not fragment["rewards"][valid].any():
         # They hold only the values' errors, which standardising would make as loud as a reward.
         advantages = np.zeros_like(advantages)

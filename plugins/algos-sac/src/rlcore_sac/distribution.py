@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rlcore.api import Array, Distribution, Gaussian, Ops, Tensor
+from rlcore.api import Distribution, Gaussian, Ops, Tensor
 
 _EDGE = 1 - 1e-6
 
@@ -16,8 +16,8 @@ class Squashed(Distribution):
         super().__init__(ops)
         self._action = ops.tanh(raw)
 
-    def sample(self, rng: np.random.Generator) -> Array:
-        return np.asarray(self._action)
+    def sample(self, rng: np.random.Generator) -> Tensor:
+        return self._action
 
     def mode(self) -> Tensor:
         return self._action
@@ -33,8 +33,8 @@ class SquashedGaussian(Distribution):
         super().__init__(ops)
         self._inner = Gaussian(ops, mean, ops.minimum(log_std, 2.0))
 
-    def sample(self, rng: np.random.Generator) -> Array:
-        return np.tanh(self._inner.sample(rng))
+    def sample(self, rng: np.random.Generator) -> Tensor:
+        return self.ops.tanh(self._inner.sample(rng))
 
     def mode(self) -> Tensor:
         return self.ops.tanh(self._inner.mean)
