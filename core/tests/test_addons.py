@@ -281,3 +281,32 @@ def test_it_may_replace_the_loop_but_not_what_a_saved_policy_needs():
         rlcore.ConfigError, match="'probe' may not replace the algorithm's networks"
     ):
         rlcore.build(REFERENCE, CONFIG)
+
+
+@pytest.mark.parametrize("env", [Costly, vector("SameStep")])
+def test_whole_infos_come_as_objects_even_if_their_arrays_are_reused(env):
+    def on_fragment(self, fragment):
+        infos = fragment.pop("info/*")[fragment["valid"]]
+        seen.append(
+            [x["pose"]["xy"][0] for x in infos] == fragment["obs"][1:, :, 0][fragment["valid"]]
+        )
+        return fragment
+
+    def reusing(t, xy=np.zeros(2)):  # noqa: B008
+        xy[0] = t
+        return {"pose": {"xy": xy}, "name": "text"}
+
+    seen = []
+    always(info_columns=["*"], on_fragment=on_fragment)
+    config = CONFIG | {"env": env, "env_config": {"info": reusing} if env is Costly else {}}
+    rlcore.run(REFERENCE, config, {"training_iteration": 1})
+    assert np.concatenate(seen).all()
+
+
+def test_one_that_finds_itself_idle_is_left_out_unless_it_was_asked_for():
+    always(is_idle=True, prefill=lambda self: [])
+    with rlcore.build(REFERENCE, CONFIG) as trainer:
+        assert "probe" not in trainer.get_policy().addons
+    rlcore.register_addon("toll", type("Idle", (Toll,), {"is_idle": True}))
+    with pytest.raises(rlcore.ConfigError, match="'toll' does not apply to this task"):
+        rlcore.build(REFERENCE, TOLLED)

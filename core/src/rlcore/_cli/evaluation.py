@@ -13,7 +13,9 @@ from rlcore._base.nests import map_leaves, set_dotted
 from rlcore._base.timers import Timers
 from rlcore._cli import options
 from rlcore._cli.idle_settings import refuse_idle
-from rlcore._format.checkpoint import Checkpoint, open_checkpoint
+from rlcore._format.checkpoint import Checkpoint, damage_reported, open_checkpoint
+from rlcore._format.logs import numbers_of
+from rlcore._format.values import Unavailable, decode
 from rlcore._plugins.references import load_reference
 from rlcore._policy.acting import ActingPolicy
 from rlcore._rollout.callbacks import SUCCESS
@@ -59,13 +61,19 @@ class Evaluation:
             spec = set_up(spec, checkpoint.spaces()[:2], supervisor)
         evaluator = Evaluator(spec, policies, supervisor, beside_training=False)
         result = evaluator.evaluate(self.episodes, self.seed, self.explore)
+        callbacks, saved = spec.bound_callbacks(0), checkpoint.data.get("callbacks", {})
+        with damage_reported(checkpoint.folder):
+            for name in callbacks.keepers.keys() & saved.keys():
+                state = decode(saved[name], checkpoint.arrays("callbacks"), Unavailable)
+                callbacks.keepers[name][1](state)
         try:
-            spec.bound_callbacks(0).call("on_evaluate_end", None, result)
+            callbacks.call("on_evaluate_end", None, result)
         except AttributeError as error:
             if "'NoneType' object" not in str(error):
                 raise
             print(f"on_evaluate_end has no trainer here, and stopped: {error}.", file=sys.stderr)
-        self.emit(result) if self.emit else _print(result, label)
+        added = {k: result.get(k) for x in spec.addons.values() for k in x.result_keys}
+        self.emit(result) if self.emit else _print(result, numbers_of(added), label)
         return result
 
     def one_episode(self, **env_config: Any) -> tuple[Source, dict[str, ActingPolicy], int]:
@@ -115,7 +123,7 @@ def _callbacks(checkpoint: Checkpoint, spec: RunSpec, config: dict[str, Any], tr
         return None
 
 
-def _print(result: dict[str, Any], prefix: str) -> None:
+def _print(result: dict[str, Any], added: dict[str, float], prefix: str) -> None:
     mean, low, high = (result[f"episode_reward_{key}"] for key in ("mean", "min", "max"))
     lines = [
         f"episode_reward_mean {mean:.2f} over {result['episodes']} episodes "
@@ -127,4 +135,5 @@ def _print(result: dict[str, Any], prefix: str) -> None:
     for key, value in result["custom_metrics"].items():
         if key.endswith("_mean"):
             lines.append(f"{'success_rate' if key == f'{SUCCESS}_mean' else key} {value:.4g}")
+    lines += [f"{key} {value:.4g}" for key, value in added.items()]
     print(*(prefix + line for line in lines), sep="\n")

@@ -171,6 +171,8 @@ def resolve(kind: str, value: Any) -> Any:
 
 
 _OURS = {
+    "addons-budget": "addon:budget",
+    "addons-hindsight": "addon:hindsight",
     "algos-apex": "algorithm:dqn algorithm:apex algorithm:r2d2",
     "algos-bc": "algorithm:bc algorithm:marwil",
     "algos-bc[minari]": "command:record",
@@ -190,6 +192,8 @@ _OURS = {
     "tools-rllib": "dialect:rllib algorithm:apex_dqn algorithm:apexdqn",
 }
 """What to install under plugins/ for each name that is missing."""
+ADDON_OF = {"cost_limit": "budget", "hindsight": "hindsight"}
+"""Our add-ons, by their settings."""
 
 
 def _hint(path: str) -> str:

@@ -19,12 +19,11 @@ def add_on(spec: RunSpec, policies: Mapping[str, Policy], **place: Any) -> None:
     trained = {key: x for key, x in policies.items() if spec.multiagent.trains(key)}
     for name, kind in spec.addons.items():
         served = [(key, policy) for key, policy in trained.items() if kind.applies(policy)]
-        if not served and kind.Options.differs_in(spec.settings):
-            keys = " and ".join(kind.Options.keyed_fields())
-            raise ConfigError(f"The add-on {name!r} does not apply to this task. Remove {keys}.")
         for key, policy in served if kind.per_policy else served[:1]:
             seed = spec.stream(_ADDON_STREAM, *salt(name), *salt(key))
             addon = kind(AddOnContext(policy, key, seed, optimizer.redraws, **place))
+            if addon.is_idle:
+                continue
             policy.addons = {**policy.addons, name: addon}
             if addon.uses_replay and not optimizer.redraws:
                 raise ConfigError(
@@ -36,6 +35,9 @@ def add_on(spec: RunSpec, policies: Mapping[str, Policy], **place: Any) -> None:
                     f"The add-on {name!r} works on replay's single steps, so it cannot serve a "
                     "model with memory, such as model.use_lstm."
                 )
+        if kind.Options.differs_in(spec.settings) and not any(name in x.addons for _, x in served):
+            keys = " and ".join(kind.Options.keyed_fields())
+            raise ConfigError(f"The add-on {name!r} does not apply to this task. Remove {keys}.")
 
 
 def each_addon(policies: Mapping[str, Policy]) -> Iterator[tuple[str, AddOn]]:

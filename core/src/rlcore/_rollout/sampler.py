@@ -178,8 +178,8 @@ class Sampler(Source):
         self._context, self._length = context, settings.fragment_length(self.num_envs)
         self._running: RunningEnvs | None = None
         self._filling: Iterator[Sampled | None] | None = None
-        self._infos: dict[str, tuple[int, ...] | None] = {}
-        """The columns to fill from `info`, each with its shape once an entry has come."""
+        self._infos: dict[str, Array | None] = {}
+        """The columns to fill from `info`, each with an example once an entry has come."""
         self._episodes: Array | None = None
         """Each environment's number for its episode, if fragments keep it."""
 
@@ -239,9 +239,9 @@ class Sampler(Source):
             for name in self._infos:
                 value = info_value(info, name)
                 if name not in columns:
-                    self._infos[name] = shape = self._length, self.num_envs, *value.shape
-                    columns[name] = np.zeros(shape, np.float32)
-                columns[name][cursor.row_of(env), env] = value
+                    shape = self._length, self.num_envs, *value.shape
+                    self._infos[name] = columns[name] = np.zeros(shape, value.dtype)
+                columns[name][cursor.row_of(env), env] = value[()]
 
     def begin(self) -> int:
         """Forget the episodes that are under way. Return the seed for the new ones."""
@@ -265,9 +265,7 @@ class Sampler(Source):
         ended_before, env_seconds = running.ended, 0.0
         infos: dict[tuple[int, int], dict[str, Any]] = {}
         episodes: list[Episode] = []
-        kept: Columns = {
-            k: np.zeros(shape, np.float32) for k, shape in self._infos.items() if shape
-        }
+        kept: Columns = {k: np.zeros_like(x) for k, x in self._infos.items() if x is not None}
 
         while True:
             at, full = cursor.at, cursor.furthest == length

@@ -43,18 +43,19 @@ class Confirmation:
         count = min(_EPISODES, result["episodes_in_window"])
         try:
             self._evaluator = self._evaluator or self._new_evaluator(count, result)
-            earned = get_nested(self._evaluator.evaluate(count, None, False), key)
+            earned = get_nested(played := self._evaluator.evaluate(count, None, False), key)
         except Exception as error:
             _log.warning("Could not check that the latest policy earns its %s: %r", key, error)
             return key
-        if earned is None or earned >= self._stop.limits[key]:
+        is_held = self._stop.is_held(key, {**result, "evaluation": played})
+        if earned is None or (earned >= self._stop.limits[key] and not is_held):
             return key
         self.fell_short, self._failures = True, self._failures + 1
         goes_on = self._failures < _TRIES
         if self._failures in (1, _TRIES):
             _log.warning(
-                "%s is at its stop, but the latest policy earns %.4g in %d greedy episodes. %s",
-                *(key, earned, count),
+                "%s is at its stop, but the latest policy earns %.4g in %d greedy episodes%s. %s",
+                *(key, earned, count, ", which an add-on does not accept" * is_held),
                 "Training goes on." if goes_on else f"After {_TRIES} such checks the run ends.",
             )
         return None if goes_on else key

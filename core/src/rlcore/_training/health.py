@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlcore._base.types import Columns
+from rlcore._plugins.host import plugin_hint
 from rlcore._policy.reward_filter import GLITCH_PEAKS, usual_peak
 from rlcore._rollout.episodes import returns_of
 from rlcore.interfaces.addon import AddOn, AddOnContext
@@ -116,7 +117,7 @@ class Health(AddOn):
             self._first = None  # It has learned something, and a later dip does not undo that.
         checks = [self._no_update, self._not_moving]
         if self._policy.algorithm.plays(self.settings):
-            checks += [self._no_episode, self._no_reward, self._outlier]
+            checks += [self._no_episode, self._no_reward, self._outlier, self._no_hindsight]
             checks += [self._collapsed, self._blind_values, self._at_bounds]
         self._say(checks)
         self._signs, self._least_norm = [], math.inf
@@ -219,6 +220,14 @@ class Health(AddOn):
             "better than another, so there is nothing to learn from. Check what step() returns, "
             f"reward the way to the goal, or explore more with {explore}."
         )
+
+    def _no_hindsight(self) -> str | None:
+        parts = {x.split("/")[1] for x in self._policy.spaces.observations.keys if "/" in x}
+        may_use = self.context.has_replay and {"achieved_goal", "desired_goal"} <= parts
+        is_due = may_use and self._result["training_iteration"] == 1
+        if is_due and (hint := plugin_hint("addon", "hindsight")):
+            return f"With goals and a compute_reward, hindsight replay learns far sooner.{hint}"
+        return None
 
     def _outlier(self) -> str | None:
         if not self._policy.architecture.filters.rewards:

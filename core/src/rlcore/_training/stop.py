@@ -108,11 +108,11 @@ class Stop:
                 key.partition("/")[0] in WINDOWED and result["episodes_in_window"] < self._window
             )
             is_over = flat.get(key) is not None and flat[key] >= limit
-            if is_over and not waits and not self._is_held(key, result):
+            if is_over and not waits and not self.is_held(key, result):
                 return key
         return None
 
-    def _is_held(self, key: str, result: Mapping[str, Any]) -> bool:
+    def is_held(self, key: str, result: Mapping[str, Any]) -> bool:
         """Whether an add-on has a reason to go on. Each is given once."""
         reasons = [x for addon in self._addons if (x := addon.waits(self._settings, key, result))]
         for reason in (x for x in reasons if x not in self._reasons):

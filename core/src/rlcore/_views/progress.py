@@ -79,6 +79,7 @@ def summary(result: Result) -> str:
     others = {key: x for key, x in shares.items() if len(shares) > 1 and label == "return"}
     if "self_play" in result:
         others = {"win rate": result["self_play"]["win_rate"]}
+    others |= {key: x["mean"] for key, x in result.get("budget", {}).items()}
     restarts = result["num_worker_restarts"]
     return (
         f"iteration {result['training_iteration']}  steps {result['timesteps_total']:,}  "

@@ -38,7 +38,10 @@ class AddOn:
     per_policy: ClassVar[bool] = True
     """False gives it to the first of those policies alone."""
     info_columns: Sequence[str] = ()
-    """Entries of every step's `info` that fragments keep, each as the column `info/<key>`."""
+    """Entries of every step's `info` that fragments keep, each as the column `info/<key>`.
+    "*" gives the whole infos, as objects, in a column that `on_fragment` must take out."""
+    is_idle = False
+    """An instance that finds nothing to do sets this as it is built, and is left out."""
     shared: Any = None
     """The driver's value reaches the workers with the weights. Replace it; never change it."""
     notes: Any = None

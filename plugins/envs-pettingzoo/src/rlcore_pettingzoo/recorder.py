@@ -68,8 +68,8 @@ class Recorder:
             value = info_value(seat.info, name)
             if name not in self._columns:
                 shape = len(self._columns["valid"]), *value.shape
-                self._columns[name] = np.zeros(shape, np.float32)
-            self._columns[name][seat.row] = value
+                self._columns[name] = np.zeros(shape, value.dtype)
+            self._columns[name][seat.row] = value[()]
 
     def _complete(self, held: Container[Seat]) -> None:
         """What came with each new row is the outcome of its agent's row before."""

@@ -10,6 +10,7 @@ import numpy as np
 from rlcore import ConfigError
 from rlcore._builtin.replay.ledger import saved_transitions
 from rlcore._builtin.replay.memory import MEASURE_AFTER, check_fit
+from rlcore._builtin.replay.redrawing import replayed_infos
 from rlcore._builtin.replay.shard_set import ShardSet
 from rlcore._builtin.replay.transitions import Transitions
 from rlcore._builtin.replay.windows import priority, window_rows
@@ -85,7 +86,8 @@ class ReplayOptimizer(Optimizer):
 
     def _suits(self, key: str, part: Transitions) -> bool:
         if "burns" not in part.columns:
-            return ("episode" in part.columns) == self._is_raw(key)
+            has_infos = part.columns.keys() >= set(replayed_infos(self.policies[key]))
+            return has_infos and ("episode" in part.columns) == self._is_raw(key)
         rows = window_rows(self.policies[key].settings, self.settings.rollout_fragment_length)
         return (part.span, part.columns["episode_start"].shape[1]) == (rows[1], sum(rows))
 

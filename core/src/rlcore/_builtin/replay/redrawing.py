@@ -35,6 +35,11 @@ def redrawn(
     return batch, ids
 
 
+def replayed_infos(policy: Policy) -> list[str]:
+    """The columns from `info` that its add-ons need of every step in replay."""
+    return [f"info/{key}" for x in policy.addons.values() for key in x.info_columns if key != "*"]
+
+
 def checked_prefill(policy: Policy, name: str, given: Columns) -> Columns:
     """An add-on's fragment in the types that workers send, with its episodes numbered."""
     actions, lead = policy.spaces.actions, np.shape(given.get("valid", ()))
@@ -45,8 +50,7 @@ def checked_prefill(policy: Policy, name: str, given: Columns) -> Columns:
     needed["actions"] = 0, actions.dtype, actions.dtype.itemsize * int(np.prod(actions.shape))
     needed["rewards"] = 0, np.dtype(np.float32), 4
     needed |= dict.fromkeys(("terminated", "valid"), (0, np.dtype(bool), 1))
-    infos = [f"info/{key}" for addon in policy.addons.values() for key in addon.info_columns]
-    needed |= dict.fromkeys(infos, (0, np.dtype(np.float32), 0))
+    needed |= dict.fromkeys(replayed_infos(policy), (0, np.dtype(np.float32), 0))
     fragment = {key: x for key, x in given.items() if not key.startswith("state/")}
     for key, (more, dtype, size) in needed.items():
         fragment[key] = column = np.asarray(given.get(key, ()), dtype)
