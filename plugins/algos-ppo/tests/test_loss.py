@@ -1,5 +1,6 @@
 """The numbers: advantages, each term of the loss, and the KL penalty's weight."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import rlcore
-from rlcore.api import resolve_settings
+from rlcore.api import Policy, resolve_settings
 from rlcore.testing import RandomEnv, first_batches
 from rlcore_ppo import PPO, PPOTrainer
 
@@ -20,7 +21,8 @@ def advantages_of(rewards, values, terminated, valid, **config):
     fragment |= {"terminated": np.array(terminated, bool)[:, None]}
     fragment |= {"valid": np.array(valid, bool)[:, None]}
     settings = resolve_settings(PPO.settings, {"gamma": 0.9, "lambda": 0.8} | config)
-    done = PPO.postprocess(fragment, SimpleNamespace(settings=settings))
+    policy = SimpleNamespace(settings=settings, compute=partial(Policy.compute, None))
+    done = PPO.postprocess(fragment, policy)
     return [done[key][fragment["valid"]] for key in ("advantages", "value_targets")]
 
 
