@@ -29,6 +29,9 @@ class StochasticSampling(Exploration):
         actions = distribution.sample(rng)
         return actions, distribution.log_prob(actions)
 
+    def log_prob(self, distribution: Distribution, level: Any, actions: Tensor) -> Tensor:
+        return distribution.log_prob(actions)
+
 
 class GaussianNoise(Exploration):
     """Add noise to the greedy Box action, in units where its bounds are -1 and 1.
@@ -75,6 +78,12 @@ class GaussianNoise(Exploration):
         actions = noisy.sample(rng)
         return actions, noisy.log_prob(actions)
 
+    def log_prob(self, distribution: Distribution, level: Any, actions: Tensor) -> Tensor:
+        if level is None:
+            return 0.0 * actions[..., 0] - actions.shape[-1] * math.log(2)
+        mean = distribution.mode()
+        return Gaussian(distribution.ops, mean, 0.0 * mean + level).log_prob(actions)
+
 
 def _require_discrete(exploration: Exploration) -> None:
     spaces = exploration.context.spaces
@@ -103,6 +112,14 @@ def _epsilon_greedy(values: Distribution, epsilon: Any, rng: Any) -> tuple[Tenso
     actions = values.ops.where(rng.random(len(greedy)) < epsilon, scores.argmax(axis=-1), greedy)
     chance = epsilon / choices + (1 - epsilon) * (actions == greedy)
     return actions, values.ops.log(chance).astype(np.float32)
+
+
+def _epsilon_log_prob(values: Distribution, epsilon: Any, actions: Tensor) -> Tensor:
+    assert isinstance(values, Categorical)
+    ops, mask = values.ops, values.mask
+    allowed = 0.0 * values.logits + 1.0 if mask is None else ops.to_float(mask > 0)
+    at_random = ops.gather(allowed, actions) / ops.sum(allowed, -1)
+    return ops.log(epsilon * at_random + (1 - epsilon) * ops.to_float(values.mode() == actions))
 
 
 class EpsilonGreedy(Exploration):
@@ -145,6 +162,9 @@ class EpsilonGreedy(Exploration):
     def choose(self, distribution: Distribution, level: Any, rng: Any) -> tuple[Tensor, Tensor]:
         return _epsilon_greedy(distribution, level, rng)
 
+    def log_prob(self, distribution: Distribution, level: Any, actions: Tensor) -> Tensor:
+        return _epsilon_log_prob(distribution, level, actions)
+
 
 class PerWorkerEpsilonGreedy(Exploration):
     """Worker i of N, from 0, keeps the epsilon `base_epsilon ** (1 + alpha * i / (N - 1))`.
@@ -171,6 +191,9 @@ class PerWorkerEpsilonGreedy(Exploration):
         sampling = len(distribution.logits) == len(self.epsilons)
         return _epsilon_greedy(distribution, self.epsilons if sampling else self.epsilons[0], rng)
 
+    def log_prob(self, distribution: Distribution, level: Any, actions: Tensor) -> Tensor:
+        return _epsilon_log_prob(distribution, float(self.epsilons[0]), actions)
+
     def reported(self) -> Array:
         return self._reported
 
@@ -187,9 +210,15 @@ class SoftQ(Exploration):
         self._temperature = _number("temperature", temperature, positive=True)
 
     def choose(self, distribution: Distribution, level: Any, rng: Any) -> tuple[Tensor, Tensor]:
-        assert isinstance(distribution, Categorical)
-        # With the best at 0, no temperature can push an allowed action below a masked one.
-        gaps = distribution.logits - distribution.logits.max(axis=-1, keepdims=True)
-        soft = Categorical(distribution.ops, gaps / self._temperature, distribution.mask)
+        soft = self._soft(distribution)
         actions = soft.sample(rng)
         return actions, soft.log_prob(actions)
+
+    def log_prob(self, distribution: Distribution, level: Any, actions: Tensor) -> Tensor:
+        return self._soft(distribution).log_prob(actions)
+
+    def _soft(self, values: Distribution) -> Categorical:
+        assert isinstance(values, Categorical)
+        # With the best at 0, no temperature can push an allowed action below a masked one.
+        gaps = values.logits - values.ops.gather(values.logits, values.mode())[..., None]
+        return Categorical(values.ops, gaps / self._temperature, values.mask)

@@ -227,7 +227,7 @@ class ActingPolicy(Policy):
     ) -> Any:
         full = full_fetch or state is not None
         given = obs, state, prev_action, prev_reward, action_mask
-        actions, *rest = self._compute(*given, explore, full)
+        actions, *rest = self._compute(*given, explore=explore, full=full)
         nest = self.spaces.actions.nest.build(actions)
         return (nest, *rest) if full else nest
 
@@ -248,8 +248,8 @@ class ActingPolicy(Policy):
             None if prev_action is None else [prev_action],
             None if prev_reward is None else [prev_reward],
             None if action_mask is None else [action_mask],
-            explore,
-            full,
+            explore=explore,
+            full=full,
         )
         action = self.spaces.actions.nest.build_each(actions)[0]
         if not full:
@@ -257,10 +257,33 @@ class ActingPolicy(Policy):
         scalars = {key: float(x[0]) if x.ndim == 1 else x[0] for key, x in extra.items()}
         return action, [part[0] for part in after], scalars
 
-    def _compute(
-        self, obs: Any, state: Any, action: Any, reward: Any, masks: Any, explore: Any, full: bool
-    ) -> tuple[list[Array], list[Array], Columns]:
-        spaces = self.spaces
+    def compute_log_likelihoods(
+        self,
+        actions: Any,
+        obs: Any,
+        state: Sequence[Any] | None = None,
+        prev_action: Any = None,
+        prev_reward: Any = None,
+        action_mask: Any = None,
+    ) -> Array:
+        inputs = self._inputs(obs, state, prev_action, prev_reward, action_mask)
+        heads, exploration = Outputs(self.forward(*inputs, False)[0]), self.exploration
+        shape = len(next(iter(heads.values()))), *self.spaces.actions.shape
+        try:
+            _numbers(stored := self.spaces.actions.encode(actions), shape, "actions")
+        except MisfitError as error:
+            raise ConfigError(f"The policy cannot rate these actions: {error}.") from None
+        rated = self.algorithm.distribution(numpy_ops, self.spaces, heads)
+        with np.errstate(divide="ignore"):
+            return np.asarray(exploration.log_prob(rated, exploration.level(self.timestep), stored))
+
+    def _compute(self, *given: Any, explore: Any, full: bool) -> tuple[list[Array], Any, Columns]:
+        step = self.act(*self._inputs(*given, full=full), explore, full)
+        extra = {"action_logp": step.logp, **step.extras}
+        return self.spaces.actions.decode(step.actions), step.state, extra
+
+    def _inputs(self, *given: Any, full: bool = False) -> tuple[Columns, list[Array]]:
+        spaces, (obs, state, action, reward, masks) = self.spaces, given
         try:
             leaves = spaces.observations.nest.from_any(obs)
             count = len(leaves[0])
@@ -276,12 +299,9 @@ class ActingPolicy(Policy):
                 if reward is not None:
                     reward = _numbers(reward, (count,), "prev_reward")
                 columns["previous"] = spaces.previous(count, action, reward)
-            memory = self._batched_state(state, count, full)
+            return columns, self._batched_state(state, count, full)
         except MisfitError as error:
             raise ConfigError(f"The policy cannot take this input: {error}.") from None
-        step = self.act(columns, memory, explore, full)
-        extra = {"action_logp": step.logp, **step.extras}
-        return spaces.actions.decode(step.actions), step.state, extra
 
     def _batched_state(self, state: Any, count: int, returned: bool) -> list[Array]:
         initial = self.get_initial_state()

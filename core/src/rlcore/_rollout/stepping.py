@@ -100,6 +100,8 @@ class Moment(NamedTuple):
     step: Transition | None = None
     episodes: Sequence[Episode] = ()
     """Those that have just ended, or were cut off."""
+    logp: Array | None = None
+    """Of picking the `actions`."""
 
 
 def play(
@@ -136,4 +138,4 @@ def play(
                 "An episode was cut off at evaluation_max_episode_steps (%d).", limit
             )
         episodes = [Episode(float(returns[i]), length, 0, i) for i in over.nonzero()[0].tolist()]
-        yield Moment(running.observations, running.actions, step, episodes)
+        yield Moment(running.observations, running.actions, step, episodes, choice.logp)

@@ -2,6 +2,10 @@
 
 import logging
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
 
 from rlcore._base.errors import ConfigError
 from rlcore._base.types import Weights
@@ -20,6 +24,14 @@ def _misfit(policy: LearningPolicy, who: str, *spaces: object) -> str | None:
     except ConfigError as error:
         return str(error).replace("the policy was made for", "this run has")
     return None
+
+
+def _nearly(theirs: Any, ours: Any) -> Any:
+    """Ours, if no bound differs by over 1% of the range, as with those inferred from logs."""
+    if not all(isinstance(x, Box) and x.is_bounded() for x in (theirs, ours)):
+        return theirs
+    a, b = (np.array([x.low, x.high], np.float64) for x in (theirs, ours))
+    return ours if a.shape == b.shape and (abs(a - b) <= 0.01 * (b[1] - b[0])).all() else theirs
 
 
 def _renamed(saved: Weights, acting: str) -> Weights:
@@ -44,12 +56,11 @@ def load_initial_weights(policy: LearningPolicy, checkpoint: Checkpoint) -> None
     observations, actions = checkpoint.spaces()[:2]
     if problem := _misfit(policy, who, observations, policy.action_space):
         raise ConfigError(problem)
-    other_actions = _misfit(policy, who, observations, actions)
+    other_actions = _misfit(policy, who, observations, _nearly(actions, policy.action_space))
     architecture, saved = policy.architecture, checkpoint.arrays("weights")
     acting, actor, weights = architecture.acting, architecture.actor, policy.get_weights()
-    if settings.initial_weights_partial:
-        saved = _renamed(saved, acting)
-    elif other_actions:
+    saved = _renamed(saved, acting)
+    if other_actions and not settings.initial_weights_partial:
         raise ConfigError(f"{other_actions} {_ADVICE}")
     other_scale = any(name.startswith(REWARDS_PREFIX) and name not in weights for name in saved)
     # A critic's head is of no use without the encoder that it was trained on.

@@ -194,6 +194,7 @@ def inherited_settings(
     # The scale of returns comes only with values that were learned on it.
     takes_values = values and (not heads or any(x in name for x in values for name in heads))
     free = ["model.vf_share_layers"] + ["reward_filter"] * (not takes_values)
+    free += {"model.free_log_std"} & settings.refused.keys()  # Its actor has no spread to shape.
     who = f"initial_weights ({checkpoint.folder})"
     settings = inherited(algorithm, settings, checkpoint, who, free=free)
     return settings if settings.initial_weights_partial else _past_random_start(settings, chosen)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from rlcore._base.errors import ConfigError
 from rlcore._base.types import Array, Tensor
 from rlcore._data.distributions import Distribution
 from rlcore._data.spaces import Spaces
@@ -55,6 +56,10 @@ class Exploration:
     def choose(self, distribution: Distribution, level: Any, rng: Any) -> tuple[Tensor, Tensor]:
         """`act` as a pure function on `distribution.ops`, of which `rng` may give tensors."""
         raise NotImplementedError(f"{type(self).__name__} needs `act` or `choose`.")
+
+    def log_prob(self, distribution: Distribution, level: Any, actions: Tensor) -> Tensor:
+        """The log-probability of picking any `actions`, as a pure function too."""
+        raise ConfigError(f"The exploration {type(self).__name__} has no method `log_prob`.")
 
     def reported(self) -> Array | bool:
         """Whether episodes count toward the reported return: for all environments, or [B]."""

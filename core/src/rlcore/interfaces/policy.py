@@ -112,6 +112,10 @@ class Policy(ABC):
         """Another name for `compute_single_action`."""
         return self.compute_single_action(*args, **kwargs)
 
+    def compute_log_likelihoods(self, actions: Any, obs: Any, *args: Any, **kwargs: Any) -> Array:
+        """The `action_logp` of any `actions` when exploring. The rest is as `compute_actions`'s."""
+        raise NotImplementedError
+
     def act(
         self, columns: Columns, state: Sequence[Array], explore: bool | None, extras: bool
     ) -> Choice:
@@ -229,6 +233,10 @@ class TrainablePolicy(Policy):
     @abstractmethod
     def update_target(self, steps: int | None = None) -> None:
         """Update the target networks: all now, or those whose period is up at count `steps`."""
+
+    def reset_targets(self) -> None:
+        """Make every target network equal to its network."""
+        raise NotImplementedError
 
     @property
     @abstractmethod
