@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import rlcore
+from rlcore._plugins import host
 from rlcore.testing import REFERENCE, ConstantEnv, RandomEnv
 
 
@@ -189,13 +190,19 @@ class WithItems(Scripted):
     ],
     ids=lambda x: type(x).__name__,
 )
-def test_a_part_that_no_network_takes_is_refused_in_a_new_run_only(items, tmp_path, caplog):
+def test_a_part_that_no_network_takes_is_refused_in_a_new_run_only(
+    items, tmp_path, caplog, monkeypatch
+):
+    others = [x for x in host.installed_plugins() if "codec" not in x.offers]
+    monkeypatch.setattr(host, "installed_plugins", lambda: others)
     env, refusal = partial(WithItems, items), r"me/items.*observation_keys to \[me/at\]"
+    hint = r"\['me'\]\['items'\].*observation_keys.*pip install ./plugins/models-sets"
     with build(env, observation_keys=["me/at"]) as trainer:
         trainer.save(tmp_path)
     assert not caplog.text
     for config in ({}, {"observation_keys": ["me"]}, {"initial_weights": tmp_path}):
-        with pytest.raises(rlcore.ConfigError, match=refusal):
+        is_final = isinstance(items, spaces.OneOf) or "initial_weights" in config
+        with pytest.raises(rlcore.ConfigError, match=refusal if is_final else hint):
             build(env, **config)
     config = {"env": env, "observation_keys": None}
     with rlcore.restore(tmp_path, config, algorithm=REFERENCE) as trainer:

@@ -64,7 +64,11 @@ from rlcore._data.distributions import (
 )
 from rlcore._data.fragments import as_floats as as_floats, join as join, unpack as unpack
 from rlcore._data.numpy_ops import NumpyOps as NumpyOps, numpy_ops as numpy_ops
-from rlcore._data.observations import is_observation as is_observation
+from rlcore._data.observations import (
+    Leaf as Leaf,
+    ObservationCodec as ObservationCodec,
+    is_observation as is_observation,
+)
 from rlcore._data.ops import Ops as Ops
 from rlcore._data.parts import used_parts as used_parts
 from rlcore._data.returns import gae as gae, n_step_returns as n_step_returns, vtrace as vtrace

@@ -23,7 +23,7 @@ class Encoder(Part):
                 )
         self.columns: list[tuple[str, Part | None, bool]] = []
         self.size, places = 0, {}
-        for leaf in spaces.observations.leaves:
+        for leaf in (x for x in spaces.observations.leaves if x.key in context.shape):
             if (image := leaf.image) and image.convolved:
                 shape = image.height, image.width, image.channels
                 part = context.at(leaf.key, shape).build("convolutions")

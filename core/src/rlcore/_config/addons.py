@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
-from pydantic import create_model
+from pydantic import Field, create_model
 
 from rlcore._base.errors import ConfigError
 from rlcore._plugins import host
@@ -53,12 +53,24 @@ def _joined(own: type[Settings], *options: type[Section]) -> type[Settings]:
     return create_model(own.__name__, __base__=bases) if options else own
 
 
+@cache
+def _with_codecs(own: type[Settings], *codecs: Any) -> type[Settings]:
+    if not codecs:
+        return own
+    first = own.model_fields["model"].get_default(call_default_factory=True)
+    group = create_model("ModelSettings", __base__=(type(first), *(x.Options for x in codecs)))
+    group.codecs = codecs
+    field = Field(default_factory=lambda: group.model_construct(**vars(first)))
+    return create_model(own.__name__, __base__=own, model=(group, field))
+
+
 def schema_of(
     algorithm: Algorithm, admits: Callable[[str, type[AddOn]], bool] = lambda *_: True
 ) -> type[Settings]:
     """The algorithm's settings class, with the options of the add-ons that `admits` lets in."""
     addons = [(k, x) for k, x in _suiting(algorithm).items() if x.Options is not Section]
-    return _joined(algorithm.settings, *(x.Options for k, x in addons if admits(k, x)))
+    own = _with_codecs(algorithm.settings, *(x for _, x in host.load_all("codec")))
+    return _joined(own, *(x.Options for k, x in addons if admits(k, x)))
 
 
 def wanted_addons(algorithm: Algorithm, settings: Settings) -> AddOns:

@@ -144,7 +144,8 @@ class _Report:
         group, _, name = key.rpartition(".")
         if key in self._known:
             return f" Write it nested, as {{{group!r}: {{{name!r}: ...}}}}."
-        if hint := host.plugin_hint("addon", host.ADDON_OF.get(key, "")):
+        hint = host.plugin_hint("addon", host.ADDON_OF.get(key, ""))
+        if hint := hint or host.plugin_hint("setting", key):
             return f" It needs a plugin.{hint}"
         groups = {x.partition(".")[0] for x in self._known}
         if group not in groups and (siblings := self._spelt_within(group)):

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -12,9 +12,11 @@ from rlcore._base.errors import ConfigError
 from rlcore._base.nests import Place
 from rlcore._base.types import Array, Columns, Tensor
 from rlcore._data.images import Image
+from rlcore._data.numpy_ops import numpy_ops
 from rlcore._data.ops import Ops
-from rlcore._data.space_nests import MisfitError, Nest, choice_indices, choices, one_hot
+from rlcore._data.space_nests import RAGGED, MisfitError, Nest, choice_indices, choices, one_hot
 from rlcore._settings.base import Settings
+from rlcore._settings.section import Section
 
 MASK_KEY, CENTRAL_KEY = "obs/action_mask", "central"
 _EXACT = 2**24
@@ -29,12 +31,16 @@ def is_observation(key: str) -> bool:
 class Leaf:
     """One observation column: an image, or float32 numbers with choices one-hot."""
 
-    def __init__(self, path: Place, space: Any, settings: Settings, label: str) -> None:
+    is_derived = False
+    """Whether the codec's `derive` makes it from the others."""
+
+    def __init__(self, path: Place, space: Any, settings: Any, label: str, flags: str = "") -> None:
+        """With `flags` it holds rows [..., F] of one kind. That column says which are there."""
         self.key = "/".join(["obs", *map(str, path)])
-        self.space, self.label = space, label
+        self.space, self.label, self.flags = space, label, flags
         self.is_measure = isinstance(space, spaces.Box) and self.key != MASK_KEY
         """Whether `observation_filter` applies."""
-        self.image = Image.of(space, settings.model) if self.is_measure else None
+        self.image = Image.of(space, settings.model) if self.is_measure and not flags else None
         chosen = isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and self.key != MASK_KEY
         self.choices = choices(space) if chosen else None
         self.shape: tuple[int, ...] = space.shape
@@ -85,19 +91,48 @@ class Leaf:
 
 
 class ObservationCodec:
+    """Makes columns of observations. A plugin's subclass serves the policies that it `suits`."""
+
+    Options: ClassVar[type[Section]] = Section
+    """Its fields become keys under `model`. Each is None by default."""
+
+    @classmethod
+    def suits(cls, space: Space[Any], settings: Any) -> bool:
+        return True
+
     def __init__(self, space: Space[Any], settings: Settings, choices: Array) -> None:
         """`choices` holds the size of each discrete choice that an action mask covers."""
         self._firsts = np.cumsum(choices) - choices
         self.nest = Nest(space, "observation")
-        self.leaves = [
-            Leaf(path, leaf, settings, self.nest.label(path)) for path, leaf in self.nest.leaves
-        ]
+        self.leaves = [x for part in self.nest.leaves for x in self.leaves_for(*part, settings)]
         self.keys = [leaf.key for leaf in self.leaves]
         for key in (key for key, count in Counter(self.keys).items() if count > 1):
             labels = " and ".join(leaf.label for leaf in self.leaves if leaf.key == key)
             raise ConfigError(f"{labels} would share the column {key!r}. Rename one.")
         self.has_mask = MASK_KEY in self.keys
         self.convolved = any(leaf.image and leaf.image.convolved for leaf in self.leaves)
+        self.is_large = self.convolved
+        """Whether policy and value share their encoder by default."""
+
+    def leaves_for(self, path: Place, space: Any, settings: Any) -> list[Leaf]:
+        """The columns that one part of the observation becomes."""
+        if isinstance(space, RAGGED):
+            raise ConfigError(
+                f"{self.nest.label(path)} is a {type(space).__name__}. Unless observation_keys "
+                "leaves it out, add from rlcore's checkout: pip install ./plugins/models-sets"
+            )
+        return [Leaf(path, space, settings, self.nest.label(path))]
+
+    def columns(self, arrays: Sequence[Array]) -> Columns:
+        """Those that are not derived, from the arrays of `nest`."""
+        return {leaf.key: leaf.convert(x) for leaf, x in zip(self.leaves, arrays, strict=True)}
+
+    def derive(self, ops: Ops, columns: dict[str, Tensor]) -> None:
+        """Add the derived columns, and narrow the action mask. An exported policy does so too."""
+
+    def encoder(self, plain: Callable[[Any], Any], context: Any) -> Any:
+        """The `Part` that reads the columns. `plain` builds the one that `model` has."""
+        return plain(context)
 
     def convert(
         self, leaves: Sequence[Array], last: Array | None = None, mask: Array | None = None
@@ -107,10 +142,11 @@ class ObservationCodec:
         `last` [N] marks episodes' last observations, whose action mask may be empty. `mask`
         [N, choices] is one that came beside them, and narrows any that they hold.
         """
-        columns = {leaf.key: leaf.convert(x) for leaf, x in zip(self.leaves, leaves, strict=True)}
+        columns = self.columns(leaves)
         if mask is not None:
             own = columns.get(MASK_KEY)
             columns[MASK_KEY] = mask if own is None else own * mask.reshape(own.shape)
+        self.derive(numpy_ops, columns)
         if (mask := columns.get(MASK_KEY)) is not None:
             allowed = np.logical_or.reduceat(mask.reshape(len(mask), -1) > 0, self._firsts, axis=1)
             empty = ~allowed.all(axis=1)

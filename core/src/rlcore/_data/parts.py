@@ -8,17 +8,20 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rlcore._base.errors import ConfigError, suggest
-from rlcore._base.nests import Place, children, leaves_of
-from rlcore._data.space_nests import LEAVES, NESTS
+from rlcore._base.nests import Place, children, leaves_of, walk
+from rlcore._data.space_nests import LEAVES, NESTS, RAGGED
 
 _TEXT = "(text)"
 
 
-def used_parts(space: Space[Any], keys: Sequence[Any] | None) -> tuple[Space[Any], list[str]]:
+def used_parts(
+    space: Space[Any], keys: Sequence[Any] | None, ragged: bool = False
+) -> tuple[Space[Any], list[str]]:
     """The space with only the parts that `keys` pick and that a network can take.
 
     Also return the parts that no network can take, by name. An observation of the whole space is
     read by the same keys and positions, so a Tuple keeps an empty place for what it loses.
+    `ragged` keeps Sequences and Graphs, for a plugin's codec.
     """
     wanted = None if keys is None else dict.fromkeys(map(str, keys), False)
     known: list[str] = []
@@ -33,7 +36,7 @@ def used_parts(space: Space[Any], keys: Sequence[Any] | None) -> tuple[Space[Any
         inner = list(children(node, NESTS))
         if not isinstance(node, NESTS):
             # A part that was asked for by name stays, and is refused by name.
-            if picked and path and not is_named and not isinstance(node, LEAVES):
+            if picked and path and not is_named and not isinstance(node, LEAVES + RAGGED * ragged):
                 is_text = np.dtype(node.dtype).kind == "U"
                 left_out.append(f"{name} {_TEXT if is_text else f'({type(node).__name__})'}")
                 return None
@@ -58,9 +61,15 @@ def used_parts(space: Space[Any], keys: Sequence[Any] | None) -> tuple[Space[Any
     return space if used is None else used, left_out
 
 
+def as_trained(space: Space[Any], model: Space[Any]) -> tuple[Space[Any], list[str]]:
+    """`used_parts` for a policy that was made for `model`, perhaps without its ragged parts."""
+    ours, its = (any(isinstance(x, RAGGED) for _, x in walk(s, NESTS)) for s in (space, model))
+    return used_parts(space, None) if ours and not its else (space, [])
+
+
 def report_left_out(left_out: Sequence[str], used: Space[Any], *, is_new: bool) -> None:
     """A new run is refused, unless it only loses text. A saved one goes on as it was trained."""
-    problem = f"No network can take the observation's {' or '.join(left_out)}"
+    problem = f"The network cannot take the observation's {' or '.join(left_out)}"
     if is_new and not all(part.endswith(_TEXT) for part in left_out):
         keys = ", ".join("/".join(map(str, path)) for path, _ in leaves_of(used, NESTS))
         raise ConfigError(

@@ -13,6 +13,8 @@ from rlcore._data.keys import SavedKey, is_plain
 
 NESTS = (spaces.Dict, spaces.Tuple)
 LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+RAGGED = (spaces.Sequence, spaces.Graph)
+"""Leaves with no shape. An array [N] holds each of their values as an object."""
 _DEEPEST = 40
 """A checkpoint could not hold a much deeper space."""
 
@@ -29,11 +31,11 @@ class Nest:
         for path, part in walk(space, NESTS):
             self._check(path, part)
         self.leaves = leaves_of(space, NESTS)
-        if all(0 in leaf.shape for _, leaf in self.leaves):
+        if all(0 in (leaf.shape or ()) for _, leaf in self.leaves):
             raise ConfigError(f"The {what} space {space} is empty.")
         self.is_leaf = not isinstance(space, NESTS)
         self._forms = [
-            (path, leaf.shape, np.float32 if leaf.dtype.kind == "f" else leaf.dtype)
+            (path, leaf.shape, np.float32 if np.dtype(leaf.dtype).kind == "f" else leaf.dtype)
             for path, leaf in self.leaves
         ]
 
@@ -45,7 +47,7 @@ class Nest:
                 f"The key of {self.label(path)} is a {type(path[-1]).__name__}, which a "
                 "checkpoint cannot hold. Use text, numbers, tuples or an Enum."
             )
-        if not isinstance(part, (*NESTS, *LEAVES)):
+        if not isinstance(part, (*NESTS, *LEAVES, *RAGGED * (self.what != "action"))):
             raise ConfigError(
                 f"The {self.label(path)} space {part!r} is not supported. Use Gymnasium's Box, "
                 "Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
@@ -62,7 +64,9 @@ class Nest:
             raise MisfitError(f"{self.label(path)} is missing") from None
         return value
 
-    def _array(self, values: Any, path: Place, shape: tuple[int, ...], dtype: Any) -> Array:
+    def _array(self, values: Any, path: Place, shape: Any, dtype: Any) -> Array:
+        if shape is None and np.iterable(values):
+            return np.fromiter(values, object)
         try:
             array = np.asarray(values)
             if array.shape[1:] == shape and array.ndim > len(shape):

@@ -7,11 +7,13 @@ import numpy as np
 from gymnasium import Space
 
 from rlcore._base.errors import ConfigError
+from rlcore._base.nests import leaves_of
 from rlcore._base.types import Array
 from rlcore._data.actions import ActionCodec
 from rlcore._data.masks import MaskReader
 from rlcore._data.observations import MASK_KEY, ObservationCodec
-from rlcore._data.space_nests import Nest, choices
+from rlcore._data.parts import as_trained
+from rlcore._data.space_nests import NESTS, RAGGED, Nest, choices
 from rlcore._settings.base import Settings
 
 
@@ -31,7 +33,9 @@ class Spaces:
         self.actions = ActionCodec(
             action_space, normalize=settings.normalize_actions, free_log_std=model.free_log_std
         )
-        self.observations = ObservationCodec(observation_space, settings, self.actions.choice_sizes)
+        suiting = (x for x in model.codecs if x.suits(observation_space, settings))
+        given = observation_space, settings, self.actions.choice_sizes
+        self.observations: ObservationCodec = next(suiting, ObservationCodec)(*given)
         self._clip = settings.clip_rewards
         self._use_action = model.has_memory and model.lstm_use_prev_action
         self._use_reward = model.has_memory and model.lstm_use_prev_reward
@@ -103,13 +107,17 @@ def check_spaces(
     For `playing` it is enough that every action of the policy is one of `action_space`.
     """
 
-    def form(space: Any) -> list[Any]:
-        return [
-            (path, leaf.shape, leaf.dtype == np.uint8) if hasattr(leaf, "low") else (path, leaf)
-            for path, leaf in Nest(space, "observation").leaves
-        ]
+    def form(leaf: Any) -> Any:
+        if isinstance(leaf, RAGGED):
+            inner = [getattr(leaf, f"{x}_space", None) for x in ("feature", "node", "edge")]
+            return getattr(leaf, "stack", None), [dict(forms(x)) for x in inner]
+        return (leaf.shape, leaf.dtype == np.uint8) if hasattr(leaf, "low") else leaf
 
-    if form(observation_space) != form(spaces.observation_space):
+    def forms(space: Any) -> list[Any]:
+        return [(path, form(leaf)) for path, leaf in leaves_of(space, NESTS)]
+
+    own = spaces.observation_space
+    if forms(as_trained(observation_space, own)[0]) != forms(own):
         raise ConfigError(
             f"{who} has the observation space {observation_space}, but the policy was made for "
             f"{spaces.observation_space}."

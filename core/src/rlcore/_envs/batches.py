@@ -16,7 +16,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from rlcore._base.errors import ConfigError, EnvError, Error, Terminated
 from rlcore._base.types import Array
-from rlcore._data.parts import in_order_of, used_parts
+from rlcore._data.parts import as_trained, in_order_of, used_parts
 from rlcore._data.space_nests import MisfitError, Nest
 from rlcore._envs.layers import MASK, MASK_METHOD, mask_method, with_mask_in_info
 
@@ -55,7 +55,7 @@ class EnvBatch(ABC):
     ):
         """`keys` is the setting `observation_keys`."""
         self.num_envs, self.label = count, label
-        observations, self.left_out = used_parts(observations, keys)
+        observations, self.left_out = used_parts(observations, keys, ragged=True)
         self.observation_space, self.action_space = observations, actions
         self.own_action_space = actions
         self._observations, self._actions = (
@@ -67,7 +67,9 @@ class EnvBatch(ABC):
     def arrange(self, observations: Space[Any], actions: Space[Any]) -> None:
         """Give and take leaves in the order of these spaces' keys, which may be a policy's."""
         self.is_arranged = True
-        self.observation_space = in_order_of(self.observation_space, observations)
+        kept, lost = as_trained(self.observation_space, observations)
+        self.left_out += lost
+        self.observation_space = in_order_of(kept, observations)
         self.action_space = in_order_of(self.action_space, actions)
         self._observations = Nest(self.observation_space, "observation")
         given = [path for path, _ in Nest(self.action_space, "action").leaves]

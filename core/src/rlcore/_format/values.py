@@ -19,7 +19,7 @@ TAG = "$rlcore"
 _STORED_DTYPES = {np.dtype(code) for code in "?bBhHiIqQefd"}
 _SPACES = {
     name: getattr(spaces, name)
-    for name in ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
+    for name in "Box Discrete MultiDiscrete MultiBinary Dict Tuple Sequence Graph".split()
 }
 
 
@@ -42,6 +42,10 @@ def _space_parts(kind: str, space: Any) -> dict[str, Any]:
         return {"nvec": space.nvec, "start": space.start, "dtype": space.dtype.name}
     if kind == "MultiBinary":
         return {"n": space.n}
+    if kind == "Sequence":
+        return {"space": space.feature_space, "stack": space.stack}
+    if kind == "Graph":
+        return {"node_space": space.node_space, "edge_space": space.edge_space}
     if kind == "Dict":
         keys = [key if is_plain(key) else SavedKey.of(key) or key for key in space.spaces]
         return {"spaces": list(zip(keys, space.spaces.values(), strict=True))}

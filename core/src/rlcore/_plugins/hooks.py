@@ -38,6 +38,11 @@ def rlcore_parts() -> Mapping[str, Any] | None:
 
 
 @_hookspec
+def rlcore_codecs() -> Mapping[str, Any] | None:
+    """`ObservationCodec` classes. Every run imports them, to learn their settings."""
+
+
+@_hookspec
 def rlcore_explorations() -> Mapping[str, Any] | None:
     """`Exploration` classes, for `exploration_config.type`."""
 

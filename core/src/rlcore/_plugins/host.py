@@ -181,6 +181,8 @@ _OURS = {
     "algos-sac": "algorithm:sac algorithm:td3",
     "envs-jax": "adapter:gymnax adapter:jumanji environment:gymnax/* environment:jumanji/*",
     "envs-pettingzoo": "source:pettingzoo extension:evaluate.opponent",
+    "models-sets": "setting:model.sets setting:model.choose_from setting:model.max_items "
+    "setting:model.item_size setting:model.item_layers setting:model.item_pairs",
     "rl-jax": "backend:jax",
     "rl-tf[tensorflow]": "backend:tf backend:tf2 backend:tfe",
     "rl-torch": "backend:torch",

@@ -135,7 +135,8 @@ class Architecture:
                 )
             sources.append((source, heads[read][1]))
         shape = {leaf.key: leaf.shape for leaf in self.spaces.observations.leaves}
-        place = self.spaces, self.settings, self.groups[name], self.spec.parts
+        own = {"encoder": partial(self.spaces.observations.encoder, self.spec.parts["encoder"])}
+        place = self.spaces, self.settings, self.groups[name], {**self.spec.parts, **own}
         built[name] = BuiltNetwork(PartContext(name, shape, *place), spec, self._encoder, sources)
         return built[name]
 

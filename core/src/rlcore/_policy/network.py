@@ -37,9 +37,13 @@ class Outputs(dict[str, Tensor]):
 
 
 class _Head:
-    def __init__(self, context: PartContext, name: str, spec: Head, noise: int) -> None:
+    def __init__(self, context: PartContext, name: str, spec: Head, then: Any, noise: int) -> None:
         """`noise` is how much of a row's noise is taken by the heads before this one."""
-        self.spec, self.mlp = spec, Mlp(context.at(name, context.shape), spec.hiddens)
+        self.spec, self.then, self.mlp = (
+            spec,
+            then,
+            Mlp(context.at(name, context.shape), spec.hiddens),
+        )
         first = np.zeros(spec.size or 1, np.float32)
         first[len(first) - len(spec.start) :] = spec.start
         bias, free = np.split(first, [len(first) - spec.free])
@@ -77,7 +81,7 @@ class _Tower:
         """Each part, with the widths of the inputs that are joined for it."""
         self.heads: dict[str, _Head] = {}
         self.initial_state: list[Array] = []
-        self.size = 0
+        self.size, self.encoder, self._carried = 0, encoder, encoder.carried if encoder else 0
         is_custom = isinstance(encoder, CustomEncoder)
         self.is_pair = is_custom and not (encoder and encoder.size)
 
@@ -109,7 +113,7 @@ class _Tower:
     def _append(self, part: Part | None, widths: Mapping[str, int]) -> None:
         self.stages.append((part, widths))
         if part:
-            self.size = part.size
+            self.size = part.size - part.carried
             self.initial_state += part.initial_state
 
     def first_layers(self) -> Iterator[tuple[Dense, str, int]]:
@@ -130,6 +134,7 @@ class _Tower:
     ) -> tuple[Tensor, list[Tensor]]:
         """Its features and next state. It takes its own tensors from the iterator `state`."""
         x: Any = inputs
+        carried = None
         after: list[Tensor] = []
         for part, widths in self.stages:
             if len(widths) > 1:
@@ -142,15 +147,20 @@ class _Tower:
                     given = ops, weights, x, [next(state) for _ in part.initial_state]
                     x, mine = recur(part, *given) if recur else part.step(*given)
                     after += mine
-        return x, after
+                if part.carried:
+                    x, carried = ops.split(x, [part.size - part.carried, part.carried])
+        return x if carried is None else ops.concat([x, carried]), after
 
     def outputs(self, ops: Ops, weights: Tensors, x: Tensor, inputs: Tensors) -> dict[str, Tensor]:
         if self.is_pair:
             return {"policy": x[:, :-1], "value": x[:, -1]}
+        sizes = x.shape[1] - self._carried, self._carried
+        x, carried = ops.split(x, sizes) if self._carried else (x, None)
         if self.rater:
             x = self.rater(ops, weights, ops.concat([x, inputs["actions"]]))
         noise = inputs.get(NOISE_KEY)
-        return {name: head(ops, weights, x, noise) for name, head in self.heads.items()}
+        found = ((name, head, head(ops, weights, x, noise)) for name, head in self.heads.items())
+        return {name: head.then(ops, y, carried) if head.then else y for name, head, y in found}
 
 
 class BuiltNetwork:
@@ -180,7 +190,7 @@ class BuiltNetwork:
         if not self.towers[0].is_pair:
             shared = model.vf_share_layers
             if shared is None:
-                is_large = model.custom_model or model.encoder or spaces.observations.convolved
+                is_large = model.custom_model or model.encoder or spaces.observations.is_large
                 shared = bool(model.has_memory or is_large)
             if size := spaces.central_size:
                 own = context.at("critic/central", context.shape)
@@ -190,7 +200,8 @@ class BuiltNetwork:
             for key, head in spec.heads.items():
                 owner = self.towers[-1 if head.critic else 0]
                 own = context.at("head", (owner.size,))
-                owner.heads[key] = _Head(own, key, head, self.noise_size)
+                made = owner.encoder.head(head) if owner.encoder else (head, None)
+                owner.heads[key] = _Head(own, key, *made, self.noise_size)
                 self.noise_size = owner.heads[key].noise_end
         self.lr_factors = {
             weight: head.spec.lr_factor

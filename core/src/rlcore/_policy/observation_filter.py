@@ -30,6 +30,8 @@ class _Column(NamedTuple):
     scale: float = 1.0
     shift: float = 0.0
     """The filter is given `stored * scale + shift`."""
+    flags: str = ""
+    """The column that says which of its rows are there. They share their statistics."""
 
 
 def _columns(spaces: Spaces, kind: str) -> dict[str, _Column]:
@@ -47,6 +49,7 @@ def _columns(spaces: Spaces, kind: str) -> dict[str, _Column]:
         leaf.key: _Column(leaf.shape, *(leaf.image.scale, leaf.image.shift) if leaf.image else ())
         for leaf in leaves
     }
+    columns |= {x.key: _Column(x.shape[-1:], flags=x.flags) for x in leaves if x.flags}
     if kind == "auto" and spaces.previous_size:
         columns["previous"] = _Column((spaces.previous_size,))
     if spaces.central_size:
@@ -65,7 +68,7 @@ class ObservationFilter:
 
     def initial(self) -> Weights:
         weights: Weights = {}
-        for key, (shape, _, _) in self.columns.items():
+        for key, (shape, *_) in self.columns.items():
             first = np.zeros(()), np.zeros(shape), np.ones(shape)
             weights.update(zip(self._names[key], first, strict=True))
         return weights
@@ -79,8 +82,11 @@ class ObservationFilter:
     ) -> dict[str, Moments]:
         """The moments of a fragment's valid rows."""
         found: dict[str, Moments] = {}
-        valid = np.flatnonzero(fragment["valid"])
-        for key, (shape, scale, shift) in self.columns.items() if len(valid) else ():
+        real = fragment["valid"]
+        for key, (shape, scale, shift, flags) in self.columns.items():
+            valid = np.flatnonzero((fragment[flags][: len(real)].T * real.T).T if flags else real)
+            if not len(valid):
+                continue
             # Each feature's values side by side, where NumPy reduces them several times faster.
             rows = fragment[key].reshape(-1, *shape).take(valid, 0).reshape(len(valid), -1)
             values = np.array(rows.T, np.float64, order="C")

@@ -15,6 +15,7 @@ from rlcore._data.numpy_ops import numpy_ops
 from rlcore._data.ops import Ops
 from rlcore._data.spaces import Spaces
 from rlcore._settings.base import Settings
+from rlcore.interfaces.algorithm import Head
 
 Tensors = Mapping[str, Tensor]
 PROBE_ROWS = 3
@@ -69,6 +70,8 @@ class Part:
     """For an encoder: where each column that it only passes on begins in its output."""
     side_by_side = True
     """Stretches of `max_seq_len` rows are stepped together, which may double the rows stepped."""
+    carried = 0
+    """For an encoder: how many of its last outputs skip the later parts, for `head`."""
 
     def __call__(self, ops: Ops, weights: Tensors, x: Any) -> Any:
         """Its output for rows [N, ...]; with memory, the work that can be done before `step`."""
@@ -79,6 +82,10 @@ class Part:
     ) -> tuple[Tensor, Sequence[Tensor]]:
         """The output and the next state, from one step's rows of what the call returned."""
         raise NotImplementedError(f"{type(self).__name__} has an initial_state, and needs `step`.")
+
+    def head(self, spec: Head) -> tuple[Head, Callable[[Ops, Tensor, Tensor], Tensor] | None]:
+        """For an encoder: another head, and `fn(ops, its outputs, carried)` to give `spec`'s."""
+        return spec, None
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,8 @@ def _is_shared(first: _Probe, second: _Probe) -> bool:
                 second.burst(len(rows))
                 pause = max(pause, perf_counter() - began)
             obs, *others, _ = first.step(len(rows))
+            if any(x.dtype == object for x in obs):
+                obs = list(first.running.inputs.values())
             rows.append(np.hstack([np.ravel(x) for x in (*obs, *others)]))
         return np.pad(np.array(rows, np.float64), ((0, _STEPS - len(rows)), (0, 0)))
 

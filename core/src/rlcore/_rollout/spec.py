@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlcore._config.addons import AddOns
-from rlcore._data.parts import in_order_of
+from rlcore._data.parts import as_trained, in_order_of
 from rlcore._envs.factory import EnvFactory
 from rlcore._policy.spec import PolicySpec
 from rlcore._rollout.callbacks import BoundCallbacks
@@ -43,7 +43,8 @@ class RunSpec:
         if self.policy.algorithm.source or not (saved := self.saved.get(policy_id)):
             return spaces
         central = (spaces if self.multiagent.trains(policy_id) else saved).central_size
-        observations, actions = map(in_order_of, spaces[:2], saved[:2])
+        kept = as_trained(spaces[0], saved[0])[0]
+        observations, actions = map(in_order_of, (kept, spaces[1]), saved[:2])
         return PolicySpaces(observations, actions, spaces.width, central)
 
     def context(

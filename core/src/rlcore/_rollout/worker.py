@@ -12,6 +12,7 @@ from rlcore._base.errors import ConfigError
 from rlcore._base.process import GlobalStreams
 from rlcore._base.types import Columns, Weights
 from rlcore._data.fragments import pack
+from rlcore._data.parts import as_trained
 from rlcore._policy.acting import ActingPolicy
 from rlcore._policy.architecture import Architecture
 from rlcore._policy.filters import Measured
@@ -127,11 +128,13 @@ class RolloutWorker:
     def description(self) -> Description:
         source = self.source
         assert source is not None
-        spaces = {key: self._spec.shown(key, x) for key, x in source.spaces_by_policy().items()}
+        found = source.spaces_by_policy()
+        spaces = {key: self._spec.shown(key, x) for key, x in found.items()}
         if not spaces or not all(key and isinstance(key, str) for key in spaces):
             raise ConfigError(f"A source needs policies whose ids are text, not {list(spaces)}.")
         width = getattr(source, "num_envs", next(iter(spaces.values())).width)
-        return Description(spaces, width, source.left_out, source.coordinator())
+        lost = {x for key in found for x in as_trained(found[key][0], spaces[key][0])[1]}
+        return Description(spaces, width, [*source.left_out, *lost], source.coordinator())
 
     def get_policy(self, policy_id: str | None = None) -> Policy:
         """The learner on the local worker, and the acting copy on a remote one.

@@ -1,6 +1,6 @@
 """The `model` settings."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
@@ -12,6 +12,9 @@ PLACES = {"encoder": "encoder", "convolutions": "convolutions", "mlp": "mlp", "m
 
 class ModelSettings(Section):
     """The group `model`."""
+
+    codecs: ClassVar[tuple[Any, ...]] = ()
+    """The plugins' `ObservationCodec` classes, whose options a run's own subclass has."""
 
     fcnet_hiddens: list[PositiveInt] = Field(
         [64, 64], description="Widths of the hidden layers. An image on its own skips them."
@@ -68,6 +71,11 @@ class ModelSettings(Section):
     custom_model_config: dict[str, Any] = Field(
         {}, description="Keyword arguments for the custom model."
     )
+
+    def to_dict(self) -> dict[str, Any]:
+        """A codec's keys are there only if set, so that a run that needs none opens without it."""
+        added = {key for codec in self.codecs for key in codec.Options.model_fields}
+        return {k: x for k, x in super().to_dict().items() if x is not None or k not in added}
 
     @property
     def has_memory(self) -> bool:

@@ -20,7 +20,6 @@ from rlcore._plugins import host
 from rlcore._plugins.references import reference_to
 from rlcore._policy.spec import resolve_exploration
 from rlcore._settings.base import Settings
-from rlcore._settings.model import ModelSettings
 from rlcore._settings.variables import REFERENCE, variables_in, with_blank_secrets, without_secrets
 from rlcore.interfaces.algorithm import Algorithm
 
@@ -159,7 +158,7 @@ def inherited(
     schema = type(settings)
     saved = saved_config(checkpoint, Settings, trust=False, only=("model",))
     config, defaults = settings.to_dict(), algorithm.default_config()
-    shaping = [f"model.{key}" for key in ModelSettings.model_fields if key not in _FOR_TRAINING]
+    shaping = [f"model.{key}" for key in settings.model.keyed_fields() if key not in _FOR_TRAINING]
     shaping += "observation_filter", "reward_filter", "normalize_actions"
     has_memory = get_dotted(saved, "model.use_lstm") or get_dotted(saved, "model.memory")
     if has_memory and get_dotted(saved, "model.lstm_use_prev_reward"):

@@ -37,6 +37,8 @@ class Head:
     """About what its last outputs are at first. The others start near 0."""
     noise: float = 0.0
     """Above 0, its layers learn noise to explore with (Fortunato et al. 2018), from this size."""
+    per_choice: int | None = None
+    """Its outputs for each discrete choice. By default 1 if it has the policy's size, else 0."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,10 @@ def q_network(settings: QLearningSettings, spaces: Spaces) -> Mapping[str, Netwo
         heads = {"advantages": head(count), "value": head(critic=True)}
     else:
         # They are not proportional to the values, so a change of scale must leave them alone.
-        heads = {"raw_advantages": head(count * atoms), "raw_value": head(atoms)}
+        heads = {
+            "raw_advantages": head(count * atoms, per_choice=atoms),
+            "raw_value": head(atoms, per_choice=0),
+        }
     heads = dict(list(heads.items())[: 1 + settings.dueling])
     return {"q": Network(heads, finish=None if form.is_plain else form.finish)}
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlcore import ConfigError
-from rlcore.api import Spaces, used_parts
+from rlcore.api import ModelSettings, Spaces, used_parts
 from rlcore_pettingzoo.games import Role, Seat, TurnBased, game_of
 from rlcore_pettingzoo.masks import (
     MASK,
@@ -144,7 +144,8 @@ class AgentSpaces:
         return self._has_info_masks and not has_mask(form[0]) and bool(mask_size(form[1]))
 
     def _codecs(self, action_space: Any) -> Spaces:
-        return Spaces(spaces.Discrete(1), action_space, self._settings)
+        plain = self._settings.model_copy(update={"model": ModelSettings()})
+        return Spaces(spaces.Discrete(1), action_space, plain)
 
     def _form(self, own: Form) -> Form:
         seen, actions = own
@@ -153,7 +154,7 @@ class AgentSpaces:
             actions = spaces.Discrete(self._padding[1])
         if self._padding or self._needs_mask(own):
             seen = space_with_mask(seen, mask_size(actions))
-        seen, left_out = used_parts(seen, self._keys)
+        seen, left_out = used_parts(seen, self._keys, ragged=True)
         self.left_out += [part for part in left_out if part not in self.left_out]
         return Form(seen, actions)
 

@@ -50,6 +50,11 @@ class CentralView:
             self._spaces = {
                 agent: used_parts(env.observation_space(agent), None)[0] for agent in agents
             }
+            if not all(space.is_np_flattenable for space in self._spaces.values()):
+                raise ConfigError(
+                    "multiagent.central_critic needs a game with state(), as these observations "
+                    "have no part of a fixed size."
+                ) from None
             self._size = sum(map(spaces.flatdim, self._spaces.values()))
         self.size = self._size + len(agents)
 

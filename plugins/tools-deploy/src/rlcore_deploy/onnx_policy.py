@@ -26,10 +26,8 @@ def policy_model(policy: Policy, masks: bool) -> onnx.ModelProto:
                 f"{own.__name__}.{name} is Python, which ONNX cannot hold. Write it on `ops` as "
                 "the algorithm's `distribution`, or serve the policy with rlcore.load_policy."
             )
-    given = zip(
-        spaces.observations.leaves, _inputs(ops, "obs", spaces.observations.nest), strict=True
-    )
-    columns = {leaf.key: _observation(ops, leaf, x) for leaf, x in given}
+    given = [leaf for leaf in spaces.observations.leaves if not leaf.is_derived]
+    columns = {x.key: _observation(ops, x, _input(ops, x.key, x.space)) for x in given}
     state = []
     if initial := policy.get_initial_state():
         starts = ops.input("episode_start", np.bool_, ())[:, None]
@@ -41,6 +39,7 @@ def policy_model(policy: Policy, masks: bool) -> onnx.ModelProto:
     if masks and not spaces.observations.has_mask and (size := spaces.actions.num_logits):
         mask = ops.input("action_mask", np.int8, (size,), default=1)
         columns["obs/action_mask"] = ops.to_float(mask)
+    spaces.observations.derive(ops, columns)
 
     tensors = {
         name: ops.symbol(x, name=f"weights/{name}") for name, x in policy.acting_weights().items()
@@ -70,11 +69,8 @@ def _name(prefix: str, path: tuple[Any, ...]) -> str:
     return "/".join([prefix, *map(str, path)])
 
 
-def _inputs(ops: OnnxOps, prefix: str, nest: Any) -> list[Symbol]:
-    return [
-        ops.input(_name(prefix, path), "f" if leaf.dtype.kind == "f" else leaf.dtype, leaf.shape)
-        for path, leaf in nest.leaves
-    ]
+def _input(ops: OnnxOps, name: str, space: Any) -> Symbol:
+    return ops.input(name, "f" if space.dtype.kind == "f" else space.dtype, space.shape)
 
 
 def _flat(ops: OnnxOps, x: Symbol) -> Any:
@@ -116,7 +112,7 @@ def _reals(codec: Any, where: slice) -> slice:
 def _previous(ops: OnnxOps, policy: Policy) -> Any:
     codec, settings, parts = policy.spaces.actions, policy.settings, []
     if settings.model.lstm_use_prev_action:
-        given = _inputs(ops, "prev_action", codec.nest)
+        given = [_input(ops, _name("prev_action", path), leaf) for path, leaf in codec.nest.leaves]
         for i in sorted(range(len(given)), key=lambda i: codec.slices[i].start):
             leaf, where = codec.nest.leaves[i][1], codec.slices[i]
             x = _flat(ops, ops.to_float(given[i]))

@@ -76,7 +76,10 @@ def _frame(rendered: Any) -> Array:
 
 def _seen(policy: Policy, observations: list[Array]) -> Array:
     """The first image that the network is given; of a stack, the newest frame."""
-    for leaf, values in zip(policy.spaces.observations.leaves, observations, strict=True):
+    codec = policy.spaces.observations
+    leaves = {leaf.key: leaf for leaf in codec.leaves}
+    for (path, _), values in zip(codec.nest.leaves, observations, strict=True):
+        leaf = leaves["/".join(["obs", *map(str, path)])]
         if image := leaf.image:
             x = image.convert(values)[0] * np.float32(image.scale) + image.shift
             x = np.moveaxis(x, 0, -1) if image.channels_first else x
