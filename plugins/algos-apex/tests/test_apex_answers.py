@@ -11,9 +11,8 @@ from rlcore.testing import KNOWN_ANSWERS, check_known_answer
 @pytest.mark.parametrize("name", ["DQN", "R2D2", pytest.param("APEX", marks=pytest.mark.ray)])
 def test_known_answers(name, task):
     config = read_preset(name, "small").config if name == "APEX" else {}
-    check_known_answer(
-        name, task, 20_000, config if name == "R2D2" else config | {"framework": "numpy"}
-    )
+    config |= {} if name == "R2D2" else {"framework": "numpy"}
+    check_known_answer(name, task, 40_000 if task == "time limit" else 20_000, config)
 
 
 @pytest.mark.parametrize("task", ["risky prize", "rare disaster"])

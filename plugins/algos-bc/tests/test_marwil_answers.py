@@ -40,10 +40,10 @@ def logged(task, choose=None, steps=20_000):
     rng, rows = np.random.default_rng(0), []
     while len(rows) < steps:
         state = int(rng.random() < task.flagged)
-        for step in range(10):
+        for step in range(task.limit):
             action = int(choose(state) if choose else rng.random() < 0.5) * (state != task.masked)
             reward, after = task.move(state, action, rng.random())
-            ends = after < 0, after >= 0 and step == 9
+            ends = after < 0, after >= 0 and step == task.limit - 1
             rows.append((shown(task, state), action, reward, shown(task, after), *ends))
             if (state := after) < 0:
                 break
@@ -55,7 +55,7 @@ VALUES = {
     "risky prize": 0.225,
     "rare setback": None,
     "rare jackpot": None,
-    "time limit": 4 / 0.55,
+    "time limit": 2.5 / 0.55,
     "constant gain": 205,
     "constant cost": -195,
     "late reward": (0.25 + 0.9**5) / 2,

@@ -4,11 +4,14 @@ import pytest
 
 from rlcore.testing import KNOWN_ANSWERS, check_known_answer
 
-STEPS = {"rarer disaster": 8000, "rare setback": 8000, "time limit": 6000, "late reward": 6000}
+STEPS = {"rarer disaster": 12_000, "rare setback": 8000, "time limit": 8000, "late reward": 6000}
+TD3_STEPS = STEPS | {"constant gain": 8000, "constant cost": 8000}
+"""Its targets move half as often, so large values take longer to build up."""
 
 
 @pytest.mark.learning
 @pytest.mark.parametrize("task", [name for name, x in KNOWN_ANSWERS.items() if x.masked is None])
 @pytest.mark.parametrize("name", ["SAC", "TD3"])
 def test_known_answers(name, task):
-    check_known_answer(name, task, STEPS.get(task, 3000), box=True)
+    steps = (TD3_STEPS if name == "TD3" else STEPS).get(task, 3000)
+    check_known_answer(name, task, steps, box=True)

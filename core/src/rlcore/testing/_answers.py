@@ -12,7 +12,7 @@ from rlcore._training.trainer import build
 from rlcore.testing._envs import Step
 
 GAMMA = 0.9
-_END, _STATES, _LIMIT = -1, 6, 10
+_END, _STATES = -1, 6
 
 Move = Callable[[int, int, float], tuple[float, int]]
 """From a state, a choice of 0 or 1 and a uniform draw: the reward, and the next state or `_END`."""
@@ -20,7 +20,7 @@ Move = Callable[[int, int, float], tuple[float, int]]
 
 @dataclass(frozen=True)
 class KnownAnswer:
-    """A task of two choices. It is cut off after ten steps, and its values are for gamma 0.9."""
+    """A task of two choices. Its values are for gamma 0.9."""
 
     move: Move
     best: Mapping[int, int]
@@ -33,6 +33,8 @@ class KnownAnswer:
     """The share of episodes that start in state 1. The others start in state 0."""
     masked: int | None = None
     """A state in which choice 1 is forbidden. Such a task has no form with Box actions."""
+    limit: int = 10
+    """The steps after which an episode is cut off."""
 
 
 def _wager(sure: float, usual: float, rare: float, chance: float) -> Move:
@@ -63,12 +65,12 @@ KNOWN_ANSWERS: Mapping[str, KnownAnswer] = {
     "rare setback": KnownAnswer(_wager(0, 1, -299, 0.001), {0: 1}, 0.7, 0.65),
     # A sure 1, or 300 once in a hundred.
     "rare jackpot": KnownAnswer(_wager(1, 0, 300, 0.01), {0: 1}, 3, 2.5),
-    # 7 and the end, or 1 a step for ever. Ten steps of that are worth only 6.5.
+    # 4 and the end, or 1 a step for ever. The three steps of an episode are worth only 2.7.
     # Sums of several rewards take in exploring steps, which lowers a learned value by up to 1.5.
-    "time limit": KnownAnswer(lambda _, choice, __: (1, 0) if choice else (7, _END), {0: 1}, 10, 2),
+    "time limit": KnownAnswer(lambda _, x, __: (1, 0) if x else (4, _END), {0: 1}, 10, 2, limit=3),
     # 1 for naming a random state, beside a constant.
-    "constant gain": KnownAnswer(_matching(20), {0: 0, 1: 1}, 210, 10),
-    "constant cost": KnownAnswer(_matching(-20), {0: 0, 1: 1}, -190, 10),
+    "constant gain": KnownAnswer(_matching(20), {0: 0, 1: 1}, 210, 10, 0.5),
+    "constant cost": KnownAnswer(_matching(-20), {0: 0, 1: 1}, -190, 10, 0.5),
     # 0.25 at once, or 1 after five more steps.
     "late reward": KnownAnswer(_late, {0: 1}, GAMMA**5, 0.1),
     # 0.5, or 1 and then a state whose one allowed choice costs 1.
@@ -110,7 +112,8 @@ class _Task(gymnasium.Env[Any, Any]):
         (first, a), (second, b) = (self._task.move(self._state, x, draw) for x in (0, 1))
         self._state, self._steps = b if path < share else a, self._steps + 1
         reward, ended = first + share * (second - first), self._state == _END
-        return _shown(self._state), reward, ended, not ended and self._steps == _LIMIT, self._info()
+        is_cut = not ended and self._steps == self._task.limit
+        return _shown(self._state), reward, ended, is_cut, self._info()
 
 
 def _mistake(policy: Any, task: KnownAnswer) -> str | None:
