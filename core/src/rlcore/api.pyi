@@ -77,6 +77,7 @@ from rlcore._data.spaces import Spaces as Spaces, check_spaces as check_spaces
 from rlcore._envs.batches import EnvBatch as EnvBatch, blamed as blamed
 from rlcore._envs.factory import EnvFactory as EnvFactory
 from rlcore._envs.ids import EnvFamily as EnvFamily
+from rlcore._envs.layers import within as within
 from rlcore._format.logs import numbers_of as numbers_of
 from rlcore._policy.layers import Mlp as Mlp, activate as activate
 from rlcore._policy.loss_inputs import Batch as Batch, Networks as Networks

@@ -27,6 +27,12 @@ _BOOT = (
 )
 
 
+def kill_group(pid: int) -> None:
+    """With all that it has started, where the system has groups and it leads one."""
+    with suppress(OSError):
+        getattr(os, "killpg", os.kill)(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+
+
 class LocalActor(Actor):
     """Its calls run when they are polled, so a debugger or profiler sees them. Errors propagate."""
 
@@ -126,9 +132,7 @@ class ChildActor(LocalActor):
 
     def _kill(self) -> None:
         # Its whole session, since a simulator that it forked would hold the pipe open.
-        with suppress(ProcessLookupError, AttributeError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.kill()
+        kill_group(self._process.pid)
 
     def close(self) -> None:
         with suppress(subprocess.TimeoutExpired, OSError, ValueError):

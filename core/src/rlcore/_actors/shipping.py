@@ -77,7 +77,7 @@ def ship(pickler: Any, value: Any, code: Iterable[Any], same_files: bool) -> byt
         raise ConfigError(
             f"The environment, model, callbacks or settings cannot be sent to another process: "
             f"{error}. Make what cannot be pickled inside the environment. Or stay in one process: "
-            "num_workers 0, and for evaluation num_envs_per_worker above 1."
+            "num_workers 0, vectorization_mode sync, and to evaluate num_envs_per_worker above 1."
         ) from error
     return data
 

@@ -32,7 +32,7 @@ from rlcore.interfaces.source import Source
 _ACTING = (
     "env env_config wrappers observation_keys env_schedule evaluation_task native_vector_env "
     "num_envs_per_worker evaluation_max_episode_steps callbacks info_keys multiagent framework "
-    "precision compile"
+    "precision compile vectorization_mode"
 ).split()
 
 

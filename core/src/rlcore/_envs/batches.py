@@ -176,7 +176,7 @@ class SeparateEnvs(EnvBatch):
     def reset(self, seed: int) -> list[Array]:
         self._ended = [False] * self.num_envs
         try:
-            results = [env.reset(seed=seed + i) for i, env in enumerate(self._stepped)]
+            results = self._reset_each(seed)
         except TypeError as error:
             if "argument 'seed'" in str(error):
                 raise MisfitError(
@@ -192,14 +192,16 @@ class SeparateEnvs(EnvBatch):
         obs, info = _after_reset(env.reset())
         return obs, 0.0, False, False, info
 
+    def _reset_each(self, seed: int) -> list[Any]:
+        return [env.reset(seed=seed + i) for i, env in enumerate(self._stepped)]
+
+    def _step_each(self, actions: Sequence[Any]) -> list[Any]:
+        each = zip(self._stepped, actions, self._ended, strict=True)
+        return [self._restart(env) if ended else env.step(action) for env, action, ended in each]
+
     def step(self, actions: Sequence[Array]) -> Transition:
         actions = [actions[i] for i in self._action_order]
-        results = [
-            self._restart(env) if ended else env.step(action)
-            for env, action, ended in zip(
-                self._stepped, self._actions.build_each(actions), self._ended, strict=True
-            )
-        ]
+        results = self._step_each(self._actions.build_each(actions))
         try:
             obs, rewards, terminated, truncated, self._infos = zip(*results, strict=True)
         except (ValueError, TypeError):

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +11,7 @@ from gymnasium.vector import VectorEnv
 
 from rlcore._base.errors import ConfigError, suggest
 from rlcore._base.signatures import binding_problem, signature_of
-from rlcore._envs.layers import layers, owner_of
+from rlcore._envs.layers import layers, owner_of, within
 from rlcore._settings.schedule import value_at
 
 Points = Sequence[Sequence[Any]]
@@ -34,11 +35,14 @@ def schedule_end(schedules: Mapping[str, Points]) -> float:
     return max((b[0] for a, b in pairs if not np.array_equal(a[1], b[1])), default=0)
 
 
-def _counts(owner: Any, name: str, points: Points) -> bool:
+def _counts(name: str, points: Points, env: Any) -> bool:
     """Whether it takes whole numbers, as `level`, or `set_level` beside it, may."""
+    setter = getattr(owner := _owner(env, name), name)
+    if callable(setter) and (problem := binding_problem(signature_of(setter), {}, 1)):
+        raise ConfigError(f"env_schedule: {name} must take one value: {problem}")
     if not all(type(value) is int for _, value in points):
         return False
-    if callable(setter := getattr(owner, name)):
+    if callable(setter):
         first = next(iter(signature_of(setter).parameters.values()), None)
         if first and first.annotation is not first.empty:
             return first.annotation in (int, "int")
@@ -58,18 +62,18 @@ def _value(points: Points, timestep: float, counts: bool) -> Any:
     return round(value) if counts else value
 
 
+def _set(name: str, value: Any, env: Any) -> None:
+    setter = getattr(owner := _owner(env, name), name)
+    setter(value) if callable(setter) else setattr(owner, name, value)
+
+
 class Curriculum:
     def __init__(self, schedules: Mapping[str, Points], envs: Sequence[Any]) -> None:
         if schedules and not envs:
             raise ConfigError("env_schedule needs environments, and this run's source has none.")
-        self._schedules, self.levels = schedules, dict[str, Any]()
-        self._owners = {name: [_owner(env, name) for env in envs] for name in schedules}
-        self._counts = {x: _counts(self._owners[x][0], x, each) for x, each in schedules.items()}
+        self._schedules, self._envs, self.levels = schedules, envs, dict[str, Any]()
+        self._counts = {x: within(envs[0], partial(_counts, x, schedules[x])) for x in schedules}
         self._end, self.is_over = schedule_end(schedules), False
-        for name, (owner, *_) in self._owners.items():
-            setter = getattr(owner, name)
-            if callable(setter) and (problem := binding_problem(signature_of(setter), {}, 1)):
-                raise ConfigError(f"env_schedule: {name} must take one value: {problem}")
 
     def move_to(self, timestep: float) -> None:
         """A setter is called only when its value changes."""
@@ -78,8 +82,5 @@ class Curriculum:
             value = _value(points, timestep, self._counts[name])
             if name not in self.levels or self.levels[name] != value:
                 self.levels = self.levels | {name: value}
-                for owner in self._owners[name]:
-                    if callable(setter := getattr(owner, name)):
-                        setter(value)
-                    else:
-                        setattr(owner, name, value)
+                for env in self._envs:
+                    within(env, partial(_set, name, value))

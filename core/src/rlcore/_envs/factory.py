@@ -156,13 +156,13 @@ class EnvFactory:
                 )
         return made
 
-    def first(self, count: int, worker_index: int = 0, threads: int = 1) -> Any:
+    def first(self, count: int, worker_index: int = 0, threads: int = 1, index: int = 0) -> Any:
         """The first of `count` environments, which shows their kind, or a vector of them all."""
         with self._making([]):
             _Scales(count)
             if vector := self._native_vector(count, threads):
                 return self._finished(vector)
-            return self.make(worker_index, 0, count)
+            return self.make(worker_index, index, count)
 
     def open(
         self, count: int, worker_index: int = 0, threads: int = 1, first: Any = None
@@ -272,6 +272,8 @@ def resolve_env(settings: Settings) -> EnvFactory:
             f"env must be a name, a class or a function that makes an environment, not {target!r}. "
             "A run makes many, so give `Maze` or `lambda: Maze(...)` in place of `Maze(...)`."
         )
+    if isinstance(target, EnvSpec) and str(target.entry_point).startswith("__main__:"):
+        target = replace(target, entry_point=_creator(target.entry_point))  # For other processes.
     label = env if isinstance(env, str) else getattr(env, "__name__", getattr(env, "id", repr(env)))
     config = settings.env_config
     if isinstance(target, EnvSpec) and (limit := config.get("max_episode_steps")) is not None:
@@ -287,4 +289,6 @@ def resolve_env(settings: Settings) -> EnvFactory:
             "them from gymnasium.wrappers.vector.",
             stacklevel=2,
         )
+    elif factory.native and factory._is_atari and settings.vectorization_mode == "async":
+        raise ConfigError(f"{label} steps on threads of its own. Remove vectorization_mode.")
     return factory

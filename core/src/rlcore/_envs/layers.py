@@ -36,6 +36,29 @@ def owner_of(env: Any, name: str) -> Any:
     return next(owners, None)
 
 
+class Elsewhere:
+    """An environment in another process, where its attributes are read, set and called."""
+
+    def __init__(self, run: Callable[[Callable[[Any], Any]], Any]) -> None:
+        vars(self).update(_run=run, unwrapped=self)
+
+    def __getattr__(self, name: str) -> Any:
+        def read(env: Any) -> Any:
+            return getattr(env if (owner := owner_of(env, name)) is None else owner, name)
+
+        if self._run(lambda env: callable(read(env))):
+            return lambda *args, **named: self._run(lambda env: read(env)(*args, **named))
+        return self._run(read)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._run(lambda env: setattr(owner_of(env, name) or env, name, value))
+
+
+def within(env: Any, fn: Callable[[Any], Any]) -> Any:
+    """Call `fn` on the environment, in the process that has it."""
+    return env._run(fn) if isinstance(env, Elsewhere) else fn(env)
+
+
 def mask_method(env: Any) -> Callable[[], Any] | None:
     method = getattr(owner_of(env, MASK_METHOD), MASK_METHOD, None)
     return method if callable(method) else None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlcore._base.nests import leaves_of
-from rlcore._envs.layers import layers, owner_of
+from rlcore._envs.layers import layers, owner_of, within
 
 _PLAIN = (int, float, str, np.number, np.bool_)
 
@@ -19,14 +19,15 @@ def _values(env: Any) -> set[tuple[str, Any]]:
     return {(name, x) for name, x in held if isinstance(x, _PLAIN)}
 
 
+def _noted(fn: Callable[[Any], Any], unwrapped: bool, env: Any) -> tuple[Any, Any]:
+    before = _values(env)
+    return fn(getattr(env, "unwrapped", env) if unwrapped else env), _values(env) - before
+
+
 def on_each(fn: Callable[[Any], Any], unwrapped: bool, worker: Any) -> list[tuple[Any, Any]]:
     """For each of a worker's environments, the result and the plain attributes that were set."""
-    found = []
-    for env in worker.source.environments() if worker.source else ():
-        before = _values(env)
-        result = fn(getattr(env, "unwrapped", env) if unwrapped else env)
-        found.append((result, _values(env) - before))
-    return found
+    envs = worker.source.environments() if worker.source else ()
+    return [within(env, partial(_noted, fn, unwrapped)) for env in envs]
 
 
 def _again(fn: Any, unwrapped: bool, values: Mapping[str, Any], env: Any) -> None:
@@ -41,7 +42,7 @@ def _replay(numbers: Sequence[int], *rest: Any) -> int:
     for number, call in zip(numbers, calls, strict=True):
         try:
             for env in envs if number > after else ():
-                call(env)
+                within(env, call)
         except Exception as error:
             logging.getLogger("rlcore").warning(
                 "A function that foreach_env was given failed on a new environment: %r. If it sets "

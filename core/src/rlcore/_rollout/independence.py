@@ -48,8 +48,8 @@ def check_independent(context: SourceContext, pair: Sequence[Any]) -> None:
         raise ConfigError(
             f"Instances of the environment {context.env.name} are not independent: stepping one "
             "changes what another sees, so their episodes would be mixed up. Keep its state on "
-            "`self`, or run one a process: set num_envs_per_worker to 1, put it in no vector with "
-            "others, and raise num_workers for more."
+            "`self`, or run one a process: put it in no vector with others, and set "
+            "vectorization_mode to async, or num_envs_per_worker to 1."
         )
 
 

@@ -26,6 +26,10 @@ def env_source(context: SourceContext) -> Source:
     threads = max(int(settings.num_cpus_per_worker), 1) if index else usable_cores()
     if episodes := context.evaluation_episodes:
         env, count, threads = env.for_playing(), min(count, episodes), 1
+    if settings.vectorization_mode == "async":
+        from rlcore._rollout.async_envs import AsyncEnvs
+
+        return _sampler(context, AsyncEnvs(replace(context, env=env), count), Sampler)
     streams = random.getstate(), np.random.get_state()  # noqa: NPY002
     first = env.first(count, index, threads)
     offer = host.find("source", package) if (package := other_kind(first)) else None
@@ -37,11 +41,15 @@ def env_source(context: SourceContext) -> Source:
         np.random.set_state(streams[1])  # noqa: NPY002
         first = None
     envs = env.open(count, index, threads, first)
+    return _sampler(context, envs, offer.load() if offer else Sampler)
+
+
+def _sampler(context: SourceContext, envs: Any, kind: type[Sampler]) -> Sampler:
+    settings, env = context.settings, context.env
     if given := [key for key in GAME_KEYS if getattr(settings.multiagent, key)]:
         envs.close()
         raise ConfigError(f"multiagent.{given[0]} needs a game, and {env.name} has one agent.")
-    sampler: Sampler = (offer.load() if offer else Sampler)(context, envs)
-    return sampler
+    return kind(context, envs)
 
 
 def _is_spent_on_a_check(context: SourceContext, first: Any, count: int) -> bool:

@@ -136,6 +136,9 @@ class Settings(Section):
         0, description="GPUs that a worker reserves, for convolutional and custom models."
     )
     num_envs_per_worker: PositiveInt = Field(1, description="Environments stepped together.")
+    vectorization_mode: Literal["sync", "async"] = Field(
+        "sync", description="async steps each environment in a process of its own, side by side."
+    )
     native_vector_env: bool = Field(
         True, description="Use a Gymnasium id's own vector implementation where it has one."
     )
@@ -178,7 +181,7 @@ class Settings(Section):
         3, description="Failures in a row after which a remote actor is still replaced."
     )
     sample_timeout_s: PositiveFloat | None = Field(
-        120, description="Seconds without a step after which a remote actor counts as hung."
+        120, description="Seconds without a step after which another process counts as hung."
     )
 
     gamma: float = Field(0.99, ge=0, le=1, description="Discount.")

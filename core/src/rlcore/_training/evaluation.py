@@ -81,6 +81,7 @@ class Evaluator:
         specs = evaluation_specs(settings, self._build) if beside_training else []
         self._actors = supervisor.start(specs)
         holds_one = not settings.num_workers and settings.num_envs_per_worker == 1
+        holds_one &= settings.vectorization_mode == "sync"
         is_users = spec.env is not None and not spec.env.is_stock and not algorithm.source
         self._needs_child = beside_training and holds_one and is_users
         """Whether this process holds the one training environment that it is allowed."""

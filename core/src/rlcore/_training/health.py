@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlcore._base.types import Columns
+from rlcore._envs.batches import SeparateEnvs
 from rlcore._plugins.host import plugin_hint
 from rlcore._policy.reward_filter import GLITCH_PEAKS, usual_peak
 from rlcore._rollout.episodes import returns_of
@@ -30,6 +31,7 @@ _EARLY = 50_000
 _STEPS_OF_BLIND_VALUES = 60_000
 _STEPS_AT_BOUNDS = 20_000
 _STEPS_IMPROVED = 15_000
+_SLOW_STEP_S, _SLOW_FOR_S = 0.002, 5.0
 _NARROW = math.log(0.05) + 0.5 * math.log(2 * math.pi * math.e)
 """The entropy of a Box value with a deviation of 0.05, where its bounds are -1 and 1."""
 
@@ -42,6 +44,7 @@ class _Signs(NamedTuple):
     """The lowest and the highest, before any limit."""
     box_values: int = 0
     at_bounds: int = 0
+    in_turn: bool = False
 
 
 class Health(AddOn):
@@ -88,7 +91,7 @@ class Health(AddOn):
             near = np.where(width < 1e30, 0.005 * width, 0)  # tanh only comes close to a bound.
             is_at = ((reals <= codec.low + near) | (reals >= codec.high - near)) & (width > 0)
             signs = signs._replace(box_values=reals.size, at_bounds=int(np.count_nonzero(is_at)))
-        self.notes = signs
+        self.notes = signs._replace(in_turn=type(self.context.source.envs) is SeparateEnvs)
         return fragment
 
     def count(self, notes: _Signs | None, episodes: Sequence[Episode]) -> None:
@@ -118,7 +121,7 @@ class Health(AddOn):
         checks = [self._no_update, self._not_moving]
         if self._policy.algorithm.plays(self.settings):
             checks += [self._no_episode, self._no_reward, self._outlier, self._no_hindsight]
-            checks += [self._collapsed, self._blind_values, self._at_bounds]
+            checks += [self._collapsed, self._blind_values, self._at_bounds, self._slow_envs]
         self._say(checks)
         self._signs, self._least_norm = [], math.inf
 
@@ -239,6 +242,19 @@ class Health(AddOn):
             f"A reward of size {self._largest:.3g} came where large ones are about {peak:.3g}. "
             "Until a third such comes, training takes them for glitches of the usual size. Check "
             "the environment, or set reward_filter to NoFilter."
+        )
+
+    def _slow_envs(self) -> str | None:
+        result, workers = self._result, max(self.settings.num_workers, 1)
+        share = (seconds := result["timers"]["env"]) / result["time_this_iter_s"]
+        each = seconds * workers / max(result["timesteps_this_iter"], 1)
+        is_slow = share > 0.7 and each > _SLOW_STEP_S and any(x.in_turn for x in self._signs)
+        if not is_slow or result["time_total_s"] < _SLOW_FOR_S:
+            return None
+        more = " and raise num_envs_per_worker" * (self.settings.num_envs_per_worker == 1)
+        return (
+            f"{share:.0%} of the time goes to stepping environments one after another, at "
+            f"{1000 * each:.3g} ms a step. Set vectorization_mode to async{more}."
         )
 
     def _collapsed(self) -> str | None:

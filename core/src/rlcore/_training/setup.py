@@ -64,6 +64,8 @@ def resolve_run(algorithm: Algorithm, settings: Settings) -> RunSpec:
         teams = resolve_multiagent(settings)
     if algorithm.source and (given := [key for key in GAME_KEYS if getattr(teams, key)]):
         problems.add(f"multiagent.{given[0]} needs a game, and {algorithm.name} plays none.")
+    if algorithm.source and settings.vectorization_mode == "async":
+        problems.add(f"{algorithm.name} has a source of its own. Remove vectorization_mode.")
     with problems.noted():
         backend = choose_backend(settings.framework)
     problems.refuse()

@@ -90,7 +90,7 @@ _FOREIGN = [
     Foreign("env_task_fn", "use env_schedule, or workers.foreach_env in a callback.", (None,)),
     Foreign(
         "remote_worker_envs sample_async",
-        "raise num_workers instead, or return an AsyncVectorEnv from env.",
+        "raise num_workers instead, or set vectorization_mode to async.",
         _OFF,
     ),
     Foreign("ignore_worker_failures recreate_failed_workers", _REPLACED, (True,)),
