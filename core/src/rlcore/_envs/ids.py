@@ -85,6 +85,8 @@ def find_env_spec(name: str) -> EnvSpec | Callable[..., Any]:
         latest = max(versions, key=lambda spec: spec.version or 0)
         warnings.warn(f"Using {latest.id} for the environment {name}.", stacklevel=2)
         return latest
+    if host.plugin_hint("environment", name):
+        host.require("environment", name, f"The environment {name}")
     offered = [each for each in host.names("environment") if "*" not in each]
     raise ConfigError(
         f"Unknown environment {name!r}.{suggest(name, [*registry, *offered])} "

@@ -186,7 +186,7 @@ _OURS = {
     "rl-jax": "backend:jax",
     "rl-tf[tensorflow]": "backend:tf backend:tf2 backend:tfe",
     "rl-torch": "backend:torch",
-    "tools-deploy": "command:export extension:evaluate.video",
+    "tools-deploy": "command:export command:serve extension:evaluate.video environment:external",
     "tools-experiments": "command:compare command:plot extension:train.seeds "
     "extension:resume.seeds extension:train.sweep extension:rlcore.tune",
     "tools-experiments[mlflow]": "tracker:mlflow",

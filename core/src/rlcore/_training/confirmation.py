@@ -31,7 +31,8 @@ class Confirmation:
         are_many = max(settings.num_workers, 1) * settings.num_envs_per_worker > 1
         may_play = env and (env.is_stock or are_many or self._evaluator)
         is_same_task = not (trainer.algorithm.source or teams.self_play or teams.opponent)
-        self._is_possible = bool(may_play and is_same_task)
+        is_allowed = trainer.workers.coordinator.may_evaluate
+        self._is_possible = bool(may_play and is_same_task and is_allowed)
 
     def reached(self, result: Mapping[str, Any]) -> str | None:
         """As `Stop.reached`."""

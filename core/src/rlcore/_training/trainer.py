@@ -327,6 +327,8 @@ class Trainer:
     ) -> dict[str, Any]:
         """Play whole episodes on separate environments. It changes nothing in training."""
         self._supervisor.check_running()
+        if not self.workers.coordinator.may_evaluate:
+            raise ConfigError("Training holds the only environment. Stop, and use rlcore evaluate.")
         result = self._evaluator.evaluate(episodes, seed, explore)
         self._call("on_evaluate_end", self, result)
         return result

@@ -12,6 +12,8 @@ class Coordinator:
 
     news: Any = None
     """Sources `receive` it before their next turn, each time that it is another object."""
+    may_evaluate = True
+    """False where there can be no second source beside the run's own, as for a live system."""
 
     def start(self, policies: Mapping[str, TrainablePolicy]) -> None:
         """Take the policies that learn."""
