@@ -87,6 +87,7 @@ def n_step_returns(
     rewards: NDArray[Any],
     terminated: NDArray[np.bool_],
     valid: NDArray[np.bool_],
+    joins: NDArray[np.bool_] | None = None,
     *,
     gamma: float,
     n: int,
@@ -94,9 +95,9 @@ def n_step_returns(
 ) -> NStepReturns:
     """Sum up to `n` discounted rewards from each step. All arrays are `[T, B]`, and flags are bool.
 
-    A sum stops early at a terminated step, before an invalid row, and at the end of the fragment.
-    It bootstraps from there unless the step was terminated, so no step is dropped and a time limit
-    is never taken for a real end.
+    A sum stops early at a terminated step, before a row that is invalid or that `joins` leaves out,
+    and at the end of the fragment. It bootstraps from there unless the step was terminated, so no
+    step is dropped and a time limit is never taken for a real end.
     """
     if not rewards.shape == terminated.shape == valid.shape:
         raise ValueError(
@@ -108,7 +109,7 @@ def n_step_returns(
     n_steps = ops.constant(np.ones(rewards.shape, np.int32), rewards)
     running = valid  # Step t + k belongs to the sum that starts at t.
     paid, ends = (ops.concat([x, x[:n]], 0) for x in (rewards, terminated))
-    counted = ops.concat([valid, valid[:n] & False], 0)
+    counted = ops.concat([valid if joins is None else valid & joins, valid[:n] & False], 0)
     for k in range(1, n):
         running = running & counted[k : rows + k] & ~ends[k - 1 : rows + k - 1]
         returns = returns + ops.where(running, gamma**k * paid[k : rows + k], 0.0)

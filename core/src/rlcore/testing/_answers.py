@@ -66,8 +66,7 @@ KNOWN_ANSWERS: Mapping[str, KnownAnswer] = {
     # A sure 1, or 300 once in a hundred.
     "rare jackpot": KnownAnswer(_wager(1, 0, 300, 0.01), {0: 1}, 3, 2.5),
     # 4 and the end, or 1 a step for ever. The three steps of an episode are worth only 2.7.
-    # Sums of several rewards take in exploring steps, which lowers a learned value by up to 1.5.
-    "time limit": KnownAnswer(lambda _, x, __: (1, 0) if x else (4, _END), {0: 1}, 10, 2, limit=3),
+    "time limit": KnownAnswer(lambda _, x, __: (1, 0) if x else (4, _END), {0: 1}, 10, 1, limit=3),
     # 1 for naming a random state, beside a constant.
     "constant gain": KnownAnswer(_matching(20), {0: 0, 1: 1}, 210, 10, 0.5),
     "constant cost": KnownAnswer(_matching(-20), {0: 0, 1: 1}, -190, 10, 0.5),

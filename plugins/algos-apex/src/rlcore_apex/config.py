@@ -38,6 +38,11 @@ class QLearningSettings(Section):
     dueling: bool = Field(True, description="Q is a state's value plus each action's advantage.")
     hiddens: list[PositiveInt] = Field([], description="Widths of each head's own hidden layers.")
     n_step: PositiveInt = Field(5, description="Rewards that a target sums before it bootstraps.")
+    n_step_through_exploration: bool = Field(
+        False,
+        description="Those sums take in exploring steps too, as published. A policy then shuns "
+        "places where exploring costs much.",
+    )
     target_network_update_freq: NonNegativeInt = Field(
         250,
         description="Steps between target updates: sampled steps for DQN, trained steps for APEX. "

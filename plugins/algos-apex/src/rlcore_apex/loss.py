@@ -8,6 +8,7 @@ import numpy as np
 
 from rlcore.api import (
     MASKED,
+    Array,
     Batch,
     Columns,
     Loss,
@@ -25,8 +26,7 @@ from rlcore_apex.network import q_of
 from rlcore_apex.values import LARGEST_REWARD, Form, projected, slope_of_compressed
 
 _NOW, _NEXT = slice(0, 1), slice(1, 2)
-
-
+_ROUNDING = 1e-4
 _UNITS = Units(value_heads=["advantages", "value"], size=5.0)
 _PLAIN = Form(compresses=False, atoms=None)
 
@@ -92,10 +92,23 @@ def q_loss(
     )
 
 
+def _is_preferred(fragment: Columns, actions: int) -> Array:
+    """Whether each action's probability lay nearer to 1 than to that of a blind pick.
+
+    An exploring action's never does, nor does any while the network is new and mostly overruled.
+    """
+    mask = fragment.get("obs/action_mask")
+    choices = actions if mask is None else np.count_nonzero(mask[:-1], axis=-1)
+    found: Array = 2 * np.exp(fragment["action_logp"]) + _ROUNDING > 1 + 1 / np.maximum(choices, 1)
+    return found
+
+
 def n_step_transitions(fragment: Columns, policy: Policy) -> Columns:
     """Keep what the loss reads, and add n-step returns and perhaps first priorities."""
     settings, actions, valid = policy.settings, fragment["actions"], fragment["valid"]
     arrays = {key: fragment[key] for key in ("rewards", "terminated", "valid")}
+    if "action_logp" in fragment and not settings.n_step_through_exploration:
+        arrays["joins"] = _is_preferred(fragment, policy.spaces.actions.num_logits)
     returns, discounts, n_steps = policy.compute(
         n_step_returns, arrays, gamma=settings.gamma, n=settings.n_step
     )

@@ -6,6 +6,7 @@ clip_rewards: true
 td_error_loss_fn: huber
 prioritized_replay_beta: 0.4
 prioritized_replay_eps: 1.0e-6
+n_step_through_exploration: true
 compress_observations: true
 lr: 1.0e-4
 adam_epsilon: 1.5e-4

@@ -4,6 +4,7 @@ clip_rewards: true
 td_error_loss_fn: huber
 prioritized_replay_beta: 0.4
 prioritized_replay_eps: 1.0e-6
+n_step_through_exploration: true
 compress_observations: true
 buffer_size: 1_000_000
 learning_starts: 20_000

@@ -9,6 +9,7 @@ clip_rewards: true
 td_error_loss_fn: huber
 prioritized_replay_beta: 0.4
 prioritized_replay_eps: 1.0e-6
+n_step_through_exploration: true
 terminal_on_life_loss: true
 metrics_num_episodes_for_smoothing: 20
 buffer_size: 500_000
