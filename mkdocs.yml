@@ -33,6 +33,7 @@ nav:
       - from-rllib.md
   - Your task:
       - environments.md
+      - jax-environments.md
       - atari.md
       - several-agents.md
       - curricula.md

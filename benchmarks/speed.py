@@ -21,7 +21,7 @@ from functools import partial
 from pathlib import Path
 
 from arithmetic import PER_STEP, best_rate
-from contenders.pinned import contender
+from contenders.pinned import contender, python_for
 
 CALL = (
     "import importlib, json, sys; module, name, options = sys.argv[1:]; "
@@ -135,11 +135,17 @@ def ppo(seeds):
 
 
 PPO = {"envs": 64, "length": 64, "minibatch": 1024, "steps": 200_000}
+DQN = {"steps": 30_000, "envs": 8, "batch": 128, "updates": 1}
+SAC = {"steps": 10_000, "envs": 4, "batch": 128, "updates": 4}
 RACES = {
-    "rejax-ppo": ("rejax", "ppo", PPO, {}),
+    "rejax-ppo": ("rejax", "ppo", PPO, {"env": "gymnax/CartPole-v1"}),
+    "rejax-dqn": ("rejax", "gymnax_dqn", DQN, {"length": 32}),
+    "rejax-sac": ("rejax", "gymnax_sac", SAC, {"length": 8}),
+    "rejax-ppo-gymnasium": ("rejax", "ppo", PPO, {}),
     "sbx-ppo": ("sbx", "ppo", PPO, {"native": False}),
     "sbx-dqn": ("sbx", "dqn", {"steps": 10_000}, {}),
-    "sbx-sac": ("sbx", "sac", {"steps": 2000}, {}),
+    "sbx-sac": ("sbx", "sac", {"steps": 1600}, {}),
+    "sbx-sac-pendulum": ("sbx", "sac", {"steps": 5000, "env": "Pendulum-v1", "batch": 64}, {}),
 }
 """The peer, the workload, its options, and further ones for rlcore."""
 
@@ -157,11 +163,36 @@ def race(name, seeds, frameworks):
             ours = options | more | backend(each)
             calls.append(partial(stack.enter_context(contender(each)), workload, **ours))
         theirs, *found = in_turn(seeds, *(lambda s, call=call: call(seed=s) for call in calls))
-    low = note_returns(f"{workload.upper()} against {peer}", theirs)
+    low = note_returns(name, theirs)
     for framework, runs in zip(frameworks, found, strict=True):
         is_below = statistics.median(run["return"] for run in runs) < low
         report(f"  on {framework}{', with a return BELOW those' * is_below}", runs, theirs)
         profile(workload, runs)
+
+
+def rejax_solve(seeds):
+    """Cold is with an empty cache of compiled code, and warm with one that another seed filled."""
+
+    def whole(name, cache, seed):
+        kept = {"JAX_COMPILATION_CACHE_DIR": f"{cache}/{name}"}
+        kept["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"  # As rlcore has it by default.
+        work, began = {key: x for key, x in PPO.items() if key != "steps"}, time.perf_counter()
+        with contender(name, **kept) as call:
+            found = call("gymnax_solve", seed=seed, **work)
+        return found | {"seconds": time.perf_counter() - began}
+
+    def cold(name, folder, seed):
+        return whole(name, f"{folder}/{seed}", seed)
+
+    def warm(name, folder, seed):
+        return whole(name, f"{folder}/{seeds[seed - 1]}", seed)
+
+    python_for("rejax")
+    with tempfile.TemporaryDirectory() as folder:
+        for kind in (cold, warm):
+            runs = in_turn(seeds, *(partial(kind, name, folder) for name in ("jax", "rejax")))
+            title = f"PPO to 450 against rejax, whole process, {kind.__name__}: times faster"
+            report(title, *runs, "seconds", "s", True)
 
 
 def compare(title, seeds, name, against, **options):
@@ -216,6 +247,7 @@ def pipeline(seeds):
 
 
 WORKLOADS = {each.__name__: each for each in (solve, ppo, dqn, limit, overlap, pipeline)}
+WORKLOADS["rejax-solve"] = rejax_solve
 
 if __name__ == "__main__":
     on_each = {name: partial(race, name) for name in RACES} | {"pong": pong}

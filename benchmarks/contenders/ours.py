@@ -43,12 +43,10 @@ def measure(algorithm, config, steps, warm_updates=1):
     return {"rate": rate, "return": result["episode_reward_mean"], "timers": timers, "timed": timed}
 
 
-def ppo(seed, envs, length, minibatch, steps, native=True, framework="torch", **more):
-    config = {
+def ppo_config(seed, envs, length, minibatch):
+    return ONE_THREAD | {
         "env": "CartPole-v1",
         "seed": seed,
-        "framework": framework,
-        "native_vector_env": native,
         "num_envs_per_worker": envs,
         "rollout_fragment_length": length,
         "train_batch_size": envs * length,
@@ -56,8 +54,13 @@ def ppo(seed, envs, length, minibatch, steps, native=True, framework="torch", **
         "num_sgd_iter": 4,
         "lr": 1e-3,
     }
+
+
+def ppo(seed, envs, length, minibatch, steps, native=True, framework="torch", **more):
+    config = ppo_config(seed, envs, length, minibatch)
+    config |= {"framework": framework, "native_vector_env": native}
     # TensorFlow compiles once more, with XLA, after 256 updates.
-    return measure("PPO", config | ONE_THREAD | more, steps, warm_updates=260)
+    return measure("PPO", config | more, steps, warm_updates=260)
 
 
 def dqn(seed, steps, framework="torch", **more):
@@ -65,17 +68,61 @@ def dqn(seed, steps, framework="torch", **more):
     return measure("DQN", config | PEERS_DQN | ONE_THREAD | more, steps, warm_updates=260)
 
 
-def sac(seed, steps, framework="torch", **more):
+def sac(seed, steps, env="HalfCheetah-v5", batch=256, framework="torch", **more):
     config = {
-        "env": "HalfCheetah-v5",
+        "env": env,
+        "metrics_num_episodes_for_smoothing": 5,
         "seed": seed,
         "framework": framework,
-        "train_batch_size": 256,
-        "training_intensity": 256,
+        "train_batch_size": batch,
+        "training_intensity": batch,
         "timesteps_per_iteration": 100,
     }
-    warm_updates = 260 if framework == "tf" else 100
+    # JAX compiles once more after 128 updates, to clear moments that have decayed.
+    warm_updates = 260 if framework == "tf" else 130
     return measure("SAC", config | ONE_THREAD | more, steps, warm_updates)
+
+
+def gymnax_dqn(seed, steps, envs, batch, updates, length, **more):
+    """`updates` follow each step of all the environments, in rounds after `length` such steps."""
+    config = {
+        "env": "gymnax/CartPole-v1",
+        "dueling": False,
+        "prioritized_replay": False,
+        "n_step": 1,
+        "target_network_update_freq": 256,
+        "exploration_config": {"final_epsilon": 0.02, "epsilon_timesteps": 10_000},
+    }
+    return _replaying("DQN", config | more, seed, steps, envs, batch, updates, length)
+
+
+def gymnax_sac(seed, steps, envs, batch, updates, length, **more):
+    config = {"env": "gymnax/Pendulum-v1", "metrics_num_episodes_for_smoothing": 10}
+    return _replaying("SAC", config | more, seed, steps, envs, batch, updates, length)
+
+
+def _replaying(algorithm, config, seed, steps, envs, batch, updates, length):
+    config |= {
+        "seed": seed,
+        "model": {"fcnet_hiddens": [64, 64]},
+        "num_envs_per_worker": envs,
+        "rollout_fragment_length": length,
+        "train_batch_size": batch,
+        "training_intensity": batch * updates / envs,
+        "buffer_size": steps,
+        "learning_starts": 1000,
+        "timesteps_per_iteration": 1000,
+        "lr": 1e-3,
+    }
+    return measure(algorithm, config | ONE_THREAD, steps, warm_updates=260)
+
+
+def gymnax_solve(seed, envs, length, minibatch):
+    config = ppo_config(seed, envs, length, minibatch) | {"framework": "jax"}
+    with rlcore.build("PPO", config, "gymnax/CartPole-v1") as trainer:
+        while not (result := trainer.train())["episode_reward_mean"] >= 450:
+            continue
+    return {"return": result["episode_reward_mean"], "steps": result["timesteps_total"]}
 
 
 def pong(seed, steps, framework="torch", **more):

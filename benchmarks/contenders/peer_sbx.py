@@ -17,7 +17,8 @@ def dqn(seed, steps):
     return measure(model, 1536, steps)
 
 
-def sac(seed, steps):
+def sac(seed, steps, env="HalfCheetah-v5", batch=256):
     options = {"learning_starts": 1000, "train_freq": 8, "gradient_steps": 8, "learning_rate": 1e-3}
-    model = sbx.SAC("MlpPolicy", make_vec_env("HalfCheetah-v5", 1, seed), seed=seed, **options)
+    options |= {"batch_size": batch, "stats_window_size": 5}
+    model = sbx.SAC("MlpPolicy", make_vec_env(env, 1, seed), seed=seed, **options)
     return measure(model, 1100, steps)

@@ -31,13 +31,15 @@ def python_for(name):
 
 
 @contextmanager
-def contender(name):
+def contender(name, **variables):
     """Give `call(workload, **options)`, for a peer or else for rlcore."""
     module = f"peer_{name}" if name in NEEDS else "ours"
     env = {key: x for key, x in os.environ.items() if not key.startswith("OPENBLAS_")}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     command = [python_for(name), __file__, module]
-    with subprocess.Popen(command, env=env | {"OMP_NUM_THREADS": "1"}, **pipes) as child:
+    with subprocess.Popen(
+        command, env=env | {"OMP_NUM_THREADS": "1"} | variables, **pipes
+    ) as child:
 
         def call(workload, **options):
             print(json.dumps([workload, options]), file=child.stdin, flush=True)
