@@ -59,6 +59,7 @@ nav:
       - checkpoints.md
       - fine-tuning.md
       - export.md
+      - serving.md
       - clusters.md
       - performance.md
   - Extending:

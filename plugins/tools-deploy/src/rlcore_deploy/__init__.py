@@ -1,1 +1,1 @@
-"""ONNX export and videos for rlcore."""
+"""Serving, external simulators, ONNX export and videos for rlcore."""

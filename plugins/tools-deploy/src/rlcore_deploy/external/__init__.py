@@ -1,0 +1,1 @@
+"""`--env external`: training on the episodes that clients play."""

@@ -1,0 +1,1 @@
+"""The HTTP protocol, which serving and training share."""

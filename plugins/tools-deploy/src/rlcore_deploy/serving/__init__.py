@@ -1,0 +1,1 @@
+"""`rlcore serve`: a saved policy behind the protocol."""
