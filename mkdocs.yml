@@ -36,6 +36,7 @@ nav:
       - jax-environments.md
       - atari.md
       - several-agents.md
+      - sets.md
       - curricula.md
       - offline-data.md
       - models.md

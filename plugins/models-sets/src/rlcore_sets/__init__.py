@@ -1,0 +1,1 @@
+"""Sets and graphs for rlcore. It is used through settings, and has no public names."""
