@@ -1,0 +1,1 @@
+"""Limits on what an episode may cost, as an add-on."""

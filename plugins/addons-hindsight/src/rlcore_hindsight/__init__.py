@@ -1,0 +1,1 @@
+"""Hindsight experience replay (Andrychowicz et al. 2017), as an add-on."""
