@@ -87,7 +87,9 @@ def success(envs, act):
     """Of one episode in each environment, played side by side."""
     shown, wins = {env: env.reset(seed=10**6 + i)[0] for i, env in enumerate(envs)}, 0
     while shown:
-        batch = {key: np.stack([x[key] for x in shown.values()]) for key in envs[0].observation_space}
+        batch = {
+            key: np.stack([x[key] for x in shown.values()]) for key in envs[0].observation_space
+        }
         for env, action in zip(list(shown), act(batch), strict=True):
             shown[env], _, terminated, truncated, info = env.step(action)
             if terminated or truncated:

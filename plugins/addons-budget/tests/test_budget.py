@@ -115,7 +115,9 @@ def test_replayed_steps_are_charged_todays_prices_before_their_returns_are_summe
     assert min(prices.values()) > 0
     pay = batch["actions"] * (batch["obs"][:1, :, 0] - prices["cost"]) - 3 * prices["wear/tyres"]
     np.testing.assert_allclose(batch["returns"], pay, atol=1e-5)
-    assert result["budget"]["wear/tyres"].items() >= {"mean": 60, "limit": 50, "kept": False}.items()
+    assert (
+        result["budget"]["wear/tyres"].items() >= {"mean": 60, "limit": 50, "kept": False}.items()
+    )
     assert result["episode_reward_mean"] > 0
 
 

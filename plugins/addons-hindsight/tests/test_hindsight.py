@@ -142,10 +142,14 @@ def test_returns_endings_priorities_and_the_scale_follow_the_new_goals(batches):
         trainer.train()
         assert trainer.get_policy().value_scale > 30
         assert trainer.get_policy().get_weights()["filter/auto/obs/desired_goal/mean"][1] > 1
-        buffer = trainer.optimizer._replays["default_policy"].records[0].actor.call(
-            "buffer", "default_policy"
+        buffer = (
+            trainer.optimizer._replays["default_policy"]
+            .records[0]
+            .actor.call("buffer", "default_policy")
         )
-        assert np.median(buffer.contents().priorities) > 1  # Steps that pay -1 would have under 0.2.
+        assert (
+            np.median(buffer.contents().priorities) > 1
+        )  # Steps that pay -1 would have under 0.2.
     step, goal, batch = learned(batches)
     for ahead, total in enumerate([999, -1 + 999 / 2, -1.5 + 999 / 4]):
         met = goal == step + ahead

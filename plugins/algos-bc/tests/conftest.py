@@ -29,6 +29,12 @@ def pack(value, protocol=5):
     return base64.b64encode(lz4.frame.compress(pickle.dumps(value, protocol))).decode()
 
 
+def for_minari(episode):
+    fields = dict(vars(episode))
+    logp = fields.pop("action_logp")
+    return fields | ({} if logp is None else {"infos": {"action_logp": np.append(0, logp)}})
+
+
 class Sample:
     """Random episodes in two spaces, which can be saved in every format."""
 
@@ -112,7 +118,7 @@ class Sample:
             write_episodes(path, self.episodes, self.spaces)
             return
         pytest.importorskip("h5py" if storage in ("hdf5", "jpeg") else "pyarrow")
-        buffers = [minari.data_collector.EpisodeBuffer(**vars(e)) for e in self.episodes]
+        buffers = [minari.data_collector.EpisodeBuffer(**for_minari(e)) for e in self.episodes]
         with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
             patch.setenv("MINARI_DATASETS_PATH", str(path.parent))
             minari.create_dataset_from_buffers(

@@ -174,7 +174,8 @@ _OURS = {
     "addons-budget": "addon:budget",
     "addons-hindsight": "addon:hindsight",
     "algos-apex": "algorithm:dqn algorithm:apex algorithm:r2d2",
-    "algos-bc": "algorithm:bc algorithm:marwil",
+    "algos-bc": "algorithm:bc algorithm:marwil algorithm:iql algorithm:td3bc command:estimate "
+    "addon:logs",
     "algos-bc[minari]": "command:record",
     "algos-impala": "algorithm:impala algorithm:appo",
     "algos-ppo": "algorithm:ppo",
@@ -194,7 +195,7 @@ _OURS = {
     "tools-rllib": "dialect:rllib algorithm:apex_dqn algorithm:apexdqn",
 }
 """What to install under plugins/ for each name that is missing."""
-ADDON_OF = {"cost_limit": "budget", "hindsight": "hindsight"}
+ADDON_OF = {"cost_limit": "budget", "hindsight": "hindsight", "input": "logs"}
 """Our add-ons, by their settings."""
 
 

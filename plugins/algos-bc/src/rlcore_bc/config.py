@@ -1,23 +1,45 @@
-"""BC's settings."""
+"""BC's settings, and what all that learn from logs alone have in common."""
 
-import os
 from typing import Any
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 from pydantic.fields import FieldInfo
 
 from rlcore.api import AsyncGradientsSettings, ModelSettings, Settings, with_default
-from rlcore_bc.datasets.inputs import anchored
+from rlcore_bc.input_options import InputOptions
 
 
-class BCSettings(AsyncGradientsSettings):
-    spellings = {"dataset_path": "input", "train_batch_size": "batch_size"}
+class LoggedSettings(InputOptions, Settings):
+    spellings = {"dataset_path": "input"}
     unmerged = ("input",)
+    refused = {
+        "metrics_num_episodes_for_smoothing": "training plays none; see evaluation_duration.",
+        "terminal_on_life_loss": "recorded episodes end where the file says; remove it.",
+    }
+
+    validation_fraction: float = Field(
+        0.1, ge=0, lt=1, description="The share of the episodes that is held out."
+    )
+    estimate_interval: NonNegativeInt | None = Field(
+        0,
+        description="Iterations between estimates of the return from the held-out episodes' "
+        "starts. 0 makes none; null makes one each time, unless there is an evaluation_interval.",
+    )
+
+    @field_validator("input")
+    @classmethod
+    def _names_recordings(cls, value: Any) -> Any:
+        if isinstance(value, str) and value in ("sampler", "dataset"):
+            raise ValueError("give the path of recorded episodes, such as `rlcore record` writes")
+        return value
+
+
+class BCSettings(LoggedSettings, AsyncGradientsSettings):
+    spellings = {"train_batch_size": "batch_size"}
     refused = {
         "gamma": "cloning discounts nothing; remove it.",
         "rollout_fragment_length": "remove it; set batch_size, and with an LSTM model.max_seq_len.",
-        "metrics_num_episodes_for_smoothing": "training plays none; see evaluation_duration.",
-        "terminal_on_life_loss": "recorded episodes end where the file says; remove it.",
+        **LoggedSettings.refused,
         "num_multi_gpu_tower_stacks": AsyncGradientsSettings.refused["num_multi_gpu_tower_stacks"],
     }
 
@@ -31,46 +53,12 @@ class BCSettings(AsyncGradientsSettings):
         )
     )
 
-    input: Any = Field(
-        None, description="A file, folder, pattern, Minari id or dict of arrays, or a list of them."
-    )
-    input_columns: dict[str, Any] | None = Field(
-        None,
-        description="Your columns for observation, action, episode, reward, terminated, "
-        "truncated and done.",
-    )
-    actions_in_input_normalized: bool = Field(
-        False, description="The recorded Box actions are scaled to [-1, 1]."
-    )
-    clip_input_actions: bool = Field(
-        False, description="Clip recorded Box actions to their bounds, instead of refusing them."
-    )
-    input_memory_mb: NonNegativeInt = Field(
-        1024, description="A process's share of the input streams from disk if it is larger."
-    )
-    validation_fraction: float = Field(
-        0.1, ge=0, lt=1, description="The share of the episodes that is held out."
-    )
     validation_steps: PositiveInt = Field(
         2000, description="About the most held-out steps that validation_loss is measured on."
     )
     batch_size: PositiveInt = Field(100, description="Recorded steps in one gradient.")
     gpu: bool = Field(False, description="Give the driver a GPU.")
     use_gpu_for_workers: bool = Field(False, description="Give each worker a GPU.")
-
-    @field_validator("input", mode="before")
-    @classmethod
-    def _resumes_from_any_folder(cls, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [cls._resumes_from_any_folder(item) for item in value]
-        return anchored(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
-
-    @field_validator("input")
-    @classmethod
-    def _names_recordings(cls, value: Any) -> Any:
-        if isinstance(value, str) and value in ("sampler", "dataset"):
-            raise ValueError("give the path of recorded episodes, such as `rlcore record` writes")
-        return value
 
     @classmethod
     def translate(cls, layer: dict[str, Any]) -> dict[str, Any]:

@@ -5,18 +5,20 @@ import weakref
 from typing import Any
 
 from rlcore.api import AsyncGradientsOptimizer, Learned, OptimizerContext
+from rlcore_bc.estimating.held_out import HeldOut
 from rlcore_bc.feeding.batches import Recording
 from rlcore_bc.feeding.shares import share_of
 
 
 class CloningOptimizer(AsyncGradientsOptimizer):
-    result_keys = ("mean_loss", "validation_loss")
+    result_keys = ("mean_loss", "validation_loss", "estimate")
 
     def __init__(self, context: OptimizerContext) -> None:
         super().__init__(context)
         if context.setup.offset:
             self.policy.value_offset = context.setup.offset
         self._loss, self._steps = 0.0, 0
+        self._estimates = HeldOut(context.setup, self.policy)
         self._held_out: Recording | None = None
         dataset, episodes = context.setup.dataset, context.setup.validation
         if len(episodes):
@@ -32,6 +34,7 @@ class CloningOptimizer(AsyncGradientsOptimizer):
     def report(self, result: dict[str, Any]) -> None:
         result["mean_loss"] = self._loss / self._steps if self._steps else math.nan
         result["validation_loss"] = self._validation_loss()
+        self._estimates.report(result)
         self._loss, self._steps = 0.0, 0
 
     def _validation_loss(self) -> float:

@@ -85,8 +85,11 @@ def _play(envs: EnvBatch, policy: Policy, seed: int, explore: bool) -> Episode:
     seen = [[leaf[:1].copy() for leaf in next(moments).observations]]
     taken: list[list[Array]] = []
     rewards: list[float] = []
+    logp: list[float] = []
     for moment in moments:
         assert moment.step is not None
+        assert moment.logp is not None
+        logp.append(float(moment.logp[0]))
         seen.append([leaf[:1].copy() for leaf in moment.observations])
         taken.append(actions.from_batch(actions.build([x[:1].copy() for x in moment.actions])))
         rewards.append(float(moment.step.rewards[0]))
@@ -100,4 +103,5 @@ def _play(envs: EnvBatch, policy: Policy, seed: int, explore: bool) -> Episode:
         last & terminated,
         last & truncated,
         seed,
+        np.array(logp, np.float32),
     )

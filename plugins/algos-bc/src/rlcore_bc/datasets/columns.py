@@ -26,10 +26,14 @@ USUAL_NAMES = {
     "truncated": ("truncated", "truncateds", "truncation", "truncations", "timeout", "timeouts"),
     "done": ("done", "dones", "is_last"),
     "episode_start": ("episode_start", "episode_starts", "is_first"),
+    "action_logp": ("action_logp", "action_log_prob", "action_log_probs"),
+    "action_prob": ("action_prob", "propensity"),
+    "next_observation": ("next_obs", "next_observation", "next_observations"),
 }
 # Beside an observation column, "state" is a simulator's or an LSTM's state.
 _SECOND_CHOICE = {"observation": ("state", "states")}
 _ENDS = ("terminated", "truncated", "done")
+_CHANCES = ("action_logp", "action_prob")
 _ROLE_OF = {name: role for role, names in USUAL_NAMES.items() for name in names}
 _NUMBERED = re.compile(r"(.*?)[_.\[]?(\d{1,9})\]?")
 
@@ -53,6 +57,14 @@ class Layout:
     truncated: tuple[str, ...]
     episode_start: tuple[str, ...]
     names: tuple[str, ...]
+    action_logp: tuple[str, ...] = ()
+    action_prob: tuple[str, ...] = ()
+    next_observation: tuple[str, ...] | None = None
+    """As `input_columns` gives it. Otherwise it is found by the observation's own names."""
+
+    @property
+    def observed(self) -> list[str]:
+        return [name for names in self.observation.values() for name in names]
 
     @property
     def episode_marks(self) -> tuple[str, ...]:
@@ -62,12 +74,15 @@ class Layout:
     def used(self) -> list[str]:
         nests = [*self.observation.values(), *self.action.values()]
         joined = [name for names in nests for name in names]
-        return list(dict.fromkeys([*joined, *self.reward, *self.episode_marks]))
+        chances = self.action_logp + self.action_prob
+        return list(dict.fromkeys([*joined, *self.reward, *self.episode_marks, *chances]))
 
     @cached_property
     def following(self) -> dict[str, str]:
         """For each column of the observation, the one that holds the next step's, if any does."""
-        return next_columns([x for names in self.observation.values() for x in names], self.unused)
+        if self.next_observation is not None:
+            return dict(zip(self.observed, self.next_observation, strict=False))
+        return next_columns(self.observed, self.unused)
 
     @property
     def unused(self) -> list[str]:
@@ -123,8 +138,14 @@ class Placer:
     """Finds the layout of a file's columns, from `input_columns` and the usual names."""
 
     def __init__(
-        self, input_columns: Mapping[str, Any], observation_shape: Sequence[int] | None = None
+        self,
+        input_columns: Mapping[str, Any],
+        observation_shape: Sequence[int] | None = None,
+        *,
+        with_probabilities: bool = False,
     ) -> None:
+        self.with_probabilities = with_probabilities
+        """Whether they are looked for. What has no use for them refuses no file over them."""
         self.observation_shape = observation_shape
         """The environment's, where there is one and it is no nest."""
         self._given = by_role(input_columns)
@@ -143,6 +164,9 @@ class Placer:
         for role in USUAL_NAMES:
             if role not in found:
                 is_covered = role in _ENDS and "done" in self._given
+                if role in _CHANCES:
+                    is_covered = not self.with_probabilities or any(map(found.get, _CHANCES))
+                is_covered |= role == "next_observation"
                 found[role] = {} if is_covered else header.take_usual(role)
         missing = [role for role in ("observation", "action") if not found[role]]
         if missing:
@@ -157,6 +181,17 @@ class Placer:
         flat = {role: sum(leaves.values(), ()) for role, leaves in found.items()}
         for role in ("terminated", "truncated"):
             flat[role] += tuple(name for name in flat["done"] if _ROLE_OF.get(fold(name)) == role)
+        later = flat["next_observation"] if "next_observation" in self._given else None
+        if later and len(later) != len(flat["observation"]):
+            raise ConfigError(
+                f"{header.where}: the next_observation has the columns {listing(later)}, and the "
+                f"observation {listing(flat['observation'])}. Give one for each, in their order."
+            )
+        for role in (x for x in _CHANCES if len(flat[x]) > 1):
+            raise ConfigError(
+                f"{header.where}: the {role} is one number a step, not {listing(flat[role])}. To "
+                f"leave it out, set input_columns to {{{role}: null}}."
+            )
         return Layout(
             observation=found["observation"],
             action=found["action"],
@@ -167,6 +202,9 @@ class Placer:
             truncated=flat["truncated"],
             episode_start=flat["episode_start"],
             names=header.names,
+            action_logp=flat["action_logp"],
+            action_prob=flat["action_prob"],
+            next_observation=later,
         )
 
 

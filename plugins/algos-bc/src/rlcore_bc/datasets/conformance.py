@@ -37,7 +37,7 @@ class Conformance:
         for leaf in (*leaves(self.observation_space).values(), *actions):
             if not isinstance(leaf, known):
                 raise ConfigError(
-                    f"BC cannot take the space {leaf}, which comes from {self.origin}."
+                    f"Logs cannot hold the space {leaf}, which comes from {self.origin}."
                 )
         continuous = [leaf for leaf in actions if _is_continuous(leaf)]
         bounded = [np.isfinite(bounds(leaf)).all() for leaf in continuous]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Box
 
 from rlcore import ConfigError
 from rlcore.api import Array
@@ -14,10 +15,11 @@ from rlcore_bc.datasets.chunks import Chunk, damage_reported
 from rlcore_bc.datasets.columns import Layout, Leaves, Placer, listing, next_columns
 from rlcore_bc.datasets.conformance import Conformance, Fields, bounds
 from rlcore_bc.datasets.endings import Ending, settled
-from rlcore_bc.datasets.episodes import EpisodeIndex, place
+from rlcore_bc.datasets.episodes import EpisodeIndex, goes_on, place
 from rlcore_bc.datasets.fields import read_field, read_scalars
 from rlcore_bc.datasets.inference import Inference
 from rlcore_bc.datasets.inputs import Part, find_parts
+from rlcore_bc.datasets.links import Links, read_links
 from rlcore_bc.datasets.nests import leaves, nest
 from rlcore_bc.datasets.progress import Progress
 
@@ -43,6 +45,8 @@ class Steps:
     actions: Any
     rewards: Array
     """Zero where the file has none."""
+    action_logp: Array
+    """The log-probability with which each action was taken. NaN where it is not read."""
     last: Last | None = None
 
 
@@ -62,6 +66,12 @@ class Dataset:
     """Of a step."""
     without_rewards: str | None
     """The first file that has no reward column."""
+    without_endings: str | None
+    """The first file that has no flag for an episode's end."""
+    jumps: int
+    """How many episodes were cut where a row's next observation is not the next row's."""
+    resumed: Array
+    """The episodes that are known to begin after such a cut, and not at a real start."""
     summary: list[str]
     """What the user should be told."""
 
@@ -127,6 +137,7 @@ class Dataset:
             nest(self.observation_space, {path: v[rows] for path, v in observations.items()}),
             nest(self.action_space, {path: v[rows] for path, v in actions.items()}),
             _rewards(chunk, locate)[rows],
+            _action_logp(chunk, locate, self.conformance)[rows],
         )
 
 
@@ -139,22 +150,27 @@ def open_dataset(
     clip_actions: bool = False,
     picks_parts: bool = False,
     uses_endings: bool = False,
+    uses_next: bool = False,
+    uses_probabilities: bool = False,
+    origin: str = "env",
 ) -> Dataset:
     """Read `source` through once, in bounded memory, and refuse it at its first fault.
 
-    `uses_endings` makes the summary tell of them.
+    `uses_endings` makes the summary tell of them. `uses_next` checks any next observations, and
+    cuts an episode where they are not the next row's. `origin` says whose `env_spaces` are.
     """
     notes = _Notes()
     parts = find_parts(source, notes.add)
-    placer = Placer(input_columns or {}, env_spaces[0].shape if env_spaces else None)
+    shape = env_spaces[0].shape if env_spaces else None
+    placer = Placer(input_columns or {}, shape, with_probabilities=uses_probabilities)
     conform_to = partial(
         Conformance,
         actions_normalized=actions_normalized,
         clip_actions=clip_actions,
         picks_parts=picks_parts,
     )
-    stated = (*env_spaces, "env") if env_spaces else _stated_spaces(parts)
-    scan = _Scan(conform_to(*stated) if stated else None, notes, uses_endings)
+    stated = (*env_spaces, origin) if env_spaces else _stated_spaces(parts)
+    scan = _Scan(conform_to(*stated) if stated else None, notes, uses_endings, uses_next)
     progress, total, done = Progress("Checking the input"), sum(p.size for p in parts), 0
     for index, part in enumerate(parts):
         before = scan.steps
@@ -186,6 +202,9 @@ def open_dataset(
         *(parts, placer, conformance, lengths, endings, scan.index.runs),
         mean_reward=scan.total_reward / scan.steps,
         without_rewards=scan.without_rewards,
+        without_endings=scan.without_endings,
+        jumps=scan.index.jumps,
+        resumed=np.array(scan.index.resumed, np.int64),
         summary=summary,
     )
 
@@ -220,13 +239,16 @@ class _Notes:
 class _Scan:
     """What the first pass learns."""
 
-    def __init__(self, conformance: Conformance | None, notes: _Notes, uses_endings: bool) -> None:
-        self.conformance, self._uses_endings = conformance, uses_endings
+    def __init__(
+        self, conformance: Conformance | None, notes: _Notes, uses_endings: bool, uses_next: bool
+    ) -> None:
+        self.conformance, self._uses_endings, self._uses_next = conformance, uses_endings, uses_next
         self.observations, self.actions = Inference(), Inference()
         self.index = EpisodeIndex()
         self.steps = 0
         self.total_reward = 0.0
         self.without_rewards: str | None = None
+        self.without_endings: str | None = None
         self._notes = notes
         self._layout: Layout | None = None
         self._unused: dict[str, None] = {}
@@ -242,11 +264,13 @@ class _Scan:
             self._layout = chunk.layout
             stems = dict.fromkeys(name.split("/")[0] for name in chunk.layout.unused)
             if self._uses_endings and chunk.following:
-                observed = (x.split("/")[0] for y in chunk.layout.observation.values() for x in y)
-                later = next_columns(observed, stems).values()
+                observed = (x.split("/")[0] for x in chunk.layout.observed)
+                later = {*next_columns(observed, stems).values()}
+                later |= {x.split("/")[0] for x in chunk.layout.next_observation or ()}
                 stems = dict.fromkeys(stem for stem in stems if stem not in later)
             self._unused |= stems
-        locate = self.index.add(part, number, chunk)
+        links = self._links(chunk)
+        locate = self.index.add(part, number, chunk, links)
         if self.conformance:
             warn = None if self._strays else self._strays.append
             _, actions = _conform(self.conformance, chunk, locate, warn)
@@ -255,13 +279,33 @@ class _Scan:
         else:
             self.observations.add(_fields(chunk, chunk.layout.observation, locate))
             self.actions.add(_fields(chunk, chunk.layout.action, locate))
+        if links and self.conformance:
+            self.conformance.observations(links.fields, None)
+        elif links:
+            self.observations.add(links.fields)
+        if chunk.layout.action_logp or chunk.layout.action_prob:
+            _action_logp(chunk, locate, self.conformance)
+        if not chunk.layout.done and chunk.ending is None:
+            self.without_endings = self.without_endings or chunk.scope
         self.steps += len(chunk)
         self.total_reward += float(_rewards(chunk, locate).sum(dtype=np.float64))
         if not chunk.layout.reward:
             self.without_rewards = self.without_rewards or chunk.scope
 
+    def _links(self, chunk: Chunk) -> Links | None:
+        """A format that states an episode's ending holds each of its observations only once."""
+        if not (self._uses_next and chunk.following and chunk.ending is None):
+            return None
+        known, parts = goes_on(chunk), _wanted(self.conformance, chunk)
+        return read_links(chunk, parts, known, partial(place, chunk)) if known.any() else None
+
     def remarks(self) -> list[str]:
         unused = [f"Columns not used: {listing(list(self._unused))}"] if self._unused else []
+        if jumps := self.index.jumps:
+            unused.append(
+                f"{jumps:,} rows have another next observation than the row below. Each is read as "
+                "cutting an episode off."
+            )
         return unused + self._notes.lines() + self._strays[:1] + self._scaling_hint()
 
     def _scaling_hint(self) -> list[str]:
@@ -281,13 +325,16 @@ def _fields(chunk: Chunk, columns: Leaves, locate: Locate) -> Fields:
     return {path: read_field(chunk, names, locate) for path, names in columns.items()}
 
 
+def _wanted(conformance: Conformance | None, chunk: Chunk) -> Leaves:
+    """The observation's parts. Where none is wanted, all are, so that the refusal can name them."""
+    parts = chunk.layout.observation
+    return {k: x for k, x in parts.items() if not conformance or conformance.reads(k)} or parts
+
+
 def _observations(
     conformance: Conformance, chunk: Chunk, locate: Locate, warn: Callable[[str], None] | None
 ) -> dict[str, Array]:
-    parts = chunk.layout.observation
-    # Where none is wanted, all are read, so that the refusal can name them.
-    parts = {path: names for path, names in parts.items() if conformance.reads(path)} or parts
-    return conformance.observations(_fields(chunk, parts, locate), warn)
+    return conformance.observations(_fields(chunk, _wanted(conformance, chunk), locate), warn)
 
 
 def _conform(
@@ -304,6 +351,21 @@ def _rewards(chunk: Chunk, locate: Locate) -> Array:
     for name in chunk.layout.reward:
         rewards += read_scalars(chunk, name, locate).values.astype(np.float32)
     return rewards
+
+
+def _action_logp(chunk: Chunk, locate: Locate, conformance: Conformance | None) -> Array:
+    layout = chunk.layout
+    if not (names := layout.action_logp + layout.action_prob):
+        return np.full(len(chunk), np.nan, np.float32)
+    field = read_scalars(chunk, names[0], locate)
+    if not layout.action_logp:
+        field.refuse(field.values <= 0, "is no probability of an action that was taken.")
+    found: Array = field.values if layout.action_logp else np.log(field.values, dtype=np.float64)
+    # A density may be above 1.
+    if conformance and not any(type(x) is Box for x in leaves(conformance.action_space).values()):
+        hint = " Probabilities go in a column action_prob." if layout.action_logp else ""
+        field.refuse(found > 1e-4, f"means a probability above 1.{hint}")
+    return found.astype(np.float32)
 
 
 def _groups(runs: Array, key: str) -> list[Array]:

@@ -11,6 +11,7 @@ from rlcore.api import Array
 from rlcore_bc.datasets.chunks import Chunk
 from rlcore_bc.datasets.endings import Ending
 from rlcore_bc.datasets.fields import read_scalars
+from rlcore_bc.datasets.links import Links, differ
 
 RUN = np.dtype(
     [(name, np.int64) for name in ("part", "chunk", "chunk_rows", "row", "rows", "episode", "step")]
@@ -30,6 +31,12 @@ class EpisodeIndex:
         self._unmarked: dict[tuple[int, str], int | None] = {}
         """By scope, the episode of its last row, if that is one of several and has no flag."""
         self._unfinished: dict[tuple[Any, ...], int] = {}
+        self._expected: dict[tuple[Any, ...], Array] = {}
+        """The observations that unfinished episodes must go on with, where the file says."""
+        self.jumps = 0
+        """How many rows lead elsewhere than to the next. Each cuts its episode off."""
+        self.resumed = array("q")
+        """The episodes that are the rest of a named one, after such a row."""
 
     @property
     def lengths(self) -> Array:
@@ -45,10 +52,12 @@ class EpisodeIndex:
     def runs(self) -> Array:
         return np.array(self._runs, np.int64).view(RUN)
 
-    def add(self, part: int, number: int, chunk: Chunk) -> Callable[[int], str]:
+    def add(
+        self, part: int, number: int, chunk: Chunk, links: Links | None = None
+    ) -> Callable[[int], str]:
         """Take in a chunk, and return a function that says where each of its rows is."""
         if self._scope != (part, chunk.scope):
-            self._scope, self._unfinished = (part, chunk.scope), {}
+            self._scope, self._unfinished, self._expected = (part, chunk.scope), {}, {}
             self._first_in_scope = len(self._lengths)
         ids = [_ids(chunk, name) for name in chunk.layout.episode]
         done = _flags(chunk, chunk.layout.done)
@@ -56,11 +65,23 @@ class EpisodeIndex:
         cut = done[:-1] | start[1:]
         for column in ids:
             cut |= column[1:] != column[:-1]
+        jumps = np.append(False, links.jumps & ~cut if links else np.zeros_like(cut))
+        cut |= jumps[1:]
         firsts = [0, *(np.flatnonzero(cut) + 1).tolist()]
         names = []
         for row, stop in zip(firsts, [*firsts[1:], len(chunk)], strict=True):
             key = tuple(column[row] for column in ids)
-            if start[row] or key not in self._unfinished:
+            expected = self._expected.pop(key, None)
+            is_new = start[row] or key not in self._unfinished
+            if links and not is_new and expected is not None:
+                is_new = jumps[row] or differ(expected, links.now[row])
+                if is_new:
+                    self._endings[self._unfinished[key]] = Ending.TRUNCATED
+                    self.jumps += 1
+                    self.resumed.extend([len(self._lengths)] * bool(key))
+            if links and not done[stop - 1]:
+                self._expected[key] = links.after[stop - 1].copy()
+            if is_new:
                 self._unfinished[key] = len(self._lengths)
                 self._lengths.append(0)
                 self._endings.append(0)
@@ -85,6 +106,12 @@ class EpisodeIndex:
 
 def place(chunk: Chunk, row: int) -> str:
     return f"{chunk.scope}, {chunk.locate(row)}"
+
+
+def goes_on(chunk: Chunk) -> Array:
+    """The rows after which there surely was an observation that matters."""
+    done = _flags(chunk, chunk.layout.done)
+    return np.asarray(~done | (_endings(chunk, done) == Ending.TRUNCATED))
 
 
 def _ids(chunk: Chunk, name: str) -> Array:

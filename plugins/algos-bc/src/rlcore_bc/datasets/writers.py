@@ -17,7 +17,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from rlcore import ConfigError
 from rlcore.api import Array
-from rlcore_bc.datasets.formats.minari import SpacePair, folder_of_id, require
+from rlcore_bc.datasets.formats.minari import LOGP_INFO, SpacePair, folder_of_id, require
 from rlcore_bc.datasets.nests import split
 
 
@@ -31,6 +31,7 @@ class Episode:
     terminations: Array
     truncations: Array
     seed: int | None = None
+    action_logp: Array | None = None
 
 
 def write_episodes(
@@ -100,7 +101,8 @@ def _write_minari(
             rewards=episode.rewards,
             terminations=episode.terminations,
             truncations=episode.truncations,
-            infos={},
+            # Minari's infos begin with the reset's.
+            infos={} if (logp := episode.action_logp) is None else {LOGP_INFO: np.append(0, logp)},
         )
         for episode in episodes
     )
@@ -152,4 +154,5 @@ def _npz_columns(
         "terminations": episode.terminations,
         "truncations": episode.truncations,
         "episode_id": np.full(len(episode.rewards), number),
+        **({} if episode.action_logp is None else {"action_logp": episode.action_logp}),
     }

@@ -7,8 +7,8 @@ import numpy as np
 
 from rlcore import ConfigError
 from rlcore.api import Array, Columns, Policy, Source, SourceContext, Spaces
-from rlcore_bc.config import BCSettings
-from rlcore_bc.datasets.dataset import Dataset, open_dataset
+from rlcore_bc.config import LoggedSettings
+from rlcore_bc.datasets.dataset import Dataset
 from rlcore_bc.datasets.progress import tell
 from rlcore_bc.feeding.batches import Recording
 from rlcore_bc.feeding.returns import Returns
@@ -27,10 +27,12 @@ class CheckedInput:
 
 
 def check_input(
-    settings: BCSettings,
+    settings: LoggedSettings,
     env_spaces: tuple[Any, Any] | None,
     name: str = "BC",
     gamma: float | None = None,
+    *,
+    uses_next: bool = False,
 ) -> CheckedInput:
     """The driver reads everything once, so that a fault shows before any worker starts."""
     if settings.input is None:
@@ -38,14 +40,11 @@ def check_input(
     for key in ("observation_keys", "wrappers") if settings.env is None else ():
         if getattr(settings, key):
             raise ConfigError(f"{key} acts on an environment. Give `env`, or remove it.")
-    dataset = open_dataset(
-        settings.input,
-        env_spaces=env_spaces,
-        input_columns=settings.input_columns,
-        actions_normalized=settings.actions_in_input_normalized,
-        clip_actions=settings.clip_input_actions,
+    dataset = settings.open_input(
+        env_spaces,
         picks_parts=settings.observation_keys is not None,
-        uses_endings=gamma is not None,
+        uses_endings=gamma is not None or bool(settings.estimate_interval),
+        uses_next=uses_next,
     )
     model = settings.model
     if model.has_memory and model.lstm_use_prev_reward and dataset.without_rewards:
@@ -55,7 +54,8 @@ def check_input(
         )
     training, validation = hold_out(len(dataset.lengths), settings.validation_fraction)
     held = f"{len(validation):,} held out" if len(validation) else "none held out"
-    tell("\n".join([f"{dataset.summary[0]}; {held} for validation_loss", *dataset.summary[1:]]))
+    held += " for estimate" if uses_next else " for validation_loss"
+    tell("\n".join([f"{dataset.summary[0]}; {held}", *dataset.summary[1:]]))
     return CheckedInput(dataset, training, validation, gamma)
 
 

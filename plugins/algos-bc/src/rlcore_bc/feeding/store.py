@@ -24,6 +24,10 @@ class StepStore:
         self._file: FileIO | None = None
 
     @property
+    def row_bytes(self) -> int:
+        return self._rows.itemsize
+
+    @property
     def on_disk(self) -> bool:
         return self._count * self._rows.itemsize > self._memory_bytes
 
@@ -59,7 +63,7 @@ class StepStore:
     def take(self, positions: Array) -> dict[str, Array]:
         """Columns of shape [*positions.shape, ...]."""
         if self._file is None:
-            rows = self._rows[positions]
+            rows = self._rows.take(positions)
         else:
             rows = np.empty(positions.size, self._rows.dtype)
             for position, span in _spans(positions.ravel()):

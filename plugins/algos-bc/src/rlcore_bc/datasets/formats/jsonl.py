@@ -111,7 +111,8 @@ def _read_batch(
         later = flatten(
             {n: unpack(x, where) if isinstance(x, str) else x for n, x in later.items()}, where
         )
-        found = {n: to_array(later[x], x, where) for n, x in next_columns(arrays, later).items()}
+        pairs = next_columns(arrays, later) if layout.next_observation is None else layout.following
+        found = {n: to_array(later[x], x, where) for n, x in pairs.items() if x in later}
         return {name: x[picked] for name, x in found.items() if x.shape[:1] == (rows,)}
 
     return Chunk(

@@ -33,6 +33,8 @@ SpacePair = tuple[Space[Any], Space[Any]]
 
 _HDF5_FILE = "main_data.hdf5"
 _COLUMNS = ("observations", "actions", "rewards", "terminations")
+LOGP_INFO = "action_logp"
+"""The entry of an episode's `infos` that holds its actions' log-probabilities."""
 _ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 
 
@@ -98,7 +100,8 @@ def read_minari(
         for name, space in zip(_COLUMNS, spaces or (), strict=False)
         for path, leaf in leaves(space).items()
     }
-    with _open_storage(folder, metadata.get("data_format", "hdf5")) as (count, open_episode):
+    kind = metadata.get("data_format", "hdf5")
+    with _open_storage(folder, kind, placer.with_probabilities) as (count, open_episode):
         stated = metadata.get("total_episodes", count)
         if stated != count:
             raise ConfigError(f"{folder}: holds {count} episodes, and its metadata says {stated}.")
@@ -110,7 +113,12 @@ def read_minari(
                     name: _decoded(column, shapes.get(name), f"{scope}, column {name!r}")
                     for name, column in open_episode(number, scope).items()
                 }
+                logp = columns.pop(f"infos/{LOGP_INFO}", None)
                 steps = _steps(columns, scope, padded=(folder / str(number)).is_dir())
+                if logp is not None:
+                    # The first of the infos may be the reset's, before any action.
+                    skipped = int(logp.shape[0] > next(iter(steps.values())).count)
+                    steps[LOGP_INFO] = Rows(logp, skipped, logp.shape[0] - skipped)
                 ending = _ending(steps.pop("terminations", None))
             layout = placer.place(list(steps), scope)
             used = {name: steps[name] for name in layout.used}
@@ -157,12 +165,12 @@ def _steps(columns: dict[str, Any], scope: str, *, padded: bool) -> dict[str, Ro
 
 @contextmanager
 def _open_storage(
-    folder: Path, data_format: str
+    folder: Path, data_format: str, with_logp: bool
 ) -> Iterator[tuple[int, Callable[[int, str], dict[str, Any]]]]:
     """The number of episodes, and a function that opens one's columns."""
     if data_format in ("arrow", "parquet"):
         count = sum(child.name.isdigit() for child in folder.iterdir())
-        yield count, partial(_arrow_episode, folder, data_format)
+        yield count, partial(_arrow_episode, folder, data_format, with_logp)
         return
     if data_format != "hdf5":
         raise ConfigError(f"{folder}: its data_format {data_format!r} is not known.")
@@ -177,12 +185,12 @@ def _open_storage(
             cache.set_initial_size = True
             cache.initial_size = cache.min_size = cache.max_size = 1 << 19
             file.id.set_mdc_config(cache)
-        yield count, _Hdf5Episodes(file, path.stat().st_size)
+        yield count, _Hdf5Episodes(file, path.stat().st_size, with_logp)
 
 
 class _Hdf5Episodes:
-    def __init__(self, file: Any, size: int) -> None:
-        self._file, self._size, self._unpacked = file, size, 0
+    def __init__(self, file: Any, size: int, with_logp: bool) -> None:
+        self._file, self._size, self._unpacked, self._with_logp = file, size, 0, with_logp
         self._h5py = require("h5py")
 
     def __call__(self, number: int, scope: str) -> dict[str, Any]:
@@ -191,6 +199,11 @@ class _Hdf5Episodes:
         for name in _COLUMNS:
             if name in episode:
                 self._collect(self._child(episode, name, scope), name, scope, columns)
+        if self._with_logp and "infos" in episode:
+            infos = self._child(episode, "infos", scope)
+            if isinstance(infos, self._h5py.Group) and LOGP_INFO in infos:
+                logp = self._child(infos, LOGP_INFO, scope)
+                self._collect(logp, f"infos/{LOGP_INFO}", scope, columns)
         return columns
 
     def _child(self, group: Any, name: str, scope: str) -> Any:
@@ -217,14 +230,21 @@ class _Hdf5Episodes:
         columns[name] = node
 
 
-def _arrow_episode(folder: Path, data_format: str, number: int, scope: str) -> dict[str, Any]:
+def _arrow_episode(
+    folder: Path, data_format: str, with_logp: bool, number: int, scope: str
+) -> dict[str, Any]:
     arrow = require("pyarrow")
     files = sorted(map(str, (folder / str(number)).glob(f"*.{data_format}")))
     dataset = require("pyarrow.dataset").dataset(files, format=data_format)
     if data_format == "parquet":
         groups = [group for part in dataset.get_fragments() for group in part.row_groups]
         check_piece(sum(group.total_byte_size for group in groups), scope)
-    names = [name for name in _COLUMNS if name in dataset.schema.names]
+    field = require("pyarrow.dataset").field
+    names = {name: field(name) for name in _COLUMNS if name in dataset.schema.names}
+    if with_logp and "infos" in dataset.schema.names:
+        infos = dataset.schema.field("infos").type
+        if arrow.types.is_struct(infos) and infos.get_field_index(LOGP_INFO) >= 0:
+            names[f"infos/{LOGP_INFO}"] = field("infos", LOGP_INFO)
     batches, size = [], 0
     for batch in dataset.to_batches(columns=names, batch_size=1024, use_threads=False):
         size += batch.nbytes

@@ -1,0 +1,1 @@
+"""What a policy would earn, told from logs alone."""

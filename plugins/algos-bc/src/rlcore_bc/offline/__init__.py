@@ -1,0 +1,1 @@
+"""Offline RL: IQL and TD3BC, with the settings, networks and loop that they share."""
