@@ -105,6 +105,10 @@ def stitching():
     return shown("IQL", "stitching-IQL", lambda seed: run("IQL", seed)) == -13
 
 
+def rated(policy, log, seed):
+    return estimate(policy, log, gamma=tasks.GAMMA, seed=seed)
+
+
 def estimates():
     passed = True
     for env_id in tasks.TEACHERS:
@@ -114,7 +118,7 @@ def estimates():
         for seed in range(OPTIONS.seeds):
             log = tasks.mixture(env_id, seed)
             lines = [
-                kept(f"estimate-{env_id}-{x.name}-{seed}", lambda: estimate(x, log, seed=seed))  # noqa: B023
+                kept(f"estimate-{env_id}-{x.name}-{seed}", lambda: rated(x, log, seed))  # noqa: B023
                 for x in ladder
             ]
             found = np.array([x["estimate"] for x in lines], float)
@@ -134,7 +138,7 @@ def coverage():
         for seed in range(10, 30):
             path, true = list(ladder.items())[seed % 6]
             log = tasks.mixture(env_id, seed, episodes)
-            x = kept(f"coverage-{env_id}-{seed}", lambda: estimate(path, log, seed=seed))  # noqa: B023
+            x = kept(f"coverage-{env_id}-{seed}", lambda: rated(path, log, seed))  # noqa: B023
             if x["estimate"] is not None:
                 held += x["low"] <= true <= x["high"]
                 widths.append(100 * (x["high"] - x["low"]) / np.ptp(list(ladder.values())))

@@ -1,5 +1,6 @@
 """Logs beside a run's own replay, and offline policies that go on online."""
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -51,16 +52,13 @@ def test_a_run_with_logs_resumes_and_its_policy_loads_without_them(tmp_path):
 
 def test_logs_without_masks_join_an_environment_that_gives_them():
     log = log_for("DQN") | {"obs": np.arange(600) % 500}
-    config = ONLINE | {"env": max(x for x in testing_ids() if x.startswith("Taxi-")), "input": log}
+    config = ONLINE | {
+        "env": max(x for x in gymnasium.registry if x.startswith("Taxi-")),
+        "input": log,
+    }
     (batch,) = testing.first_batches("DQN", config)
     assert batch["obs/action_mask"][:, 16:].all()
     assert not batch["obs/action_mask"][:, :16].all()
-
-
-def testing_ids():
-    import gymnasium
-
-    return gymnasium.registry
 
 
 @pytest.mark.slow

@@ -166,14 +166,18 @@ def figures(
     q = FittedQ(evidence, gamma, horizon, fits, seed)
     values = q.first_values()  # [fits, starts]
     mean = float(values.mean())
-    variance = values.mean(1).var(ddof=1) if fits > 1 else 0.0
-    reach = math.sqrt(_STUDENTS_T**2 * variance + 4 * values.mean(0).var() / len(starts))
+    errors = q.errors()
+    # Under the true values, one step's error says nothing of the next one's. What it does say is
+    # the features' misfit, which all the fits share and which adds up along an episode.
+    misfit = max(errors[1:] @ errors[:-1] / len(evidence.steps), 0) * (q.longest / 2) ** 2
+    of_fits, of_starts = values.mean(1).var(ddof=1), values.mean(0).var() / len(starts)
+    reach = math.sqrt(_STUDENTS_T**2 * of_fits + 4 * of_starts + misfit)
     # The steps that the logs say nothing of could earn anything.
     low, high = (mean + side * reach + share * (x - mean) for side, x in ((-1, q.low), (1, q.high)))
-    found |= {"estimate": mean, "low": max(low, q.low), "high": min(high, q.high)}
+    found |= {"estimate": mean, "low": float(max(low, q.low)), "high": float(min(high, q.high))}
     if ratios is not None:
         weighted = weighted_sum(evidence, evidence.rewards, ratios, gamma, horizon)
-        correction = weighted_sum(evidence, q.errors(), ratios, gamma, horizon).total
+        correction = weighted_sum(evidence, errors, ratios, gamma, horizon).total
         found["importance_sampling"] = weighted.total if weighted.is_whole else None
         found |= {"doubly_robust": mean + correction, "effective_episodes": weighted.episodes}
     return found

@@ -11,6 +11,7 @@ from rlcore_bc.feeding.log import Log
 _WIDEST = 64
 """Numbers for one part of an observation. A wider part is projected on so many directions."""
 _MOST_ROWS, _MOST_BYTES = 2048, 2**23
+_ACTIONS = "logged", "chosen", "greedy"
 _SMOOTHING = 0.2
 """A greedy Box action has no density, so it is weighed as if it had noise of this deviation."""
 
@@ -23,7 +24,8 @@ class Evidence:
     """Standardised observations, and any memory of the policy's."""
     logged: Array
     chosen: Array
-    """The policy's actions. As with the `logged` ones, each number is within about [-1, 1]."""
+    greedy: Array
+    """The policy's actions, and those without exploration. Each number is within about [-1, 1]."""
     num_choices: int
     """How many of an action's first numbers stand for choices and bits."""
     rewards: Array
@@ -51,7 +53,7 @@ def gather(log: Log, starts: Array, policy: Policy, explore: bool) -> Evidence:
             found[name][rows] = x[: len(rows)]
 
     vectors = _Vectors()
-    for rows, taken, chosen, logp, memory in _acted(log, policy, explore):
+    for rows, taken, chosen, greedy, logp, memory in _acted(log, policy, explore):
         seen = {
             x.key: x.expanded(numpy_ops, taken[x.key]) if x.as_indices else taken[x.key]
             for x in policy.spaces.observations.leaves
@@ -59,8 +61,10 @@ def gather(log: Log, starts: Array, policy: Policy, explore: bool) -> Evidence:
         keep(rows, {name: vectors(x) for name, x in seen.items()})
         keep(rows, {"memory": vectors(np.hstack(memory))} if initial else {})
         keep(rows, {x: taken[x] for x in ("rewards", "terminated", "valid", "action_logp")})
-        actions = {"logged": codec.features(taken["actions"]), "chosen": codec.features(chosen)}
-        keep(rows, actions | {"logp": np.float32(logp)})  # type: ignore[dict-item]
+        actions = zip(
+            _ACTIONS, map(codec.features, (taken["actions"], chosen, greedy)), strict=True
+        )
+        keep(rows, dict(actions) | {"logp": logp.astype(np.float32)})
     parts = [
         _standardised(found[x.key], x.is_measure and not x.image and x.size <= _WIDEST)
         for x in policy.spaces.observations.leaves
@@ -74,7 +78,7 @@ def gather(log: Log, starts: Array, policy: Policy, explore: bool) -> Evidence:
     choices = codec.num_logits + codec.num_bits
     return Evidence(
         np.hstack(parts),
-        *(_within_one(found[x], found["logged"][valid], choices) for x in ("logged", "chosen")),
+        *(_within_one(found[x], found["logged"][valid], choices) for x in _ACTIONS),
         num_choices=choices,
         rewards=found["rewards"],
         terminated=found["terminated"],
@@ -88,8 +92,8 @@ def gather(log: Log, starts: Array, policy: Policy, explore: bool) -> Evidence:
 
 def _acted(
     log: Log, policy: Policy, explore: bool
-) -> Iterator[tuple[Array, Columns, Array, Array, list[Array]]]:
-    """Rows, their columns, the policy's actions, its log-probabilities of the logged, its memory.
+) -> Iterator[tuple[Array, Columns, Array, Array, Array, list[Array]]]:
+    """Rows, their columns, and what `_act` gives.
 
     All but the rows are padded, as a backend may compile for each shape.
     """
@@ -111,27 +115,29 @@ def _acted(
         for step in range(lengths[0] + 1):
             rows = firsts + np.minimum(step, lengths)
             taken = log.take(rows) | ({"previous": previous} if previous.size else {})
-            chosen, logp, state = _act(policy, taken, state, explore)
+            chosen, greedy, logp, state = _act(policy, taken, state, explore)
             memory = [x.reshape(len(x), -1) for x in state]
-            yield rows[lengths >= step], taken, chosen, logp, memory
+            yield rows[lengths >= step], taken, chosen, greedy, logp, memory
             previous = policy.spaces.previous(len(group), taken["actions"], taken["rewards"])
 
 
 def _act(
     policy: Policy, taken: Columns, state: list[Array], explore: bool
-) -> tuple[Array, Array, list[Array]]:
+) -> tuple[Array, Array, Array, list[Array]]:
+    """The chosen and the greedy actions, the logged ones' log-probabilities, and the memory."""
     inputs = {name: x for name, x in taken.items() if is_observation(name) or name == "previous"}
     choice, codec = policy.act(inputs, state, explore, False), policy.spaces.actions
+    greedy = policy.act(inputs, state, False, False).actions if explore else choice.actions
     if explore and not np.isnan(taken["action_logp"]).any():
         heads, exploration = Outputs(policy.forward(inputs, state, False)[0]), policy.exploration
         rated = policy.algorithm.distribution(numpy_ops, policy.spaces, heads)
         with np.errstate(divide="ignore"):
             logp = exploration.log_prob(rated, exploration.level(policy.timestep), taken["actions"])
-        return choice.actions, logp, choice.state
+        return choice.actions, greedy, logp, choice.state
     gaps = codec.features(choice.actions) - codec.features(taken["actions"])
     choices, reals = np.split(gaps, [codec.num_logits + codec.num_bits], axis=1)
     logp = (-0.5 * (reals / _SMOOTHING) ** 2 - np.log(_SMOOTHING * (2 * np.pi) ** 0.5)).sum(1)
-    return choice.actions, np.where(choices.any(1), -np.inf, logp), choice.state
+    return choice.actions, greedy, np.where(choices.any(1), -np.inf, logp), choice.state
 
 
 class _Vectors:

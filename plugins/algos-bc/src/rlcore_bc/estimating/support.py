@@ -10,7 +10,7 @@ from rlcore.api import Array
 from rlcore_bc.estimating.evidence import Evidence
 
 _CHAINS, _LONGEST, _MOST_STEPS, _PROBES = 64, 200, 30_000, 256
-_NEAR, _USUAL = 0.25, 0.95
+_NEAR, _USUAL = 0.4, 0.99
 """A step is near if it is within this many deviations, or as near as so many of the logged steps
 are to one of another episode."""
 _OTHER_CHOICE = 5.0
