@@ -21,7 +21,7 @@ ALGORITHMS = ["PPO", "IMPALA", "DQN", "SAC", "TD3"]
 
 
 class Jobs(gymnasium.Env):
-    """Each of 20 steps offers a pay from 0 to 1. An effort earns that share of it, and costs itself.
+    """Each of 20 steps offers a pay from 0 to 1. An effort earns that share, and costs itself.
 
     Under a limit of 5 the optimum is 4.375.
     """
@@ -168,7 +168,7 @@ class Fading(Jobs):
 def planned(*plan, **more):
     """An iteration takes one place of the plan."""
     lengths = {"train_batch_size": 210, "timesteps_per_iteration": 0, "checkpoint_freq": 1}
-    return small(env=Fading, env_config={"plan": plan}, **lengths, **more)
+    return small(env=Fading, env_config={"plan": plan}, **lengths | more)
 
 
 def test_the_best_checkpoint_is_the_best_that_keeps_the_budget(tmp_path):
@@ -208,9 +208,9 @@ def test_greedy_episodes_that_overspend_hold_back_the_stop_and_the_best(tmp_path
     assert "has a score, so this is its latest" in caplog.text
 
 
-@pytest.mark.parametrize("limit", [0, 5])
+@pytest.mark.parametrize("limit", [pytest.param(0, marks=pytest.mark.slow), 5])
 def test_a_budget_that_cannot_be_met_is_reported_and_the_price_stays_finite(limit):
-    config = {"info": lambda effort: {"cost": 1}, "cost_limit": limit, "training_intensity": 40}
+    config = {"info": lambda effort: {"cost": 1}, "cost_limit": limit}
     config |= {"timesteps_per_iteration": 1000, "train_batch_size": 4, "training_intensity": 4}
     results = iterations(5, "DQN", **config)
     early, last = (text for x in results for text in x["warnings"])

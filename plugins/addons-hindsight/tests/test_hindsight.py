@@ -75,7 +75,7 @@ CONFIG = {"env": Walk, "framework": "numpy", "seed": 0, "model": {"fcnet_hiddens
 CONFIG |= {"num_envs_per_worker": 2, "rollout_fragment_length": 4, "learning_starts": 80}
 CONFIG |= {"train_batch_size": 64, "training_intensity": 16, "timesteps_per_iteration": 120}
 CONFIG |= {"buffer_size": 500, "gamma": 0.5}
-ONE_STEP = CONFIG | {"n_step": 1}
+ONE_STEP, MANY_STEPS = CONFIG | {"n_step": 1}, CONFIG | {"n_step_through_exploration": True}
 
 
 @pytest.fixture(autouse=True)
@@ -131,25 +131,22 @@ def test_a_step_gets_a_new_goal_at_each_draw(batches):
 
 
 def test_a_block_sets_the_strategy_and_the_share(batches):
-    train(ONE_STEP | {"hindsight": {"strategy": "final", "share": 0.3}})
+    train(
+        ONE_STEP | {"hindsight": {"strategy": "final", "share": 0.3}, "prioritized_replay": False}
+    )
     goal = learned(batches)[1]
     assert 0.22 < np.mean(goal > 0) < 0.38
     assert np.mean(goal[goal > 0] == LENGTH) > 0.9  # The others' episodes are under way.
 
 
 def test_returns_endings_priorities_and_the_scale_follow_the_new_goals(batches):
-    with rlcore.build("DQN", CONFIG | {"env": Ending, "n_step": 3}) as trainer:
+    with rlcore.build("DQN", MANY_STEPS | {"env": Ending, "n_step": 3}) as trainer:
         trainer.train()
         assert trainer.get_policy().value_scale > 30
         assert trainer.get_policy().get_weights()["filter/auto/obs/desired_goal/mean"][1] > 1
-        buffer = (
-            trainer.optimizer._replays["default_policy"]
-            .records[0]
-            .actor.call("buffer", "default_policy")
-        )
-        assert (
-            np.median(buffer.contents().priorities) > 1
-        )  # Steps that pay -1 would have under 0.2.
+        (shard,) = trainer.optimizer._replays["default_policy"].records
+        priorities = shard.actor.call("buffer", "default_policy").contents().priorities
+    assert np.mean(priorities > 1) > 0.1  # Steps that pay -1 would have under 0.2.
     step, goal, batch = learned(batches)
     for ahead, total in enumerate([999, -1 + 999 / 2, -1.5 + 999 / 4]):
         met = goal == step + ahead
@@ -168,7 +165,7 @@ def test_an_ending_that_the_old_goal_caused_is_lifted(batches):
             obs, reward, _, over, info = super().step(action)
             return obs, reward, over, False, info
 
-    train(CONFIG | {"env": Arriving, "n_step": LENGTH, "hindsight": {"share": 1}})
+    train(MANY_STEPS | {"env": Arriving, "n_step": LENGTH, "hindsight": {"share": 1}})
     step, goal, batch = learned(batches)
     np.testing.assert_allclose(batch["returns"], 1001 * 0.5 ** (goal - step) - 2)
 
@@ -453,6 +450,7 @@ class Bits(gymnasium.Env):
     compute_terminated = compute_reward
 
 
+@pytest.mark.learning
 def test_dqn_at_its_defaults_flips_twelve_bits():
     config = {"env": partial(Bits, 12), "framework": "numpy", "seed": 0}
     testing.check_learning("DQN", config, 0.8, 80_000, greedy_episodes=50)

@@ -87,6 +87,7 @@ def test_iql_joins_the_good_halves_of_poor_episodes():
 
 def test_the_best_checkpoint_is_the_one_with_the_highest_estimate(tmp_path):
     config = SMALL | {"input": matching(False), "gamma": 0.5, "estimate_interval": None}
+    config |= {"timesteps_per_iteration": 12_800}
     results = rlcore.run("IQL", config, {"training_iteration": 1}, out=tmp_path)
     # Steps this large leave nothing of what it has learned.
     results += rlcore.run(
@@ -97,7 +98,7 @@ def test_the_best_checkpoint_is_the_one_with_the_highest_estimate(tmp_path):
         resume=True,
     )
     assert results[0]["estimate"] > results[1]["estimate"] + 0.5
-    assert rlcore.load_policy(tmp_path / "best").timestep == 640
+    assert rlcore.load_policy(tmp_path / "best").timestep == 12_800
 
 
 def test_a_clone_is_estimated_only_when_asked():

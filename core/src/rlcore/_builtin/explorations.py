@@ -117,7 +117,7 @@ def _epsilon_greedy(values: Distribution, epsilon: Any, rng: Any) -> tuple[Tenso
 def _epsilon_log_prob(values: Distribution, epsilon: Any, actions: Tensor) -> Tensor:
     assert isinstance(values, Categorical)
     ops, mask = values.ops, values.mask
-    allowed = 0.0 * values.logits + 1.0 if mask is None else ops.to_float(mask > 0)
+    allowed = 0.0 * values.logits + (1.0 if mask is None else ops.to_float(mask > 0))
     at_random = ops.gather(allowed, actions) / ops.sum(allowed, -1)
     return ops.log(epsilon * at_random + (1 - epsilon) * ops.to_float(values.mode() == actions))
 

@@ -65,7 +65,7 @@ class Multiplier:
         aim = _AIM * limit
         scale = aim or 0.05 * sizes.costs
         error, before = (min(max((x - aim) / scale, -1), _MOST_ERROR) for x in self._levels)
-        # A first price makes a step's cost count as its reward does, or an episode's if that is less.
+        # A first price makes a step's cost count as its reward does, or an episode's if less.
         first = min(sizes.spread / sizes.charge, sizes.rewards / max(sizes.costs, scale))
         gain = first + self.settled
         # A price at which the limit takes more than all rewards is seldom needed, and one that has

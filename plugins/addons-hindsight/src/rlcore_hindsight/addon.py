@@ -71,9 +71,8 @@ class Hindsight(AddOn):
             problem = f"the observation has no {ACHIEVED} and {DESIRED}"
         elif not self._ask(can_judge):
             problem = f"the environment has no {REWARD}"
-        elif problem := self._obstacle():
-            if given == "auto" and context.workers:
-                _log.warning("hindsight is off, as %s. Set it to false to silence this.", problem)
+        elif (problem := self._obstacle()) and given == "auto" and context.workers:
+            _log.warning("hindsight is off, as %s. Set it to false to silence this.", problem)
         if problem and given != "auto" and context.policy_id == DEFAULT_POLICY_ID:
             raise ConfigError(f"hindsight cannot be on, as {problem}. Remove it.")
         self.is_idle = bool(problem)

@@ -28,6 +28,9 @@ def export(
     set_: Set = None,
     trust: Trust = False,
     policy: PolicyId = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Also rate any action: see action_logp.")
+    ] = False,
 ) -> None:
     """Write a saved policy as ONNX.
 
@@ -50,7 +53,7 @@ def export(
     # Convolutions would load the framework that trained them.
     loaded = load_policy(saved.path, config | {"framework": "numpy"}, trust=trust, policy_id=policy)
     refuse_idle(loaded.settings, config, [])
-    model = policy_model(loaded, saved.may_meet_masks)
+    model = policy_model(loaded, saved.may_meet_masks, probabilities)
     with output_file(out, ".onnx") as partial, explained(RunError, f"Could not write {out}"):
         partial.write_bytes(model.SerializeToString())
     print(f"The policy of {saved.path} is in {out}", *signature(model), sep="\n  ")

@@ -16,8 +16,11 @@ from rlcore.api import Array, Policy
 from rlcore_deploy.onnx_ops import OnnxOps, Symbol
 
 
-def policy_model(policy: Policy, masks: bool) -> onnx.ModelProto:
-    """With `masks`, a policy whose observation holds none gets an optional input for them."""
+def policy_model(policy: Policy, masks: bool, rates: bool = False) -> onnx.ModelProto:
+    """With `masks`, a policy whose observation holds none gets an optional input for them.
+
+    With `rates`, the model also gives the log-probability of any action.
+    """
     ops, spaces, algorithm = OnnxOps(), policy.spaces, policy.algorithm
     own = algorithm.policy or Policy
     for name in ("act", "forward", "compute_actions", "compute_single_action"):
@@ -45,7 +48,11 @@ def policy_model(policy: Policy, masks: bool) -> onnx.ModelProto:
         name: ops.symbol(x, name=f"weights/{name}") for name, x in policy.acting_weights().items()
     }
     heads, state = policy.acting_step(ops, tensors, columns, state)
-    outputs = _actions(ops, spaces.actions, algorithm.distribution(ops, spaces, heads).mode())
+    distribution, exploration = algorithm.distribution(ops, spaces, heads), policy.exploration
+    outputs = _actions(ops, spaces.actions, distribution.mode())
+    if rates:
+        level, rated = exploration.level(policy.timestep), _rated(ops, spaces.actions)
+        outputs["action_logp"] = exploration.log_prob(distribution, level, rated)
     model = ops.model(algorithm.name, outputs | {f"state_out/{i}": x for i, x in enumerate(state)})
     model.producer_name, model.producer_version = "rlcore", rlcore.__version__
     model.doc_string = f"{algorithm.name}: {spaces.observation_space} -> {spaces.action_space}"
@@ -129,6 +136,20 @@ def _previous(ops: OnnxOps, policy: Policy) -> Any:
             x = ops.node("Sign", x) if bound is True else ops.clip(x, -bound, bound)
         parts.append(x)
     return ops.concat(parts)
+
+
+def _rated(ops: OnnxOps, codec: Any) -> Any:
+    """Inputs for actions as the environment takes them, turned into stored ones."""
+    parts = {}
+    for (path, leaf), where in zip(codec.nest.leaves, codec.slices, strict=True):
+        x = _flat(ops, ops.to_float(_input(ops, _name("rated_action", path), leaf)))
+        if where.start < codec.num_choices:
+            x = x - codec.choice_starts[where]
+        elif isinstance(leaf, Box):
+            x = (x - codec.centre[_reals(codec, where)]) / codec.scale[_reals(codec, where)]
+        parts[where.start] = x
+    stored = ops.concat([parts[start] for start in sorted(parts)])
+    return ops.cast(ops.reshape(stored, (-1, *codec.shape)), codec.dtype)
 
 
 def _actions(ops: OnnxOps, codec: Any, stored: Symbol) -> dict[str, Symbol]:

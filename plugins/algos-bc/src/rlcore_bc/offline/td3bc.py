@@ -93,7 +93,7 @@ def actor_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> L
 
 
 def alpha_loss(ops: Ops, networks: Networks, batch: Batch, c: Coefficients) -> Loss:
-    """It is least where the mean of alpha x `strays` is `bc_weight` times the mean size of gains."""
+    """It is least where alpha x `strays` is, on average, `bc_weight` times the gains' size."""
     log_alpha, sizes = networks.scalar("log_alpha"), ops.abs(batch["gains"]) + 1e-8
     losses = log_alpha * (batch["strays"] + 1e-4) + c["bc_weight"] * sizes * ops.exp(-log_alpha)
     return Loss(batch.mean(losses), {"alpha": batch.mean(ops.exp(log_alpha))})

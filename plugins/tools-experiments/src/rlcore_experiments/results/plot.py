@@ -1,7 +1,7 @@
 """`rlcore plot`: learning curves against steps and against time."""
 
 import textwrap
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -21,6 +21,8 @@ from rlcore_experiments.results.logged_runs import (
 )
 
 Item = TypeVar("Item")
+_Row = tuple[str, Sequence[Curve], set[float]]
+"""A metric, its curves, and the levels to mark."""
 _GRID = 400
 
 
@@ -61,19 +63,37 @@ def _draw(axes: Any, curves: Sequence[tuple[Array, Array]], colour: Any, label: 
     line.set_label(label)
 
 
+def _budget_rows(task: Sequence[Curve]) -> Iterator[_Row]:
+    """For each cost that these runs limit: its mean with the limits, and its multiplier."""
+    folders, entries = [run.folder for run in task], dict[str, dict[Path, Any]]()
+    for folder in folders:
+        for result in last_results([folder]):
+            for key, entry in result.get("budget", {}).items():
+                if entry["mean"] is not None:
+                    entries.setdefault(key, {})[folder] = entry
+    for key, by_run in entries.items():
+        limits = {entry["limit"] for entry in by_run.values()}
+        yield *read_curves(list(by_run), f"budget/{key}/mean", []), limits
+        priced = next(iter(by_run.values()))["multiplier"]
+        for end in [f"/{policy}" for policy in priced] if isinstance(priced, dict) else [""]:
+            yield *read_curves(list(by_run), f"budget/{key}/multiplier{end}", []), set()
+
+
 def learning_curves(folders: Iterable[Path], metric: str | None = None) -> Any:
-    """A matplotlib figure, with a row for each environment."""
+    """A matplotlib figure, with a row for each environment, and by default for its budgets."""
     from matplotlib import colormaps
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
-    found = run_folders(folders)
+    found, is_default = run_folders(folders), metric is None
     headlines = filter(None, (result.get("headline") for result in last_results(found)))
     metric, runs = read_curves(found, metric, [*headlines, *METRICS])
-    tasks = _grouped(runs, lambda run: run.settings.get("env"))
-    figure = Figure(figsize=(10, 3.4 * len(tasks)), layout="constrained")
-    rows = figure.subplots(len(tasks), len(AXES), sharey="row", squeeze=False)
-    for row, task in zip(rows, tasks, strict=True):
+    shown: list[_Row] = []
+    for task in _grouped(runs, lambda run: run.settings.get("env")):
+        shown += [(metric, task, set()), *(_budget_rows(task) if is_default else ())]
+    figure = Figure(figsize=(10, 3.4 * len(shown)), layout="constrained")
+    rows = figure.subplots(len(shown), len(AXES), sharey="row", squeeze=False)
+    for row, (name, task, limits) in zip(rows, shown, strict=True):
         groups = _grouped(task, lambda run: frozenset(run.settings.items()))
         many = len(groups) > 10
         palette = colormaps["turbo"].resampled(len(groups)) if many else colormaps["tab10"]
@@ -85,8 +105,10 @@ def learning_curves(folders: Iterable[Path], metric: str | None = None) -> Any:
             axes.set_xlabel(unit)
             axes.set_xlim(left=0)
             axes.grid(alpha=0.3)
+            for limit in limits:
+                axes.axhline(limit, color="black", linestyle="--", linewidth=1)
         row[0].xaxis.set_major_formatter(EngFormatter(sep=""))
-        row[0].set_ylabel(textwrap.fill(METRICS.get(metric, metric), 40), parse_math=False)
+        row[0].set_ylabel(textwrap.fill(METRICS.get(name, name), 40), parse_math=False)
         env = task[0].settings.get("env", "null")
         row[0].set_title("" if env == "null" else env, loc="left", parse_math=False)
         _legend(row[-1], len(groups))
