@@ -23,16 +23,24 @@ def _actor_critic(passes):
     return sum(sum(tower) + passes * _trained(tower) for tower in towers)
 
 
-_Q = _dense(4, 256, 256, 2)
-_ACTOR, _CRITIC = _dense(17, 256, 256, 12), _dense(23, 256, 256, 1)
-_SAC_TARGETS = sum(_ACTOR) + 2 * sum(_CRITIC)
-_SAC_ACTOR = _trained(_ACTOR) + 2 * 2 * sum(_CRITIC)
+def _dqn(q, trained, targets):
+    """`trained` steps for each that is sampled, whose targets take so many passes."""
+    return sum(q) + trained * (targets * sum(q) + _trained(q))
+
+
+def _sac(actor, critic, trained):
+    targets, improving = sum(actor) + 2 * sum(critic), _trained(actor) + 2 * 2 * sum(critic)
+    return sum(actor) + trained * (targets + 2 * _trained(critic) + improving)
+
+
 _NATURE = [20**2 * 8**2 * 4 * 32, 9**2 * 4**2 * 32 * 64, 7**2 * 3**2 * 64**2, *_dense(3136, 512, 7)]
 
 PER_STEP = {
     "ppo": _actor_critic(passes=4),
-    "dqn": sum(_Q) + 32 * (sum(_Q) + _trained(_Q)),
-    "sac": sum(_ACTOR) + 256 * (_SAC_TARGETS + 2 * _trained(_CRITIC) + _SAC_ACTOR),
+    "dqn": _dqn(_dense(4, 256, 256, 2), 32, 1),
+    "gymnax_dqn": _dqn(_dense(4, 64, 64, 2), 16, 2),
+    "sac": _sac(_dense(17, 256, 256, 12), _dense(23, 256, 256, 1), 256),
+    "gymnax_sac": _sac(_dense(3, 64, 64, 2), _dense(4, 64, 64, 1), 128),
     "solve": _actor_critic(passes=1),
     "pong": sum(_NATURE) + _trained(_NATURE),
 }

@@ -167,7 +167,8 @@ def race(name, seeds, frameworks):
     for framework, runs in zip(frameworks, found, strict=True):
         is_below = statistics.median(run["return"] for run in runs) < low
         report(f"  on {framework}{', with a return BELOW those' * is_below}", runs, theirs)
-        profile(workload, runs)
+        if name != "sbx-sac-pendulum":  # Its products are not those of the workload.
+            profile(workload, runs)
 
 
 def rejax_solve(seeds):

@@ -123,7 +123,9 @@ class EnvFactory:
         else:
             self._check(self.target, config)
             made = self.target(**config)
-        first = made[0] if type(made) is tuple and made else made  # As in (environment, params).
+        first: Any = (
+            made[0] if type(made) is tuple and made else made
+        )  # As in (environment, params).
         if package := _package(first if first is self.target else type(first), "adapter"):
             adapt = host.require("adapter", package, f"The environment {self.name}").load()
             return adapt(made, context)
@@ -229,7 +231,7 @@ def other_kind(env: Any) -> str | None:
     return _package(type(env.unwrapped if isinstance(env, VectorEnv) else env), "source")
 
 
-def _package(kind: type, offer: str) -> str | None:
+def _package(kind: Any, offer: str) -> str | None:
     packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
     return next((x for x in packages if host.find(offer, x) or host.plugin_hint(offer, x)), None)
 

@@ -262,7 +262,6 @@ class RolloutWorkerSet(WorkerSet):
         return [pair for _ in range(count) for pair in self._count(*self._arrived.popleft())]
 
     def count(self, steps: int, episodes: Sequence[Episode], notes: Any = None) -> None:
-        """Count a turn into the run. A loop that samples by itself calls this."""
         self._clock.timestep += steps
         self.episodes.add(episodes)
         for label, addon in each_addon(self._policies):

@@ -1,7 +1,7 @@
 """A worker set draws fragments from one local worker or from many remote ones."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from rlcore._base.types import Columns
@@ -112,6 +112,10 @@ class WorkerSet(ABC):
     @abstractmethod
     def change_level(self) -> None:
         """Say that the task has changed, so that stops on the return wait for new episodes."""
+
+    @abstractmethod
+    def count(self, steps: int, episodes: Sequence[Any], notes: Any = None) -> None:
+        """Count steps and ended `Episode`s into the run, for a loop that samples by itself."""
 
     @abstractmethod
     def measure(self, policy_id: str, fragment: Columns) -> None:

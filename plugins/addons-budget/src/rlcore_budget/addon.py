@@ -40,7 +40,7 @@ def _is_kept(settings: Any, result: Mapping[str, Any]) -> bool:
 
 def _moments(values: Array) -> list[float]:
     values = values.astype(np.float64).ravel()
-    return [len(values), values.sum(), np.abs(values).sum(), values @ values]
+    return [len(values), values.sum(), np.abs(values).sum(), float(values @ values)]
 
 
 class Budget(AddOn):

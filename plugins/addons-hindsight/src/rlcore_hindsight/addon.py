@@ -7,7 +7,7 @@ the ending, so what no goal explains, such as a crash, stays.
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from rlcore.api import (
     Columns,
     Policy,
     SyncReplaySettings,
+    TrainablePolicy,
 )
 from rlcore_hindsight.config import Block, HindsightOptions
 from rlcore_hindsight.goals import ACHIEVED, DESIRED, Goals, after, has_goals
@@ -96,7 +97,7 @@ class Hindsight(AddOn):
         return actor.call("apply", None, self.policy.timestep, call, allowance=0)
 
     def _judged(self, achieved: list[Array], desired: list[Array], infos: list[Any]) -> Verdict:
-        goals = map(self._goals.values, (achieved, desired))
+        goals = self._goals.values(achieved), self._goals.values(desired)
         verdict: Verdict = self._ask(partial(judge, *goals, infos, self._takes_batches))
         self._takes_batches = verdict.takes_batches
         rewards = self.policy.spaces.clip_rewards(verdict.rewards).astype(np.float32)
@@ -130,7 +131,7 @@ class Hindsight(AddOn):
         return fragment | {_PAID: paid, _ENDED: ended}
 
     def redraw(self, fragment: Columns, buffer: Any, ids: Array) -> Columns:
-        rng, block, goals = self.policy.rng, self._block, self._goals
+        rng, block, goals = cast(TrainablePolicy, self.policy).rng, self._block, self._goals
         kept = {name: x for name, x in fragment.items() if not name.startswith(_OWN)}
         chosen = np.flatnonzero(rng.random(len(ids)) < block.share)
         if not len(chosen):

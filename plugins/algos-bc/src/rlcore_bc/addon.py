@@ -4,7 +4,7 @@ Every batch has a fixed share from the logs, however long the run (RLPD, Ball et
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -18,6 +18,7 @@ from rlcore.api import (
     Array,
     Columns,
     SyncReplaySettings,
+    TrainablePolicy,
 )
 from rlcore_bc.input_options import InputOptions
 
@@ -84,7 +85,7 @@ class Logs(AddOn):
     def redraw(self, fragment: Columns, buffer: Any, ids: Array) -> Columns:
         assert self._log is not None
         count = max(round(self.settings.input_ratio * len(ids)), 1)
-        rng = self.policy.rng  # type: ignore[attr-defined]
+        rng = cast(TrainablePolicy, self.policy).rng
         logged = self._log.fragment(self._log.draw(count, rng), len(fragment["valid"]))
         logged["valid"] = np.logical_and.accumulate(logged["valid"])
         # Without a mask of their own, the logs allow every action.

@@ -144,7 +144,7 @@ class AgentSpaces:
         return self._has_info_masks and not has_mask(form[0]) and bool(mask_size(form[1]))
 
     def _codecs(self, action_space: Any) -> Spaces:
-        plain = self._settings.model_copy(update={"model": ModelSettings()})
+        plain = self._settings.model_copy(update={"model": ModelSettings.model_construct()})
         return Spaces(spaces.Discrete(1), action_space, plain)
 
     def _form(self, own: Form) -> Form:

@@ -23,7 +23,9 @@ class Items:
                 f"{label} has items of {space}. An item must be numbers of a fixed size: a Box, "
                 "Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
             )
-        plain = settings.model_copy(update={"max_one_hot": None, "model": ModelSettings()})
+        plain = settings.model_copy(
+            update={"max_one_hot": None, "model": ModelSettings.model_construct()}
+        )
         codec = ObservationCodec(space, plain, np.zeros(0, np.int64))
         self._nest, self._leaves, self._label = codec.nest, codec.leaves, label
         self._nest.what, self._stacked = "an item", stacked or codec.nest.is_leaf

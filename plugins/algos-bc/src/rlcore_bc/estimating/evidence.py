@@ -78,7 +78,7 @@ def gather(log: Log, starts: Array, policy: Policy, explore: bool) -> Evidence:
     choices = codec.num_logits + codec.num_bits
     return Evidence(
         np.hstack(parts),
-        *(_within_one(found[x], found["logged"][valid], choices) for x in _ACTIONS),
+        **{x: _within_one(found[x], found["logged"][valid], choices) for x in _ACTIONS},
         num_choices=choices,
         rewards=found["rewards"],
         terminated=found["terminated"],

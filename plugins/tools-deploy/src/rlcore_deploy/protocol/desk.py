@@ -234,7 +234,8 @@ def _row(
     columns: Columns,
     choice: Choice,
 ) -> Row:
-    seen = [x[i : i + 1].copy() for x in leaves], {key: x[i].copy() for key, x in columns.items()}
+    observed = [x[i : i + 1].copy() for x in leaves]
+    inputs = {key: x[i].copy() for key, x in columns.items()}
     outcome = message.reward or 0.0, message.terminated, message.truncated, message.info or {}
-    answer = choice.actions[i].copy(), float(choice.logp[i])
-    return Row(*seen, episode.state, not episode.step, *outcome, *answer)
+    action, logp = choice.actions[i].copy(), float(choice.logp[i])
+    return Row(observed, inputs, episode.state, not episode.step, *outcome, action, logp)

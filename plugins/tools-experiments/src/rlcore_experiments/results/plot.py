@@ -21,7 +21,7 @@ from rlcore_experiments.results.logged_runs import (
 )
 
 Item = TypeVar("Item")
-_Row = tuple[str, Sequence[Curve], set[float]]
+_Row = tuple[str, list[Curve], set[float]]
 """A metric, its curves, and the levels to mark."""
 _GRID = 400
 
