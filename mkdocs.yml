@@ -37,7 +37,11 @@ nav:
       - atari.md
       - several-agents.md
       - sets.md
+      - goals.md
+      - budgets.md
+      - serving.md
       - curricula.md
+      - from-logs.md
       - offline-data.md
       - models.md
       - units.md
@@ -51,6 +55,7 @@ nav:
       - algorithms/sac.md
       - algorithms/bc.md
       - algorithms/marwil.md
+      - algorithms/iql.md
   - Runs:
       - seeds.md
       - callbacks.md
@@ -60,7 +65,6 @@ nav:
       - checkpoints.md
       - fine-tuning.md
       - export.md
-      - serving.md
       - clusters.md
       - performance.md
   - Extending:

@@ -30,8 +30,9 @@ def installed(source, folder):
         line = re.search(r"^pip install .*git\+.*", GUIDE, re.MULTILINE)[0]
     else:
         packages = f"'{ROOT}/core' '{ROOT}/plugins/algos-ppo' '{ROOT}/plugins/tools-experiments'"
-        line = f"pip wheel --no-deps {packages}; "
-        line += 'pip install rlcore-*.whl rlcore_ppo-*.whl "$(ls rlcore_experiments-*.whl)[mlflow]"'
+        line = f"pip wheel --no-deps {packages} '{ROOT}/plugins/tools-deploy'; "
+        line += "pip install rlcore-*.whl rlcore_ppo-*.whl rlcore_deploy-*.whl "
+        line += '"$(ls rlcore_experiments-*.whl)[mlflow]"'
     # The pip that Python 3.11 comes with takes no URL without a host after "name @".
     shell(
         line, folder, python, URL=ROOT.as_uri().replace("//", "//localhost", 1), PIP_NO_COMPILE="0"
@@ -67,4 +68,4 @@ def test_from_a_simulator_to_a_served_policy(source, tmp_path):
     assert re.search(r"Too few seeds to tell runs/default from runs/slow \(ahead in 100%", printed)
     assert (work / "success.png").stat().st_size > 1000
     assert rows(work / "runs/current/result.jsonl")[0]["success_rate"] > 0.7
-    assert "the action is 0" in printed
+    assert '{"action": 0}' in printed
