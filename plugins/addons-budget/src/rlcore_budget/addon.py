@@ -21,7 +21,7 @@ from rlcore.api import (
     SyncSamplesSettings,
 )
 from rlcore_budget.config import BudgetOptions, limits_of
-from rlcore_budget.multiplier import Multiplier, Sizes
+from rlcore_budget.multiplier import POLICY_GAINS, VALUE_GAINS, Multiplier, Sizes
 from rlcore_budget.spending import BUDGET, Spending, metric_of, spent
 
 _RETURNS = ("episode_reward", "policy_reward_mean", "success_rate")
@@ -142,7 +142,8 @@ class Budget(AddOn):
             if self._is_warming_up():
                 multiplier.age = math.ulp(0)
             else:
-                multiplier.steer(limit, sizes, periods)
+                gains = VALUE_GAINS if self.uses_replay else POLICY_GAINS
+                multiplier.steer(limit, sizes, periods, gains)
         self._publish()
 
     def report(self, result: dict[str, Any]) -> None:

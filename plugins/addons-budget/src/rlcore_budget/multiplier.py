@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 _AIM = 0.96
 """The share of the limit to steer toward. At the limit itself, half of all results are over it."""
-_KP, _KI, _KD = 1.5, 0.4, 0.5
+POLICY_GAINS, VALUE_GAINS = (1.5, 0.4, 0.5), (0.2, 0.15, 0.0)
+"""P, I and D. A policy gradient creeps toward what a price asks, and needs P and D to stop in time.
+A policy that is read from values jumps there after a delay, and those would make it swing."""
 _MOST_ERROR = 4.0
 _SMOOTHING, _TREND, _SETTLING = 0.25, 1.0, 3.0
 """Periods over which the cost, its earlier level and the gains follow."""
@@ -59,10 +61,12 @@ class Multiplier:
         self.earlier = _toward(self.earlier, self.cost, periods / _TREND)
         self.age += periods
 
-    def steer(self, limit: float, sizes: Sizes, periods: float) -> None:
+    def steer(
+        self, limit: float, sizes: Sizes, periods: float, gains: tuple[float, ...] = POLICY_GAINS
+    ) -> None:
         if not sizes.costs:
             return
-        aim = _AIM * limit
+        aim, (kp, ki, kd) = _AIM * limit, gains
         scale = aim or 0.05 * sizes.costs
         error, before = (min(max((x - aim) / scale, -1), _MOST_ERROR) for x in self._levels)
         # A first price makes a step's cost count as its reward does, or an episode's if less.
@@ -72,10 +76,10 @@ class Multiplier:
         # run away while the policy could not follow takes long to come back.
         weight = self.integral * max(scale, 0.5 * sizes.costs) / sizes.rewards
         pace = min(periods, 1.0) / max(1, self.age / _AGE)
-        rise = _KI * gain * error * pace / (max(weight, 1) ** 3 if error > 0 else 1)
+        rise = ki * gain * error * pace / (max(weight, 1) ** 3 if error > 0 else 1)
         self.integral = max(self.integral + rise, 0.0)
         self.settled = _toward(self.settled, self.integral, periods / _SETTLING)
-        self.value = max(self.integral + gain * (_KP * error + _KD * max(error - before, 0)), 0.0)
+        self.value = max(self.integral + gain * (kp * error + kd * max(error - before, 0)), 0.0)
 
         self.stuck += periods
         is_high = self.value * self.cost > 2 * sizes.rewards
