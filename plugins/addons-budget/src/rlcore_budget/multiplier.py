@@ -16,8 +16,9 @@ A policy that is read from values jumps there after a delay, and those would mak
 _MOST_ERROR = 4.0
 _SMOOTHING, _TREND, _SETTLING = 0.25, 1.0, 3.0
 """Periods over which the cost, its earlier level and the gains follow."""
-_AGE = 30
-"""After so many periods the integral slows down as the run gets older, which damps its swings."""
+_AGE, _CALMEST = 30, 3
+"""After so many periods the rule slows down as the run gets older, as most of the error is then
+noise. P and D fall by at most the second."""
 _PATIENCE = 10
 """Periods over the limit, at a price that outweighs the rewards and with no gain, to a warning."""
 
@@ -79,6 +80,7 @@ class Multiplier:
         rise = ki * gain * error * pace / (max(weight, 1) ** 3 if error > 0 else 1)
         self.integral = max(self.integral + rise, 0.0)
         self.settled = _toward(self.settled, self.integral, periods / _SETTLING)
+        gain /= min(max(1, self.age / _AGE), _CALMEST)
         self.value = max(self.integral + gain * (kp * error + kd * max(error - before, 0)), 0.0)
 
         self.stuck += periods
