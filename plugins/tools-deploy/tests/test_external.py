@@ -85,7 +85,12 @@ def until(trainer, steps, bar=np.inf):
         ("DQN", MatchEnv, {"exploration_config": {"epsilon_timesteps": 300}}),
         ("SAC", partial(MatchEnv, spaces.Box(-2, 2, (1,))), {"training_intensity": 64}),
         ("PPO", partial(CueEnv, 2), {"model": MEMORY, "train_batch_size": 256, "lr": 3e-3}),
-        pytest.param("IMPALA", CueEnv, {"model": MEMORY}, marks=pytest.mark.slow),
+        pytest.param(
+            "IMPALA",
+            CueEnv,
+            {"model": MEMORY, "train_batch_size": 128, "num_envs_per_worker": 4},
+            marks=pytest.mark.slow,
+        ),
         pytest.param("DQN", CueEnv, {"model": MEMORY}, marks=pytest.mark.slow),
     ],
 )
