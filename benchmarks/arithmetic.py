@@ -40,7 +40,7 @@ PER_STEP = {
     "dqn": _dqn(_dense(4, 256, 256, 2), 32, 1),
     "gymnax_dqn": _dqn(_dense(4, 64, 64, 2), 16, 2),
     "sac": _sac(_dense(17, 256, 256, 12), _dense(23, 256, 256, 1), 256),
-    "gymnax_sac": _sac(_dense(3, 64, 64, 2), _dense(4, 64, 64, 1), 128),
+    "gymnax_sac": _sac(_dense(3, 64, 64, 2), _dense(4, 64, 64, 1), 256),
     "solve": _actor_critic(passes=1),
     "pong": sum(_NATURE) + _trained(_NATURE),
 }

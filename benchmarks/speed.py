@@ -136,11 +136,13 @@ def ppo(seeds):
 
 PPO = {"envs": 64, "length": 64, "minibatch": 1024, "steps": 200_000}
 DQN = {"steps": 30_000, "envs": 8, "batch": 128, "updates": 1}
-SAC = {"steps": 10_000, "envs": 4, "batch": 128, "updates": 4}
+SAC = {"steps": 8000, "envs": 4, "batch": 256, "updates": 4}
+"""The batch and the networks are rejax's defaults."""
 RACES = {
     "rejax-ppo": ("rejax", "ppo", PPO, {"env": "gymnax/CartPole-v1"}),
     "rejax-dqn": ("rejax", "gymnax_dqn", DQN, {"length": 32}),
-    "rejax-sac": ("rejax", "gymnax_sac", SAC, {"length": 8}),
+    "rejax-sac": ("rejax", "gymnax_sac", SAC, {"length": 32}),
+    "rejax-sac-small": ("rejax", "gymnax_sac", SAC | {"batch": 128}, {"length": 32}),
     "rejax-ppo-gymnasium": ("rejax", "ppo", PPO, {}),
     "sbx-ppo": ("sbx", "ppo", PPO, {"native": False}),
     "sbx-dqn": ("sbx", "dqn", {"steps": 10_000}, {}),
@@ -167,7 +169,7 @@ def race(name, seeds, frameworks):
     for framework, runs in zip(frameworks, found, strict=True):
         is_below = statistics.median(run["return"] for run in runs) < low
         report(f"  on {framework}{', with a return BELOW those' * is_below}", runs, theirs)
-        if name != "sbx-sac-pendulum":  # Its products are not those of the workload.
+        if name not in ("sbx-sac-pendulum", "rejax-sac-small"):  # Their products are others.
             profile(workload, runs)
 
 

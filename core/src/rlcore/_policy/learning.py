@@ -205,7 +205,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         """
         for group, marks in self._value_layers.items() if ratio < 10 else ():
             with self._backend.on(self.devices[0]):
-                factors = marks * ratio + (1.0 - marks)
+                factors = marks * (ratio - 1.0) + 1.0
                 keys = f"weights/{group}", f"target/{group}"
                 self._commit({key: self._state[key] * factors for key in keys})
 

@@ -12,7 +12,7 @@ from rlcore.interfaces.backend import Backend
 
 Prepared = tuple[Columns, int]
 """A batch's columns, and its valid steps."""
-_MOST_UPDATES, _MOST_BYTES = 32, 2**22
+_MOST_UPDATES, _MOST_BYTES = 128, 2**22
 """In a longer round, the cost of the call is too small to matter."""
 
 

@@ -1,6 +1,7 @@
 """What XLA runs faster on a CPU when it is spelt another way, and its options for that."""
 
 from functools import cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -58,9 +59,10 @@ tanh.defjvps(lambda tangent, y, x: tangent * (1 - y * y))
 
 
 @cache
-def compiler_options() -> dict[str, str]:
-    """An order of kernels that reuses memory, and so stays in the cache, if this XLA has it."""
-    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+def compiler_options() -> dict[str, Any]:
+    """If this XLA has them: an order of kernels that stays in the cache, and the widest vectors."""
+    options: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    options["xla_cpu_prefer_vector_width"] = 512
     try:
         jax.jit(lambda: 0, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:

@@ -12,7 +12,7 @@ from rlcore._builtin.replay.shard import shard_builder
 from rlcore._builtin.replay.windows import for_replay
 from rlcore.api import Actor, ActorSpec, Array, Columns, OptimizerContext, Spaces, TrainablePolicy
 
-_UPDATES_PER_STEP = 32
+_UPDATES_PER_STEP = 128
 """A long turn of learning takes several steps, so that an interrupt is soon noticed."""
 
 
@@ -95,6 +95,9 @@ class SyncReplayOptimizer(ReplayOptimizer):
 
     def _draws(self, key: str, count: int) -> Iterator[tuple[Columns, Array]]:
         shard, size = self._replays[key].records[0].actor, self.settings.train_batch_size
+        if count and not (self._is_raw(key) or self.settings.prioritized_replay):
+            yield from shard.call("draws", key, count)
+            return
         for number in range(count):
             if self._is_raw(key):  # One batch a turn shows the filters what add-ons make of it.
                 measure = None if number else partial(self.workers.measure, key)

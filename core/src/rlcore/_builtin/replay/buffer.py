@@ -1,5 +1,6 @@
 """A ring of transitions, drawn uniformly or by priority."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from rlcore._builtin.replay.priorities import Priorities
 from rlcore._builtin.replay.transitions import Transitions
 
 _TREE_BYTES = 10  # a slot: its float64 leaf, and its share of the levels above
+_GATHERED_BYTES = 2**20
 _MASK = "obs/action_mask"
 
 
@@ -93,17 +95,27 @@ class ReplayBuffer:
 
     def sample(self, count: int) -> tuple[dict[str, NDArray[Any]], NDArray[np.int64]]:
         """A time-major batch, with importance `weights`, and its transitions' ids."""
-        ids, weights = self.draw(count)
-        slots = ids % self.capacity
-        batch = {
-            name: np.ascontiguousarray(column.take(slots, axis=0).swapaxes(0, 1))
-            for name, column in self._columns.items()
-        }
-        for name, images in self._images.items():
-            batch[name] = Images(images.format, images.planes[slots].swapaxes(0, 1)).join()
-        batch.setdefault("valid", np.ones((1, count), bool))
-        batch["weights"] = weights[None].repeat(len(batch["valid"]), 0)
-        return batch, ids
+        return next(self.samples(count, 1))
+
+    def samples(self, count: int, times: int) -> Iterator[tuple[dict[str, Any], NDArray[np.int64]]]:
+        """That many batches. Small ones are copied out together, which saves most of the calls."""
+        size = count * self.bytes_per_transition if times > 1 else 0
+        together = max(int(_GATHERED_BYTES / (size or 1)), 1)
+        for done in range(0, times, together):
+            drawn = self.draw(min(together, times - done) * count)
+            ids, weights = (x.reshape(-1, count) for x in drawn)
+            slots = ids % self.capacity
+            columns = {
+                name: np.ascontiguousarray(column.take(slots, axis=0).swapaxes(1, 2))
+                for name, column in self._columns.items()
+            }
+            columns.setdefault("valid", np.ones((len(ids), 1, count), bool))
+            columns["weights"] = weights[:, None].repeat(columns["valid"].shape[1], 1)
+            for i, own in enumerate(slots):
+                batch = {name: x[i] for name, x in columns.items()}
+                for name, images in self._images.items():
+                    batch[name] = Images(images.format, images.planes[own].swapaxes(0, 1)).join()
+                yield batch, ids[i]
 
     def steps_after(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
         """How many later steps of each one's episode have arrived."""

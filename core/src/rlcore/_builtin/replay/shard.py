@@ -2,7 +2,7 @@
 
 import socket
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -66,6 +66,15 @@ class ReplayShard:
         with self._timers.stage("sample"):
             buffer = self._buffers[key]
             return buffer.sample(-(-self._size // buffer.span)) if buffer else None
+
+    def draws(self, key: str, times: int) -> Iterator[tuple[Columns, Array]]:
+        """For a caller in this process, who updates no priorities in between."""
+        buffer = self._buffers[key]
+        batches = buffer.samples(-(-self._size // buffer.span), times)
+        for _ in range(times):
+            with self._timers.stage("sample"):
+                drawn = next(batches)
+            yield drawn
 
     def buffer(self, key: str) -> ReplayBuffer:
         """For a caller in this process."""
