@@ -1,6 +1,7 @@
 """Gradients and devices in JAX."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
@@ -17,12 +18,19 @@ from rlcore_jax.ops import Bfloat16Ops, JaxOps
 from rlcore_jax.process import keep_compilations, share_gpu_memory
 from rlcore_jax.replicas import ByReplica, is_tracing
 
+_PUTS_TO_COMPILE = 16
+
 
 @cache
 def _device(name: str) -> Any:
     """Devices go by names such as "gpu:1", because JAX's own do not pickle."""
     platform, _, number = name.partition(":")
     return jax.local_devices(backend=platform)[int(number)]
+
+
+@cache
+def _copier(device: str) -> Any:
+    return jax.jit(lambda x: x, out_shardings=jax.sharding.SingleDeviceSharding(_device(device)))
 
 
 class JaxBackend(Backend):
@@ -32,6 +40,7 @@ class JaxBackend(Backend):
     def __init__(self) -> None:
         self._spread = False
         """Whether the replicas are on several devices."""
+        self._puts: Counter[Any] = Counter()
         share_gpu_memory()
         keep_compilations()
 
@@ -45,6 +54,11 @@ class JaxBackend(Backend):
         return found
 
     def tensor(self, array: Array, device: Any) -> Tensor:
+        """A compiled copy takes a fraction of the time, once its form has come often enough."""
+        if type(array) is np.ndarray and device.startswith("cpu"):
+            self._puts[form := (array.shape, array.dtype, device)] += 1
+            if self._puts[form] > _PUTS_TO_COMPILE:
+                return _copier(device)(array)
         return jax.device_put(array, _device(device))
 
     def array(self, tensor: Tensor) -> Array:

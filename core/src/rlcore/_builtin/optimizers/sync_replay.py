@@ -12,7 +12,7 @@ from rlcore._builtin.replay.shard import shard_builder
 from rlcore._builtin.replay.windows import for_replay
 from rlcore.api import Actor, ActorSpec, Array, Columns, OptimizerContext, Spaces, TrainablePolicy
 
-_UPDATES_PER_STEP = 128
+_UPDATES_PER_STEP, _LIGHT_UPDATES_PER_STEP = 32, 128
 """A long turn of learning takes several steps, so that an interrupt is soon noticed."""
 
 
@@ -25,6 +25,12 @@ class SyncReplaySettings(ReplaySettings):
         "optimizer.max_weight_sync_delay": "workers get new weights for every fragment; remove it.",
         "optimizer.num_replay_buffer_shards": "this algorithm has one buffer; remove it.",
     }
+
+
+def _most_updates(policy: TrainablePolicy) -> int:
+    has_images = any(leaf.image for leaf in policy.spaces.observations.leaves)
+    is_light = not (has_images or policy.get_initial_state() or policy.settings.model.custom_model)
+    return _LIGHT_UPDATES_PER_STEP if is_light else _UPDATES_PER_STEP
 
 
 class SyncReplayOptimizer(ReplayOptimizer):
@@ -58,7 +64,7 @@ class SyncReplayOptimizer(ReplayOptimizer):
             self._sample()
         with self.timers.stage("learn"):
             for key, replay in replays:
-                self._learn(key, min(int(replay.owed // size), _UPDATES_PER_STEP))
+                self._learn(key, min(int(replay.owed // size), _most_updates(self.policies[key])))
             if any(replay.owed >= size for _, replay in replays):
                 return False
             for key, replay in replays:
