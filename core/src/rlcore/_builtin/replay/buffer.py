@@ -102,8 +102,8 @@ class ReplayBuffer:
         size = count * self.bytes_per_transition if times > 1 else 0
         together = max(int(_GATHERED_BYTES / (size or 1)), 1)
         for done in range(0, times, together):
-            drawn = self.draw(min(together, times - done) * count)
-            ids, weights = (x.reshape(-1, count) for x in drawn)
+            drawn, weights = self.draw(min(together, times - done) * count)
+            ids, weights = drawn.reshape(-1, count), weights.reshape(-1, count)
             slots = ids % self.capacity
             columns = {
                 name: np.ascontiguousarray(column.take(slots, axis=0).swapaxes(1, 2))
