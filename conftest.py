@@ -1,12 +1,16 @@
 """What holds for the tests of every package."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
 
 import psutil
 import pytest
+
+# A shell's background job starts with Ctrl-C ignored, and the tests of interrupts need it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -163,11 +163,17 @@ def build(algorithm, framework, model, *, options=None, actions=None, **changes)
         pytest.skip(f"{algorithm} is not installed")
     config = {"framework": framework, "seed": 0, "env_config": {"action_space": actions}}
     config["model"] = {"custom_model": model, "custom_model_config": options or {}}
-    if algorithm in ("BC", "MARWIL"):
+    if algorithm in ("BC", "MARWIL", "IQL", "TD3BC"):
         obs = np.random.default_rng(0).uniform(-1, 1, (200, 3)).astype(np.float32)
         recorded = {"obs": obs, "actions": (obs[:, 0] > 0) * 1, "episode": np.arange(200) // 10}
         recorded["rewards"] = obs[:, 1]
-        config |= {"input": recorded, "num_workers": 0, "optimizer": {"grads_per_step": 3}}
+        config |= {"input": recorded, "num_workers": 0}
+        if algorithm in ("BC", "MARWIL"):
+            config["optimizer"] = {"grads_per_step": 3}
+        else:
+            recorded["terminated"] = np.arange(200) % 10 == 9
+            recorded["actions"] = obs[:, :2] if actions else recorded["actions"]
+            config |= {"timesteps_per_iteration": 1024, "estimate_interval": 0}
     else:
         known = host.resolve("algorithm", algorithm)
         known = getattr(known, "algorithm", known).default_config()

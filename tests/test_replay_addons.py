@@ -94,6 +94,7 @@ COUNT = {"env": Count, "framework": "numpy", "seed": 0, "probe": True, "n_step":
 COUNT |= {"num_envs_per_worker": 3, "rollout_fragment_length": 2, "model": {"fcnet_hiddens": [4]}}
 COUNT |= {"learning_starts": 30, "buffer_size": 50, "timesteps_per_iteration": 120}
 COUNT |= {"train_batch_size": 16, "training_intensity": 4, "min_iter_time_s": 0}
+COUNT |= {"n_step_through_exploration": True}
 
 
 def follow(self, fragment, buffer, ids):

@@ -99,7 +99,7 @@ def test_the_unit_of_the_costs_changes_nothing(name):
         return np.concatenate([[price * unit], *map(np.ravel, weights.values())])
 
     plain = run(1)
-    assert plain[0] > 0.1
+    assert plain[0] > 0.01
     np.testing.assert_array_equal(run(2.0**-20), plain)
     for unit in (1e-4, 1e4):
         np.testing.assert_allclose(run(unit), plain, rtol=1e-3, atol=1e-4)

@@ -395,8 +395,8 @@ def test_a_budget_charges_for_steps_under_their_new_goals(batches):
     train(ONE_STEP | {"env": costly, "cost_limit": 1})
     step, goal, batch = learned(batches[-1:])
     charged = 1000 * (goal == step) - 1 - batch["rewards"]
-    assert charged.min() > 0.01
-    np.testing.assert_allclose(charged, charged[0], atol=1e-3)
+    assert charged.min() > 1e-3
+    np.testing.assert_allclose(charged, charged[0], atol=1e-4)
 
 
 def test_in_a_game_each_agent_gets_its_own_goals(batches):

@@ -112,6 +112,7 @@ def test_the_learner_sees_what_the_actor_saw_across_burn_in_and_episode_ends(bac
     model = MODEL | {"lstm_use_prev_action": True, "lstm_use_prev_reward": True}
     config = QUICK | {"env": RandomEnv, "model": model, "framework": backend, "burn_in": 6}
     config |= {"observation_filter": "NoFilter", "reward_filter": "NoFilter", "n_step": 3}
+    config["n_step_through_exploration"] = True
 
     def postprocess(fragment, policy):
         made = DQN.postprocess(fragment, policy)

@@ -159,7 +159,7 @@ def test_faults_in_json_lines(line, expected, tmp_path):
         (spaces.Box(-2, 2, (2, 3)), np.zeros((3, 2)), {}, "have shape (3, 2)"),
         (spaces.Discrete(2), 0, {"actions_normalized": True}, "needs Box actions"),
         (spaces.Discrete(2), 0, {"clip_actions": True}, "needs Box actions"),
-        (spaces.Text(3), 0, {}, "cannot take the space Text"),
+        (spaces.Text(3), 0, {}, "cannot hold the space Text"),
     ],
 )
 def test_actions_are_checked_against_each_kind_of_space(action_space, action, options, expected):
