@@ -9,6 +9,21 @@ from jax import lax
 
 from rlcore.api import Tensor
 
+_BAND, _FOR_BANDS = 32, 2**15
+"""Rows that the cache holds while their columns are read, and the elements from which it matters."""
+
+
+def _transposed(x: Tensor) -> Tensor:
+    """A band of rows at a time takes a third as long. Only a loop keeps XLA from joining them."""
+    if x.size < _FOR_BANDS or len(x) % _BAND:
+        return lax.optimization_barrier(x.T)
+
+    def band(i: Tensor, made: Tensor) -> Tensor:
+        rows = lax.dynamic_slice_in_dim(x, i * _BAND, _BAND)
+        return lax.dynamic_update_slice_in_dim(made, rows.T, i * _BAND, 1)
+
+    return lax.fori_loop(0, len(x) // _BAND, band, jnp.zeros(x.shape[::-1], x.dtype))
+
 
 def _with_copies(x: Tensor, gradient: Tensor) -> Tensor:
     """`x.T @ gradient`, with the thinner of the two copied into its transpose.
@@ -18,7 +33,7 @@ def _with_copies(x: Tensor, gradient: Tensor) -> Tensor:
     """
     if gradient.shape[1] < x.shape[1]:
         return lax.optimization_barrier(_with_copies(gradient, x)).T
-    return lax.optimization_barrier(x.T) @ gradient
+    return _transposed(x) @ gradient
 
 
 @jax.custom_vjp
