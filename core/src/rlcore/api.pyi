@@ -5,6 +5,7 @@ from rlcore._base.machine import (
     available_bytes as available_bytes,
     check_memory as check_memory,
     cpu_features as cpu_features,
+    keep_freed_memory as keep_freed_memory,
 )
 from rlcore._base.nests import (
     flatten_tensors as flatten_tensors,

@@ -1,6 +1,8 @@
 """This machine's memory, cores and processor."""
 
+import ctypes
 import os
+import platform
 import re
 import time
 from contextlib import AbstractContextManager, suppress
@@ -14,6 +16,8 @@ from rlcore._base.errors import ConfigError
 PROCESS_BYTES = 80e6
 """The least that an actor's process takes."""
 _ALWAYS_FITS = 2**26
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGEST_BLOCK, _MOST_KEPT = 2**26, 2**28
 _CGROUP = Path("/sys/fs/cgroup")
 _OWN_GROUPS = Path("/proc/self/cgroup")
 _MEMORY_FILES = (
@@ -124,3 +128,18 @@ def numpy_threads(count: int) -> AbstractContextManager[Any]:
     """Limit NumPy's matrix products to `count` threads."""
     limit: AbstractContextManager[Any] = _controller().limit(limits=count)
     return limit
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc gives large blocks back to the system, which clears each page again on its next use.
+
+    That takes a fifth of a convolutional network's update. The user's own limits stand.
+    """
+    given = os.environ.get("GLIBC_TUNABLES", "") + " ".join(os.environ)
+    is_tuned = "malloc." in given or "MALLOC_TRIM_" in given or "MALLOC_MMAP_" in given
+    if platform.libc_ver()[0] == "glibc" and not is_tuned:
+        mallopt = ctypes.CDLL(None).mallopt
+        # Setting either stops glibc from raising the other by itself, so it is both or neither.
+        if mallopt(_M_MMAP_THRESHOLD, _LARGEST_BLOCK):
+            mallopt(_M_TRIM_THRESHOLD, _MOST_KEPT)

@@ -47,6 +47,10 @@ def find_devices(backend: Backend, count: int, fake: bool, settings: Settings) -
     return devices
 
 
+def _rescaled(flats: Mapping[str, Tensor], marks: Mapping[str, Tensor], gain: Tensor) -> Any:
+    return {key: x * (marks[key] * gain + 1.0) for key, x in flats.items()}
+
+
 class LearningPolicy(ActingPolicy, TrainablePolicy):
     def __init__(
         self, architecture: Architecture, seed: int, clock: Clock, gpus: int, fake: bool = False
@@ -76,14 +80,15 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         self.reset_targets()
         self.hold_actor(0)
         self._value_layers: dict[str, Tensor] = {}
-        """For each group with a target network, 1 at the last layers of its value heads."""
+        """For each target network and its original, 1 at the last layers of the value heads."""
         for group in update.targets.keys() & architecture.networks.keys():
             layers = architecture.networks[group].last_layers
             names = [x for head in architecture.filters.value_heads for x in layers.get(head, ())]
             if names:
                 shapes = update.layouts[group].shapes.items()
                 marks = {name: np.full(shape, name in names) for name, shape in shapes}
-                self._value_layers[group] = self._flat(group, marks)
+                keys = f"weights/{group}", f"target/{group}"
+                self._value_layers |= dict.fromkeys(keys, self._flat(group, marks))
         for objective in update.objectives:
             for group in objective.trains:
                 zeros = np.zeros(sum(update.layouts[group].sizes), np.float32)
@@ -203,11 +208,14 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         which forget that only at the rate gamma for each of their updates. A scale that falls
         tenfold at once was an outlier's, and the values under it are not worth keeping.
         """
-        for group, marks in self._value_layers.items() if ratio < 10 else ():
-            with self._backend.on(self.devices[0]):
-                factors = marks * (ratio - 1.0) + 1.0
-                keys = f"weights/{group}", f"target/{group}"
-                self._commit({key: self._state[key] * factors for key in keys})
+        if not self._value_layers or ratio >= 10:
+            return
+        if "rescale" not in self._calls:
+            self._calls["rescale"] = self.architecture.compiled(_rescaled, small=True)
+        flats = {key: self._state[key] for key in self._value_layers}
+        with self._backend.on(self.devices[0]):
+            gain = self._put(np.array([ratio - 1.0], np.float32))
+            self._commit(self._calls["rescale"](flats, self._value_layers, gain))
 
     @property
     def cur_lr(self) -> float:

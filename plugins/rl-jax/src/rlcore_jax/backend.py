@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from rlcore import ConfigError
-from rlcore.api import Array, Backend, CustomModel, Tensor, cpu_features
+from rlcore.api import Array, Backend, CustomModel, Tensor, cpu_features, keep_freed_memory
 from rlcore_jax.kernels import compiler_options
 from rlcore_jax.loop import Loop
 from rlcore_jax.ops import Bfloat16Ops, JaxOps
@@ -43,6 +43,7 @@ class JaxBackend(Backend):
         self._puts: Counter[Any] = Counter()
         share_gpu_memory()
         keep_compilations()
+        keep_freed_memory()
 
     def devices(self, num_gpus: int, fake: bool) -> Sequence[Any]:
         if fake or not num_gpus:

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlcore.api import Array, Backend, CustomModel, Tensor
-from rlcore_torch.memory import keep_freed_memory
+from rlcore.api import Array, Backend, CustomModel, Tensor, keep_freed_memory
 from rlcore_torch.models import TorchModel
 from rlcore_torch.ops import Bfloat16Ops, TorchOps
 from rlcore_torch.precision import true_float32
