@@ -56,7 +56,7 @@ class TwinCriticSettings(SyncReplaySettings):
 
 class SACSettings(TwinCriticSettings):
     initial_alpha: PositiveFloat = Field(
-        1.0, description="The first temperature: the worth of entropy, in scaled rewards."
+        0.02, description="The first temperature: the worth of entropy, in scaled rewards."
     )
     alpha_lr: NonNegativeFloat = Field(1e-3, description="The temperature's learning rate.")
     target_entropy: FiniteFloat | None = Field(
