@@ -145,7 +145,8 @@ RACES = {
     "rejax-sac-small": ("rejax", "gymnax_sac", SAC | {"batch": 128}, {"length": 32}),
     "rejax-ppo-gymnasium": ("rejax", "ppo", PPO, {}),
     "sbx-ppo": ("sbx", "ppo", PPO, {"native": False}),
-    "sbx-dqn": ("sbx", "dqn", {"steps": 10_000}, {}),
+    "sbx-dqn": ("sbx", "dqn", {"steps": 50_000}, {}),
+    "sbx-dqn-short": ("sbx", "dqn", {"steps": 10_000}, {}),
     "sbx-sac": ("sbx", "sac", {"steps": 1600}, {}),
     "sbx-sac-pendulum": ("sbx", "sac", {"steps": 5000, "env": "Pendulum-v1", "batch": 64}, {}),
 }

@@ -104,6 +104,13 @@ def _number(name: str, value: Any, most: float = math.inf, *, positive: bool = F
 def _epsilon_greedy(values: Distribution, epsilon: Any, rng: Any) -> tuple[Tensor, Tensor]:
     assert isinstance(values, Categorical)
     greedy = values.logits.argmax(axis=-1)
+    if len(greedy) == 1 and values.mask is None and type(rng) is np.random.Generator:
+        # For one environment, Python's numbers take a third of the time of arrays.
+        count, best = values.logits.shape[-1], int(greedy[0])
+        level = epsilon.item() if type(epsilon) is np.ndarray else epsilon
+        action = int(rng.random() * count) if rng.random() < level else best
+        logp = math.log(level / count + (1 - level) * (action == best))
+        return np.array([action]), np.array([logp], np.float32)
     scores = rng.random(values.logits.shape)
     choices: int | Array = scores.shape[-1]
     if values.mask is not None:
