@@ -156,8 +156,9 @@ def test_returns_endings_priorities_and_the_scale_follow_the_new_goals(batches):
     assert set(batch["discounts"][goal > step + 2]) == {0.125}
 
 
-def test_an_ending_that_the_old_goal_caused_is_lifted(batches):
-    class Arriving(Ending):
+@pytest.mark.parametrize("told", [Ending, Walk], ids=["by compute_terminated", "by example"])
+def test_meeting_a_new_goal_ends_the_episode_and_meeting_the_old_does_not(told, batches, tmp_path):
+    class Arriving(told):
         def shown(self):
             return super().shown() | {"desired_goal": np.array([self.name, LENGTH], float)}
 
@@ -165,9 +166,29 @@ def test_an_ending_that_the_old_goal_caused_is_lifted(batches):
             obs, reward, _, over, info = super().step(action)
             return obs, reward, over, False, info
 
-    train(MANY_STEPS | {"env": Arriving, "n_step": LENGTH, "hindsight": {"share": 1}})
+    config = MANY_STEPS | {"env": Arriving, "n_step": LENGTH, "hindsight": {"share": 1}}
+    with rlcore.build("DQN", config) as trainer:
+        trainer.train()
+        state = trainer.get_policy().addons["hindsight"].get_state()
+        trainer.save(tmp_path)
     step, goal, batch = learned(batches)
     np.testing.assert_allclose(batch["returns"], 1001 * 0.5 ** (goal - step) - 2)
+    with rlcore.restore(tmp_path, {"env": Arriving}) as trainer:
+        np.testing.assert_equal(trainer.get_policy().addons["hindsight"].get_state(), state)
+
+
+@pytest.mark.parametrize("met_at", [None, {LENGTH - 1, LENGTH}], ids=["never met", "held"])
+def test_no_ending_is_inferred_from_crashes(met_at, batches):
+    class Crashing(Walk):
+        crash = 7
+
+        def compute_reward(self, achieved, desired, info):
+            is_own = not desired.any() and achieved[1] in (met_at or ())
+            return 1000.0 * (is_own or np.array_equal(achieved, desired)) - 1
+
+    train(ONE_STEP | {"env": Crashing})
+    step, _, batch = learned(batches)
+    np.testing.assert_array_equal(batch["discounts"] == 0, step == LENGTH)
 
 
 def test_a_crash_keeps_its_penalty_and_its_ending_under_any_goal(batches):

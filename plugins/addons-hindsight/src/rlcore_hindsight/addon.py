@@ -5,7 +5,8 @@ the ending, so what no goal explains, such as a crash, stays.
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple
 from functools import partial
 from typing import Any, cast
 
@@ -24,6 +25,7 @@ from rlcore.api import (
     TrainablePolicy,
 )
 from rlcore_hindsight.config import Block, HindsightOptions
+from rlcore_hindsight.endings import Endings
 from rlcore_hindsight.goals import ACHIEVED, DESIRED, Goals, after, has_goals
 from rlcore_hindsight.infos import packed, unpacked
 from rlcore_hindsight.judging import REWARD, Verdict, can_judge, judge
@@ -65,6 +67,7 @@ class Hindsight(AddOn):
         self._read: set[Any] = set()
         self._room: int | None = self._block.info_bytes
         """Bytes for a step's info. Unless they are given, a worker's first steps show the need."""
+        self._endings = Endings()
         self._steps = self._unexplained = self._replaced = 0
         self._earned, self._has_warned = 0.0, False
         problem = None
@@ -159,12 +162,20 @@ class Hindsight(AddOn):
         else:  # Some of replay's steps came from no worker.
             paid, ended = self._judged(achieved, old, infos)[:2]  # type: ignore[assignment]
         kept["rewards"][steps] = (kept["rewards"][steps] - paid) + new.rewards
-        if new.terminated is not None:
-            kept["terminated"][steps] = new.terminated | (kept["terminated"][steps] & ~ended)
-            kept["valid"][1:] &= ~np.logical_or.accumulate(kept["terminated"][:-1])
+        if (met := new.terminated) is None:
+            self._endings.see(paid, kept["terminated"][steps])
+            met, ended = self._endings.are_met(new.rewards), self._endings.are_met(paid)
+        kept["terminated"][steps] = met | (kept["terminated"][steps] & ~ended)
+        kept["valid"][1:] &= ~np.logical_or.accumulate(kept["terminated"][:-1])
         self._replaced += len(chosen)
         self._earned += float(new.rewards[: len(chosen)].sum())
         return kept
+
+    def get_state(self) -> dict[str, Any]:
+        return {"endings": np.array(astuple(self._endings))}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self._endings = Endings(*map(float, state["endings"]))
 
     def count(self, notes: tuple[int, int] | None, episodes: Sequence[Episode]) -> None:
         if notes:
