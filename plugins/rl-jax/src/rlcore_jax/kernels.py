@@ -10,7 +10,7 @@ from jax import lax
 from rlcore.api import Tensor
 
 _BAND, _FOR_BANDS = 32, 2**15
-"""Rows that the cache holds while their columns are read, and the elements from which it matters."""
+"""Rows that stay in the cache while their columns are read, and the least size worth that."""
 
 
 def _transposed(x: Tensor) -> Tensor:
