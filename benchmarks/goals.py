@@ -1,7 +1,7 @@
 """How soon hindsight replay reaches goals, at the defaults and on one thread.
 
     python benchmarks/goals.py                      every row, on three seeds: about an hour
-    python benchmarks/goals.py Reach --seeds 1      the rows whose names have all these words
+    python benchmarks/goals.py Reach --seeds 0      the rows whose names have all these words
 
 A run ends once 0.9 of 100 greedy episodes succeed, or 50 for parking. Its CPU time leaves those
 episodes and the imports out. Stable-Baselines3 gets rlcore's defaults as its settings.
@@ -153,14 +153,14 @@ if __name__ == "__main__":
 
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("words", nargs="*")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--verbose", action="store_true", help="show every check")
     given = parser.parse_args()
     torch.set_num_threads(1)
     for label, row in ROWS.items():
         if all(word in label for word in given.words):
             found = []
-            for seed in range(given.seeds):
+            for seed in given.seeds:
                 with threadpool_limits(1):
                     found.append(measure(*row, seed, given.verbose))
                 line(f"{label}, seed {seed}", found[-1])

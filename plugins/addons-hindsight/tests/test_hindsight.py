@@ -123,6 +123,15 @@ def test_it_is_on_by_itself_and_draws_goals_from_the_rest_of_the_episode(name, b
     assert not result["warnings"]
 
 
+def test_under_a_graded_reward_more_steps_keep_their_goals(batches):
+    class Graded(Walk):
+        def compute_reward(self, achieved, desired, info):
+            return -np.abs(achieved - desired)[..., 1]
+
+    train(ONE_STEP | {"env": Graded})
+    assert 0.32 < np.mean(learned(batches)[1] > 0) < 0.48
+
+
 def test_a_step_gets_a_new_goal_at_each_draw(batches):
     train(ONE_STEP | {"prioritized_replay": False})
     step, goal, batch = learned(batches)

@@ -42,6 +42,12 @@ def _on_first_env(fn: Callable[[Any], Any], holder: Any) -> Any:
     return next(map(fn, holder.source.environments()), False)
 
 
+def _share(fragment: Columns) -> float:
+    """A graded reward says how near a step came to its own goal, so more steps keep theirs."""
+    is_graded = _PAID in fragment and len(np.unique(fragment[_PAID][0])) > 2
+    return 0.4 if is_graded else 0.8
+
+
 class Hindsight(AddOn):
     Options = HindsightOptions
     info_columns = ("*",)
@@ -136,7 +142,7 @@ class Hindsight(AddOn):
     def redraw(self, fragment: Columns, buffer: Any, ids: Array) -> Columns:
         rng, block, goals = cast(TrainablePolicy, self.policy).rng, self._block, self._goals
         kept = {name: x for name, x in fragment.items() if not name.startswith(_OWN)}
-        chosen = np.flatnonzero(rng.random(len(ids)) < block.share)
+        chosen = np.flatnonzero(rng.random(len(ids)) < (block.share or _share(fragment)))
         if not len(chosen):
             return kept
         left = buffer.steps_after(ids[chosen])

@@ -11,7 +11,7 @@ class Block(Section):
     """What `hindsight` may hold in place of a switch."""
 
     strategy: Literal["future", "final"] = "future"
-    share: float = Field(0.8, gt=0, le=1)
+    share: float | None = Field(None, gt=0, le=1)
     info_bytes: int | None = Field(None, ge=2, le=1 << 16)
 
 
