@@ -5,6 +5,7 @@
 rlcore's side uploads every batch while it trains on the one before. `--cpu` only tries the script.
 """
 
+import json
 import sys
 
 import numpy as np
@@ -61,12 +62,15 @@ def main():
     resident = [
         torch.tensor(x, device=device) for x in (*columns, ~batch["terminated"] * np.float32(0.99))
     ]
+    turns = []
     for _ in range(3):
         # Each step of either side fetches values from the device, so none is left unfinished.
         mine = seconds_each(ours, COUNT)
         bare = seconds_each(lambda: actor_critic_step(network, optimizer, *resident), COUNT)
         rates = [f"{LENGTH * WIDTH / seconds:,.0f}" for seconds in (mine, bare)]
         print(f"{bare / mine:.2f} of the bare loop: {rates[0]} against {rates[1]} samples/s")
+        turns.append({"rlcore": LENGTH * WIDTH / mine, "bare": LENGTH * WIDTH / bare})
+    print(json.dumps({"samples a second": turns}))
 
 
 if __name__ == "__main__":

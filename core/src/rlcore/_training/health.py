@@ -262,7 +262,8 @@ class Health(AddOn):
         actions = spaces.actions
         sizes = np.minimum(actions.choice_sizes, 2 if spaces.observations.has_mask else math.inf)
         least = 0.05 * (np.log(sizes).sum() + actions.num_bits * math.log(2))
-        is_low = entropy < least + _NARROW * actions.num_reals
+        is_steered = hasattr(self._policy.settings, "target_entropy")  # So it comes back by itself.
+        is_low = entropy < least + _NARROW * actions.num_reals and not is_steered
         steps, episodes, _ = self._lasted("collapsed", is_low)
         if self._steps - steps > _EARLY or episodes < _EPISODES or not self._stalled:
             return None
