@@ -45,6 +45,7 @@ class _Policy(TypedDict):
 
 class _Episodes(TypedDict):
     count: _Count
+    at_level: NotRequired[int | None]
     rewards: list[_Number]
     lengths: list[_Finite]
     custom: list[dict[str, _Number]]
