@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_AIM = 0.96
+_AIM = 0.98
 """The share of the limit to steer toward. At the limit itself, half of all results are over it."""
 POLICY_GAINS, VALUE_GAINS = (1.5, 0.4, 0.5), (0.2, 0.15, 0.0)
 """P, I and D. A policy gradient creeps toward what a price asks, and needs P and D to stop in time.
