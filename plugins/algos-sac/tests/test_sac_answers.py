@@ -4,7 +4,7 @@ import pytest
 
 from rlcore.testing import KNOWN_ANSWERS, check_known_answer
 
-STEPS = {"rarer disaster": 12_000, "rare setback": 8000, "time limit": 8000, "late reward": 6000}
+STEPS = {"rarer disaster": 24_000, "rare setback": 8000, "time limit": 8000, "late reward": 6000}
 TD3_STEPS = STEPS | {"constant gain": 8000, "constant cost": 8000}
 """Its targets move half as often, so large values take longer to build up."""
 
