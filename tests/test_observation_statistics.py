@@ -40,7 +40,7 @@ def outputs(trainer, obs, key):
     return policy.compute_single_action(np.float32(obs), full_fetch=True, **state)[2][key]
 
 
-@pytest.mark.parametrize(("algorithm", "key"), [("DQN", "q_values"), ("IMPALA", "vf_preds")])
+@pytest.mark.parametrize(("algorithm", "key"), [("DQN", "q_values"), ("APPO", "vf_preds")])
 @pytest.mark.parametrize(
     "model", [{}, {"fcnet_hiddens": []}, {"fcnet_hiddens": [], "use_lstm": True}], ids=str
 )
@@ -54,6 +54,17 @@ def test_outputs_stay_as_the_statistics_move(algorithm, key, model):
             seen.append((mean, outputs(trainer, [1, -1, 0], key)))
     assert seen[1][0] > 1.3 * seen[0][0] > 0
     np.testing.assert_allclose(seen[1][1], seen[0][1], rtol=1e-3, atol=1e-5)
+
+
+def test_impalas_first_layer_is_left_alone():
+    with frozen("IMPALA") as trainer:
+        seen = []
+        for _ in range(2):
+            trainer.train()
+            seen.append(trainer.get_policy().get_weights())
+    before, after = seen
+    assert after["filter/auto/obs/mean"][0] > 1.3 * before["filter/auto/obs/mean"][0] > 0
+    np.testing.assert_array_equal(after["policy/main/fc0/w"], before["policy/main/fc0/w"])
 
 
 def test_the_target_network_is_kept_too():

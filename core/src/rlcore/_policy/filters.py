@@ -32,6 +32,7 @@ class Filters:
         if kind == "auto" and settings.model.custom_model is not None:
             kind = "NoFilter"  # It may read meaning from the values, such as an embedding's index.
         self.observations = ObservationFilter(spaces, kind)
+        self.keeps_outputs = units.keeps_outputs
         self.rewards: RewardFilter | None = None
         self.value_heads: tuple[str, ...] = ()
         if units.value_heads and settings.reward_filter == "auto":

@@ -180,7 +180,8 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
             earlier, least = dict(statistics), 1 if self.num_updates else _SETTLED
             while self._unfolded_observations:
                 filters.observations.merge(statistics, self._unfolded_observations.pop(0))
-            self._keep_outputs(filters.observations.changes(earlier, statistics, least))
+            if filters.keeps_outputs:
+                self._keep_outputs(filters.observations.changes(earlier, statistics, least))
             changed |= filters.observations.constants(statistics)
         if changed:
             self._commit(self._buffers(changed))

@@ -18,3 +18,5 @@ class Units:
     """How large a typical return is, once scaled."""
     reach: float = math.inf
     """For heads that cannot hold more: the scale grows until no scaled reward is larger."""
+    keeps_outputs: bool = True
+    """Whether first layers are adjusted to undo each change of the observations' statistics."""

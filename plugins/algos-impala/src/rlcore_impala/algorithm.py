@@ -45,7 +45,8 @@ IMPALA = Algorithm(
         "vtrace_clip_rho_threshold",
         "vtrace_clip_pg_rho_threshold",
     ],
-    units=Units(value_heads=["value"], size=2.0),
+    # Nothing here rests on earlier outputs, and it learns sooner if the first layer keeps its size.
+    units=Units(value_heads=["value"], size=2.0, keeps_outputs=False),
     optimizer=AsyncSamplesOptimizer,
     presets=Path(__file__).with_name("presets"),
 )

@@ -18,6 +18,7 @@ from rlcore.api import (
     Ops,
     Target,
     Tensor,
+    Units,
     trainer_class,
     with_default,
 )
@@ -71,6 +72,7 @@ APPO = IMPALA.with_updates(
     objectives=lambda settings: [Objective(appo_loss, trains=["policy"])],
     targets=lambda s: {"policy": Target(s.target_network_update_freq, s.tau)},
     coefficients=[*IMPALA.coefficients, "clip_param"],
+    units=Units(value_heads=["value"], size=2.0),
     presets=Path(__file__).with_name("presets") / "appo",
 )
 APPO_DEFAULT_CONFIG = APPO.default_config()
