@@ -1,6 +1,7 @@
 """IMPALA: an actor-critic that learns from slightly stale actors, corrected by V-trace."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from rlcore.api import (
 )
 from rlcore_impala.config import ImpalaSettings
 from rlcore_impala.loss import impala_loss
+
+UNITS = Units(value_heads=["value"], size=2.0)
 
 
 def networks(settings: ImpalaSettings, spaces: Spaces) -> Mapping[str, Network]:
@@ -46,7 +49,7 @@ IMPALA = Algorithm(
         "vtrace_clip_pg_rho_threshold",
     ],
     # Nothing here rests on earlier outputs, and it learns sooner if the first layer keeps its size.
-    units=Units(value_heads=["value"], size=2.0, keeps_outputs=False),
+    units=replace(UNITS, keeps_outputs=False),
     optimizer=AsyncSamplesOptimizer,
     presets=Path(__file__).with_name("presets"),
 )

@@ -18,11 +18,10 @@ from rlcore.api import (
     Ops,
     Target,
     Tensor,
-    Units,
     trainer_class,
     with_default,
 )
-from rlcore_impala.algorithm import IMPALA
+from rlcore_impala.algorithm import IMPALA, UNITS
 from rlcore_impala.config import ImpalaSettings
 from rlcore_impala.loss import actor_critic_loss, corrected
 
@@ -72,7 +71,7 @@ APPO = IMPALA.with_updates(
     objectives=lambda settings: [Objective(appo_loss, trains=["policy"])],
     targets=lambda s: {"policy": Target(s.target_network_update_freq, s.tau)},
     coefficients=[*IMPALA.coefficients, "clip_param"],
-    units=Units(value_heads=["value"], size=2.0),
+    units=UNITS,
     presets=Path(__file__).with_name("presets") / "appo",
 )
 APPO_DEFAULT_CONFIG = APPO.default_config()
