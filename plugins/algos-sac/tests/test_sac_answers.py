@@ -8,17 +8,14 @@ STEPS = {"rarer disaster": 24_000, "rare setback": 8000, "time limit": 8000, "la
 TD3_STEPS = STEPS | {"constant gain": 16_000, "constant cost": 8000}
 """Its targets move half as often, so large values take longer to build up. A chance bump in the
 critic can hold the actor until it plays itself, which is after 10,000 steps."""
-CASES = [
-    (name, task)
-    for name in ("SAC", "TD3")
-    for task, x in KNOWN_ANSWERS.items()
-    if x.masked is None and (name, task) != ("TD3", "rarer disaster")
-]
-"""TD3 fails that one, as the manual says."""
 
 
 @pytest.mark.learning
-@pytest.mark.parametrize(("name", "task"), CASES)
-def test_known_answers(name, task):
+@pytest.mark.parametrize("task", [name for name, x in KNOWN_ANSWERS.items() if x.masked is None])
+@pytest.mark.parametrize("name", ["SAC", "TD3"])
+def test_known_answers(name, task, request):
+    if (name, task) == ("TD3", "rarer disaster"):
+        reason = "Its actor settles between the dips that the critic fits to single disasters."
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     steps = (TD3_STEPS if name == "TD3" else STEPS).get(task, 3000)
     check_known_answer(name, task, steps, box=True)
