@@ -80,7 +80,7 @@ from rlcore._envs.factory import EnvFactory as EnvFactory
 from rlcore._envs.ids import EnvFamily as EnvFamily
 from rlcore._envs.layers import within as within
 from rlcore._format.logs import numbers_of as numbers_of
-from rlcore._policy.layers import Mlp as Mlp, activate as activate
+from rlcore._policy.layers import LayerNorm as LayerNorm, Mlp as Mlp, activate as activate
 from rlcore._policy.loss_inputs import Batch as Batch, Networks as Networks
 from rlcore._policy.network import Outputs as Outputs
 from rlcore._policy.part import (

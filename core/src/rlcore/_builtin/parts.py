@@ -1,12 +1,23 @@
-"""The built-in encoder, convolutions and LSTM."""
+"""The built-in encoder, convolutions, residual blocks and LSTM."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from rlcore import ConfigError
-from rlcore.api import Dense, Ops, Orthogonal, Part, PartContext, Tensor, check_memory
+from rlcore.api import (
+    Dense,
+    LayerNorm,
+    Ops,
+    Orthogonal,
+    Part,
+    PartContext,
+    Tensor,
+    activate,
+    check_memory,
+)
 
 _GAIN = 2**0.5
 
@@ -21,12 +32,20 @@ class Encoder(Part):
                 raise ConfigError(
                     f"model.{key} needs an image, and {spaces.observation_space} has none."
                 )
+        if model.grid_filters and not any(
+            x.image and x.image.grid_filters for x in spaces.observations.leaves
+        ):
+            raise ConfigError(
+                f"model.grid_filters needs a grid of 3 x 3 cells or more, and {spaces.observation_space} has none."
+            )
         self.columns: list[tuple[str, Part | None, bool]] = []
         self.size, places = 0, {}
         for leaf in (x for x in spaces.observations.leaves if x.key in context.shape):
-            if (image := leaf.image) and image.convolved:
-                shape = image.height, image.width, image.channels
-                part = context.at(leaf.key, shape).build("convolutions")
+            if (image := leaf.image) and (image.convolved or image.grid_filters):
+                own = context.at(leaf.key, (image.height, image.width, image.channels))
+                part = (
+                    own.build("convolutions") if image.convolved else Grid(own, image.grid_filters)
+                )
                 self.columns.append((leaf.key, part, image.channels_first))
                 self.size += part.size
             else:
@@ -47,6 +66,47 @@ class Encoder(Part):
         return pieces[0] if len(pieces) == 1 else ops.concat(pieces)
 
 
+class _Filters:
+    """A convolution and ReLU. `model.layer_norm` puts a normalisation of all its outputs between."""
+
+    def __init__(self, context: PartContext, name: str, layer: Any) -> None:
+        shape, self._stride, self._padding, sides = layer
+        self._w = context.weight(f"{name}/w", Orthogonal(shape, _GAIN))
+        self._b = context.weight(f"{name}/b", np.zeros(shape[0]))
+        self.shape: tuple[int, ...] = (*sides, shape[0])
+        self.size = math.prod(self.shape)
+        is_normalised = context.settings.model.layer_norm
+        self._norm = LayerNorm(context, f"{name}/norm", self.size) if is_normalised else None
+
+    def __call__(self, ops: Ops, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
+        x = ops.conv2d(x, weights[self._w], weights[self._b], self._stride, self._padding)
+        if self._norm:
+            x = self._norm(ops, weights, ops.reshape(x, (x.shape[0], self.size)))
+            x = ops.reshape(x, (x.shape[0], *self.shape))
+        return ops.relu(x)
+
+
+class Grid(Part):
+    """Filters of 3 x 3: what each finds at each place, and its sum over all places.
+
+    Through the sums, what is learned of a pattern at one place holds at once for the others.
+    """
+
+    def __init__(self, context: PartContext, filters: int) -> None:
+        (height, width, channels), none = context.shape, (0, 0, 0, 0)
+        layer = (filters, 3, 3, channels), 1, none, (height - 2, width - 2)
+        self._filters = _Filters(context, "grid", layer)
+        self.size = self._filters.size + filters
+        import os
+
+        self.k = float(os.environ.get("POOL", 1))
+
+    def __call__(self, ops: Ops, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
+        x, (height, width, filters) = self._filters(ops, weights, x), self._filters.shape
+        sums = ops.sum(ops.reshape(x, (x.shape[0], height * width, filters)), 1)
+        return ops.concat([ops.reshape(x, (x.shape[0], self._filters.size)), sums * self.k])
+
+
 def _default_filters(height: int, width: int) -> list[list[int]]:
     """Mnih et al.'s (2015) stack from 64 pixels a side; below that, small kernels.
 
@@ -62,8 +122,8 @@ def _default_filters(height: int, width: int) -> list[list[int]]:
     return filters
 
 
-def _plan(shape: Any, filters: Sequence[Any], padded: bool) -> tuple[list[Any], int] | None:
-    """Each layer's (weight shape, stride, padding), and the flat size. None if it does not fit."""
+def _plan(shape: Any, filters: Sequence[Any], padded: bool) -> list[Any] | None:
+    """Each layer's weight shape, stride, padding and outputs' sides. None if it does not fit."""
     (*sides, channels), layers = shape, []
     for index, (outputs, kernel, stride) in enumerate(filters):
         kernel = [kernel] * 2 if isinstance(kernel, int) else kernel
@@ -76,9 +136,9 @@ def _plan(shape: Any, filters: Sequence[Any], padded: bool) -> tuple[list[Any], 
             sides[axis] = (sides[axis] + zeros - kernel[axis]) // stride + 1
         if min(sides) < 1:
             return None
-        layers.append(((outputs, *kernel, channels), stride, tuple(padding)))
+        layers.append(((outputs, *kernel, channels), stride, tuple(padding), tuple(sides)))
         channels = outputs
-    return layers, sides[0] * sides[1] * channels
+    return layers
 
 
 class Convolutions(Part):
@@ -97,18 +157,54 @@ class Convolutions(Part):
                 f"model.conv_filters {filters} need a larger image than {height} x {width}. Use "
                 "smaller kernels or strides, or null for the default filters."
             )
-        self.layers = []
-        for index, (shape, stride, padding) in enumerate(plan[0]):
-            w = context.weight(f"conv{index}/w", Orthogonal(shape, _GAIN))
-            b = context.weight(f"conv{index}/b", np.zeros(shape[0]))
-            self.layers.append((w, b, stride, padding))
+        self.layers = [_Filters(context, f"conv{i}", layer) for i, layer in enumerate(plan)]
         self.size = model.conv_features or (512 if min(height, width) >= 64 else 128)
-        self.dense = Dense(context, "features", Orthogonal((plan[1], self.size), _GAIN))
+        self.dense = Dense(
+            context, "features", Orthogonal((self.layers[-1].size, self.size), _GAIN)
+        )
+        self.norm = LayerNorm(context, "features/norm", self.size) if model.layer_norm else None
 
     def __call__(self, ops: Ops, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
-        for w, b, stride, padding in self.layers:
-            x = ops.relu(ops.conv2d(x, weights[w], weights[b], stride, padding))
-        return ops.relu(self.dense(ops, weights, ops.reshape(x, (x.shape[0], -1))))
+        for layer in self.layers:
+            x = layer(ops, weights, x)
+        x = self.dense(ops, weights, ops.reshape(x, (x.shape[0], -1)))
+        return ops.relu(self.norm(ops, weights, x) if self.norm else x)
+
+
+class Residual(Part):
+    """A linear layer, blocks that each add to it, and a normalisation, as in SimBa (Lee et al. 2025).
+
+    A block normalises, widens by `expansion`, activates, and narrows again.
+    """
+
+    def __init__(
+        self, context: PartContext, width: int = 128, blocks: int = 1, expansion: int = 4
+    ) -> None:
+        for name, value in {"width": width, "blocks": blocks, "expansion": expansion}.items():
+            if type(value) is not int or value < 1:
+                raise ConfigError(
+                    f"model.mlp.{name} must be a whole number above 0, not {value!r}."
+                )
+        inner = width * expansion
+        check_memory(8 * blocks * width * inner, "The residual blocks", "model.mlp's sizes")
+        self.size, self._activation = width, context.settings.model.fcnet_activation
+        self.first_layers = [Dense(context, "embedding", Orthogonal((context.shape[0], width)))]
+        self._blocks = [
+            (
+                LayerNorm(context, f"block{i}/norm", width),
+                Dense(context, f"block{i}/wide", Orthogonal((width, inner), _GAIN)),
+                Dense(context, f"block{i}/narrow", Orthogonal((inner, width))),
+            )
+            for i in range(blocks)
+        ]
+        self._norm = LayerNorm(context, "norm", width)
+
+    def __call__(self, ops: Ops, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
+        x = self.first_layers[0](ops, weights, x)
+        for norm, wide, narrow in self._blocks:
+            inner = activate(ops, self._activation, wide(ops, weights, norm(ops, weights, x)))
+            x = x + narrow(ops, weights, inner)
+        return self._norm(ops, weights, x)
 
 
 class Lstm(Part):

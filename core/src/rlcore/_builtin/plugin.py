@@ -12,7 +12,7 @@ def rlcore_backends() -> dict[str, str]:
 
 @hookimpl
 def rlcore_parts() -> dict[str, str]:
-    names = "Encoder", "Convolutions", "Lstm"
+    names = "Encoder", "Convolutions", "Residual", "Lstm"
     return {x.lower(): f"rlcore._builtin.parts:{x}" for x in names} | {"mlp": "rlcore.api:Mlp"}
 
 

@@ -9,7 +9,7 @@ from rlcore._settings.model import ModelSettings
 
 SMALLEST_CONVOLVED = 8
 """Below this many pixels a side, an image is flattened unless `conv_filters` is given."""
-_LARGEST_GRID, _MOST_CODES = 16, 32
+_LARGEST_GRID, _MOST_CODES, _GRID_FILTERS = 16, 32, 16
 
 
 def area_weights(old: int, new: int) -> Array:
@@ -69,9 +69,11 @@ class Image:
         self.channels = size.get("S", 1) * (1 if self.gray else size.get("C", 1))
         self.channels_first = layout in ("CHW", "SHWC") or model.channel_major
         self.is_grid = _is_grid(space, self.height, self.width, model)
-        """Its cells are features, which `observation_filter` standardises one by one."""
+        """Its cells hold codes or flags, which `observation_filter` standardises one by one."""
         is_large = min(self.height, self.width) >= SMALLEST_CONVOLVED
         self.convolved = not self.is_grid and (is_large or bool(model.conv_filters))
+        filters = _GRID_FILTERS * is_large if model.grid_filters is None else model.grid_filters
+        self.grid_filters = filters * (self.is_grid and min(self.height, self.width) >= 3)
         self.dtype = np.dtype(np.uint8 if space.dtype == np.uint8 else np.float32)
         low, high = float(space.low.min()), float(space.high.max())
         self.scale, self.shift, self.bounds = 1.0, 0.0, (low, high)

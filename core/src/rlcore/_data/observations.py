@@ -111,7 +111,7 @@ class ObservationCodec:
             raise ConfigError(f"{labels} would share the column {key!r}. Rename one.")
         self.has_mask = MASK_KEY in self.keys
         self.convolved = any(leaf.image and leaf.image.convolved for leaf in self.leaves)
-        self.is_large = self.convolved
+        self.is_large = self.convolved or any(x.image and x.image.grid_filters for x in self.leaves)
         """Whether policy and value share their encoder by default."""
 
     def leaves_for(self, path: Place, space: Any, settings: Any) -> list[Leaf]:

@@ -100,6 +100,13 @@ class Ops(ABC):
         """x [N, in] @ w [in, out] + b."""
         return x @ w + b
 
+    def layer_norm(self, x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+        """Give each row of x [N, F] mean 0 and variance 1, then `gain` and `bias` [F]."""
+        share = 1 / x.shape[-1]
+        centred = x - (self.sum(x, -1) * share)[:, None]
+        deviation = self.sqrt(self.sum(centred * centred, -1) * share + 1e-5)
+        return centred / deviation[:, None] * gain + bias
+
     def sum_of_products(self, a: Tensor, b: Tensor) -> Tensor:
         """The sum of all of `a * b`."""
         return self.sum(a * b)

@@ -20,6 +20,17 @@ def activate(ops: Ops, name: str, x: Tensor) -> Tensor:
     return x if name == "linear" else x * ops.sigmoid(x)
 
 
+class LayerNorm:
+    """Normalises each row of [N, size] (Ba et al. 2016). It declares `<name>/gain` and `<name>/b`."""
+
+    def __init__(self, context: PartContext, name: str, size: int) -> None:
+        self.gain = context.weight(f"{name}/gain", np.ones(size))
+        self.b = context.weight(f"{name}/b", np.zeros(size))
+
+    def __call__(self, ops: Ops, weights: Tensors, x: Tensor) -> Tensor:
+        return ops.layer_norm(x, weights[self.gain], weights[self.b])
+
+
 class NoisyDense:
     """A layer with factorised noise on its weights. Each row has its own, from `start` on."""
 
@@ -37,21 +48,32 @@ class NoisyDense:
 
 
 class Mlp(Part):
-    """Dense layers of the widths `hiddens`, by default `model.fcnet_hiddens`, each activated."""
+    """Dense layers of the widths `hiddens`, by default `model.fcnet_hiddens`, each activated.
+
+    Under `model.layer_norm` each is normalised first.
+    """
 
     def __init__(self, context: PartContext, hiddens: Sequence[int] | None = None) -> None:
         model = context.settings.model
         self.activation, self.size = model.fcnet_activation, context.shape[0]
         self.layers: list[Dense] = []
+        self._norms: list[LayerNorm] = []
         for i, width in enumerate(model.fcnet_hiddens if hiddens is None else hiddens):
             first: list[First] = [Orthogonal((self.size, width), 2**0.5)]
             if model.fcnet_init == "uniform":
                 first = [Uniform(x, self.size**-0.5) for x in ((self.size, width), (width,))]
             self.layers.append(Dense(context, f"fc{i}", *first))
             self.size = width
+            if model.layer_norm:
+                self._norms.append(LayerNorm(context, f"norm{i}", width))
         self.first_layers = self.layers[:1]
 
     def __call__(self, ops: Ops, weights: Tensors, x: Tensor) -> Tensor:
-        for layer in self.layers:
-            x = activate(ops, self.activation, layer(ops, weights, x))
+        for i, layer in enumerate(self.layers):
+            x = self.after(i, ops, weights, layer(ops, weights, x))
         return x
+
+    def after(self, layer: int, ops: Ops, weights: Tensors, x: Tensor) -> Tensor:
+        """What follows one dense layer."""
+        x = self._norms[layer](ops, weights, x) if self._norms else x
+        return activate(ops, self.activation, x)

@@ -11,7 +11,7 @@ from rlcore._base.types import Array, Tensor
 from rlcore._data.observations import CENTRAL_KEY
 from rlcore._data.ops import Ops
 from rlcore._policy.custom_model import CustomEncoder
-from rlcore._policy.layers import Mlp, NoisyDense, activate
+from rlcore._policy.layers import Mlp, NoisyDense
 from rlcore._policy.memory import Stepped
 from rlcore._policy.part import Dense, Orthogonal, Part, PartContext, Tensors
 from rlcore.interfaces.algorithm import Head, Network
@@ -61,8 +61,8 @@ class _Head:
         if noise is None or not self.noisy:
             y = self.last(ops, weights, self.mlp(ops, weights, x))
         else:
-            for layer in self.noisy[:-1]:
-                x = activate(ops, self.mlp.activation, layer(ops, weights, x, noise))
+            for i, layer in enumerate(self.noisy[:-1]):
+                x = self.mlp.after(i, ops, weights, layer(ops, weights, x, noise))
             y = self.noisy[-1](ops, weights, x, noise)
         if self.spec.free:
             y = ops.concat([y, 0.0 * ops.stop_gradient(y[:, :1]) + weights[self.free]])

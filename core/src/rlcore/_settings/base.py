@@ -45,6 +45,8 @@ class Settings(Section):
     """Keys whose dict a later layer replaces whole. Other dicts merge."""
     with_memory: ClassVar[Mapping[str, Any]] = {}
     """By dotted key, the defaults that differ under `model.use_lstm`."""
+    when_absent: ClassVar[Mapping[str, Any]] = {"model.grid_filters": 0, "model.layer_norm": False}
+    """By dotted key, what a setting is for a checkpoint that was written before it existed."""
     run_wide: ClassVar[bool] = True
     """A class that says this itself, as an optimizer's does, has settings that no policy of a game
     can have for itself. The same holds for every add-on's."""

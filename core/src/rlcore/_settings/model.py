@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from rlcore._settings.section import Section
 
@@ -27,6 +27,9 @@ class ModelSettings(Section):
         description="First weights of the hidden layers. uniform draws them, and the biases, "
         "within 1 / sqrt(inputs) of 0, as torch does.",
     )
+    layer_norm: bool = Field(
+        False, description="Normalise each hidden layer and convolution before its activation."
+    )
     conv_filters: list[Any] | None = Field(
         None,
         description="Convolutions as [channels, kernel, stride]. By default they suit the image.",
@@ -37,8 +40,13 @@ class ModelSettings(Section):
     )
     as_grid: bool | None = Field(
         None,
-        description="Read an image as a grid of codes or flags: each cell is a feature for the "
-        "hidden layers. By default, one under 8 cells a side, or of small integers up to 16.",
+        description="Read an image as a grid of codes or flags, not of brightness. "
+        "By default, one under 8 cells a side, or of small integers up to 16.",
+    )
+    grid_filters: NonNegativeInt | None = Field(
+        None,
+        description="Filters of 3 x 3 that slide over a grid: 16 from 8 cells a side, else 0. With "
+        "0, each cell is a feature for the hidden layers.",
     )
     vf_share_layers: bool | None = Field(
         None,

@@ -70,6 +70,8 @@ def saved_config(
         config = normalised(schema, decode(stored, arrays, load))
         if checkpoint.version == 1:
             _migrate_format_1(config)
+        for key, value in schema.when_absent.items():
+            set_dotted(config, key, get_dotted(config, key, value))
     for key in trusting.NAMING_KEYS:
         name = get_dotted(config, key)
         if name and (only is None or key.split(".")[0] in only):

@@ -41,6 +41,7 @@ _CASES: dict[str, Callable[[Ops, Any, Any], Any]] = {
     "split": lambda ops, a, b: ops.split(a, [1, 3])[0] * ops.split(b, [1, 3])[1],
     "to_float": lambda ops, a, b: ops.to_float(a > 0) * b,
     "dense": lambda ops, a, b: ops.dense(a[0], ops.transpose(b[0], (1, 0)), b[1, :, 0]),
+    "layer_norm": lambda ops, a, b: ops.layer_norm(a[0], b[0, 0], b[1, 0]),
     "sum_of_products": lambda ops, a, b: ops.sum_of_products(a, b) + ops.sum_of_products(a, b[0]),
 }
 

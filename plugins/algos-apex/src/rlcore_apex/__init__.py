@@ -1,4 +1,4 @@
-"""DQN, Ape-X and R2D2 for rlcore. The names in `__all__` are public; the modules are not."""
+"""DQN, Ape-X, R2D2 and PQN for rlcore. The names in `__all__` are public; the modules are not."""
 
 from typing import TYPE_CHECKING
 
@@ -9,10 +9,13 @@ __all__ = [
     "DEFAULT_CONFIG",
     "DQN",
     "DQN_DEFAULT_CONFIG",
+    "PQN",
+    "PQN_DEFAULT_CONFIG",
     "R2D2",
     "R2D2_DEFAULT_CONFIG",
     "ApexTrainer",
     "DQNTrainer",
+    "PQNTrainer",
     "R2D2Trainer",
 ]
 
@@ -28,5 +31,8 @@ if TYPE_CHECKING:
         DQNTrainer,
         R2D2Trainer,
     )
+    from rlcore_apex.pqn import PQN, PQN_DEFAULT_CONFIG, PQNTrainer
 else:
-    __getattr__ = lazy_exports(__name__, dict.fromkeys(__all__, ".algorithm"))
+    __getattr__ = lazy_exports(
+        __name__, {x: ".pqn" if "PQN" in x else ".algorithm" for x in __all__}
+    )

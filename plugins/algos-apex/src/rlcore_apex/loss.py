@@ -92,7 +92,7 @@ def q_loss(
     )
 
 
-def _is_preferred(fragment: Columns, actions: int) -> Array:
+def is_preferred(fragment: Columns, actions: int) -> Array:
     """Whether each action's probability lay nearer to 1 than to that of a blind pick.
 
     An exploring action's never does, nor does any while the network is new and mostly overruled.
@@ -108,7 +108,7 @@ def n_step_transitions(fragment: Columns, policy: Policy) -> Columns:
     settings, actions, valid = policy.settings, fragment["actions"], fragment["valid"]
     arrays = {key: fragment[key] for key in ("rewards", "terminated", "valid")}
     if "action_logp" in fragment and not settings.n_step_through_exploration:
-        arrays["joins"] = _is_preferred(fragment, policy.spaces.actions.num_logits)
+        arrays["joins"] = is_preferred(fragment, policy.spaces.actions.num_logits)
     returns, discounts, n_steps = policy.compute(
         n_step_returns, arrays, gamma=settings.gamma, n=settings.n_step
     )

@@ -9,13 +9,17 @@ from rlcore_apex.config import QLearningSettings
 from rlcore_apex.values import Form
 
 
-def q_network(settings: QLearningSettings, spaces: Spaces) -> Mapping[str, Network]:
-    """Without `dueling` there is no value head, and the advantages are the action values."""
+def check_discrete(spaces: Spaces) -> None:
     if not spaces.actions.is_discrete:
         raise ConfigError(
-            f"DQN, APEX and R2D2 need Discrete actions, not {spaces.action_space}. Use PPO or "
+            f"DQN, APEX, R2D2 and PQN need Discrete actions, not {spaces.action_space}. Use PPO or "
             "IMPALA, or wrap the environment so that it offers a list of actions."
         )
+
+
+def q_network(settings: QLearningSettings, spaces: Spaces) -> Mapping[str, Network]:
+    """Without `dueling` there is no value head, and the advantages are the action values."""
+    check_discrete(spaces)
     head = partial(Head, gain=0.1, hiddens=settings.hiddens, noise=settings.sigma0 * settings.noisy)
     count, atoms, form = spaces.actions.num_logits, settings.num_atoms, Form.of(settings)
     if form.is_plain:

@@ -51,6 +51,7 @@ class TwinCriticSettings(SyncReplaySettings):
     lr: float = with_default(_Parent, "lr", 1e-3)
     model: SACModelSettings = Field(default_factory=SACModelSettings.model_construct)
 
+    n_step: PositiveInt = Field(1, description="Rewards that a target sums before it bootstraps.")
     tau: float = Field(0.005, gt=0, le=1, description="How fast the target networks follow.")
 
 
@@ -60,7 +61,12 @@ class SACSettings(TwinCriticSettings):
     )
     alpha_lr: NonNegativeFloat = Field(1e-3, description="The temperature's learning rate.")
     target_entropy: FiniteFloat | None = Field(
-        None, description="What the temperature steers toward. By default -1 for each action value."
+        None,
+        description="What the temperature steers toward. By default -1 for each value of a Box, or a "
+        "fifth of the most that Discrete actions can have.",
+    )
+    policy_delay: PositiveInt = Field(
+        1, description="Updates of the critics for each of the actor and of the temperature."
     )
 
     @field_validator("target_entropy", mode="before")

@@ -105,6 +105,9 @@ class TorchOps(Ops):
             return products.NumpyProduct.apply(x, w) + b  # type: ignore[no-untyped-call]
         return torch.addmm(b, x, w)
 
+    def layer_norm(self, x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+        return functional.layer_norm(x, gain.shape, gain, bias)
+
     def sum_of_products(self, a: Tensor, b: Tensor) -> Tensor:
         if a.shape != b.shape or a.dtype != b.dtype:
             return super().sum_of_products(a, b)
