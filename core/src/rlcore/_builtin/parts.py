@@ -87,24 +87,15 @@ class _Filters:
 
 
 class Grid(Part):
-    """Filters of 3 x 3: what each finds at each place, and its sum over all places.
-
-    Through the sums, what is learned of a pattern at one place holds at once for the others.
-    """
+    """What filters of 3 x 3 find at each place. The hidden layers follow."""
 
     def __init__(self, context: PartContext, filters: int) -> None:
-        (height, width, channels), none = context.shape, (0, 0, 0, 0)
-        layer = (filters, 3, 3, channels), 1, none, (height - 2, width - 2)
+        (layer,) = _plan(context.shape, [[filters, 3, 1]], padded=False) or ()
         self._filters = _Filters(context, "grid", layer)
-        self.size = self._filters.size + filters
-        import os
-
-        self.k = float(os.environ.get("POOL", 1))
+        self.size = self._filters.size
 
     def __call__(self, ops: Ops, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
-        x, (height, width, filters) = self._filters(ops, weights, x), self._filters.shape
-        sums = ops.sum(ops.reshape(x, (x.shape[0], height * width, filters)), 1)
-        return ops.concat([ops.reshape(x, (x.shape[0], self._filters.size)), sums * self.k])
+        return ops.reshape(self._filters(ops, weights, x), (x.shape[0], self.size))
 
 
 def _default_filters(height: int, width: int) -> list[list[int]]:
