@@ -13,7 +13,7 @@ from rlcore._base.nests import set_dotted
 from rlcore._config.names import find_algorithm
 from rlcore.api import resolve_settings
 
-ALGORITHMS = ["PPO", "IMPALA", "DQN", "APEX", "SAC", "TD3", "BC", "APPO", "R2D2", "MARWIL"]
+ALGORITHMS = ["PPO", "IMPALA", "DQN", "APEX", "SAC", "TD3", "BC", "APPO", "R2D2", "PQN", "MARWIL"]
 LIMITS = {"gt": operator.gt, "ge": operator.ge, "lt": operator.lt, "le": operator.le}
 
 

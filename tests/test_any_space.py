@@ -56,12 +56,14 @@ def nests(inner):
 SPACES = st.recursive(LEAVES, nests, max_leaves=4)
 ANY_ACTIONS = {"PPO": SPACES, "IMPALA": SPACES, "SAC": boxes(), "TD3": boxes()}
 ANY_ACTIONS["APPO"] = SPACES
-ANY_ACTIONS["R2D2"] = ANY_ACTIONS["DQN"] = ANY_ACTIONS["APEX"] = st.builds(
+ANY_ACTIONS["R2D2"] = ANY_ACTIONS["PQN"] = ANY_ACTIONS["DQN"] = ANY_ACTIONS["APEX"] = st.builds(
     spaces.Discrete, st.integers(1, 4)
 )
+ANY_ACTIONS["SAC"] |= ANY_ACTIONS["DQN"]
 REPLAY = {"learning_starts": 8, "buffer_size": 100, "train_batch_size": 8}
 SMALL = {
     "PPO": {"train_batch_size": 16, "num_sgd_iter": 1},
+    "PQN": {"train_batch_size": 16, "num_sgd_iter": 1},
     "IMPALA": {"train_batch_size": 16, "rollout_fragment_length": 8},
     "APPO": {"train_batch_size": 16, "rollout_fragment_length": 8, "num_sgd_iter": 2},
     "R2D2": REPLAY | {"rollout_fragment_length": 8, "burn_in": 2, "num_atoms": 3, "noisy": True},

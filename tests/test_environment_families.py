@@ -113,6 +113,17 @@ def test_a_grid_trains_on_numpy_with_its_cells_standardised(space, model):
 
 
 @pytest.mark.parametrize(
+    ("side", "model", "filters"),
+    [(8, {}, 16), (7, {}, 0), (8, {"grid_filters": 0}, 0), (3, {"grid_filters": 5}, 5)],
+)
+def test_filters_slide_over_a_grid_from_8_cells_a_side(side, model, filters):
+    with build(spaces.Box(0, 1, (side, side, 1), bool), model=model) as trainer:
+        weights = trainer.get_policy().get_weights()
+    assert len(weights.get("policy/main/obs/grid/w", ())) == filters
+    assert len(weights["policy/main/fc0/w"]) == (filters * (side - 2) ** 2 or side**2)
+
+
+@pytest.mark.parametrize(
     ("space", "model"),
     [
         (spaces.Box(0, 255, (8, 8, 3), np.uint8), {}),

@@ -87,6 +87,10 @@ CASES = {
     "encoder with memory": (None, {"encoder": Trace, "max_seq_len": 5}),
     "encoder and mlp": (SETS, {"encoder": Attention, "mlp": Residual}),
     "convolutions": (spaces.Box(0, 255, (3, 9, 9), np.uint8), {"convolutions": Pooled}),
+    "normalised layers": (None, {"layer_norm": True}),
+    "normalised convolutions": (spaces.Box(0, 255, (9, 9, 3), np.uint8), {"layer_norm": True}),
+    "residual": (None, {"mlp": {"type": "residual", "width": 8, "blocks": 2}}),
+    "grid": (spaces.Box(0, 1, (2, 8, 9), bool), {"layer_norm": True}),
 }
 
 
@@ -192,10 +196,12 @@ def test_parts_serve_the_algorithms_with_replay(name):
     "model",
     [
         {"mlp": Residual},
+        {"mlp": "residual"},
+        {"layer_norm": True},
         {"encoder": Attention},
         GRU | {"fcnet_hiddens": [], "lstm_use_prev_reward": True},
     ],
-    ids=["mlp", "encoder", "memory"],
+    ids=["mlp", "residual", "layer_norm", "encoder", "memory"],
 )
 def test_a_parts_outputs_stay_as_the_statistics_move(model):
     # Items that are flags keep their values, so only what `Attention` passes on is filtered.
@@ -235,6 +241,8 @@ class Twice(Residual):
         ({"mlp": Misfit}, r"Misfit \(model.mlp\) have the shapes \[\(3, 3\)\].*\[\(3, 8\)\]"),
         ({"mlp": Twice}, "policy/main/gain is declared twice"),
         ({"convolutions": Pooled}, "model.convolutions needs an image"),
+        ({"grid_filters": 4}, "model.grid_filters needs a grid"),
+        ({"mlp": {"type": "residual", "blocks": 0}}, "model.mlp.blocks must be a whole number"),
         ({"encoder": Attention, "custom_model": "mine"}, "custom_model is the encoder"),
     ],
 )

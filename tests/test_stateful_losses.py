@@ -158,7 +158,7 @@ def test_state_that_cannot_be_seen_shows_against_the_plain_call(framework, monke
 @pytest.mark.parametrize(
     ("name", "more"),
     [
-        *((name, {}) for name in ("PPO", "IMPALA", "APPO", "DQN", "R2D2", "SAC", "TD3")),
+        *((name, {}) for name in ("PPO", "IMPALA", "APPO", "DQN", "R2D2", "PQN", "SAC", "TD3")),
         *(("DQN", {"num_atoms": 5}), ("BC", {}), ("MARWIL", {})),
     ],
 )

@@ -161,7 +161,7 @@ def test_a_run_that_used_a_missing_tracker_loads_and_resumes_only_without_it(cli
 def test_presets_and_the_classic_spellings_need_no_dialect(tmp_path):
     code = """
 from rlcore import api, tools
-for name in "IMPALA APPO PPO DQN APEX R2D2 SAC TD3 BC MARWIL".split():
+for name in "IMPALA APPO PPO DQN APEX R2D2 PQN SAC TD3 BC MARWIL".split():
     algorithm = tools.find_algorithm(name)
     for file in algorithm.presets.glob("*.yaml") if algorithm.presets else ():
         tools.Plan(name, [api.read_preset(name, file.stem).config], None).settings()

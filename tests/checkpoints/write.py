@@ -21,6 +21,7 @@ NESTED = {
     "observation_space": spaces.Dict(a=spaces.Discrete(3, start=1), b=spaces.Box(-1, 2, (2,))),
     "action_space": spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.Box(0, 3, (1,))]),
 }
+GRID = spaces.Box(0, 1, (8, 8, 1), bool)
 LSTM = {"fcnet_hiddens": [4], "use_lstm": True, "lstm_cell_size": 3, "lstm_use_prev_action": True}
 RECORDED = np.random.default_rng(0).normal(size=(30, 2)).astype(np.float32)
 RUNS = {
@@ -30,6 +31,11 @@ RUNS = {
     "APEX": REPLAY,
     "SAC": REPLAY | {"env": "Pendulum-v1", "training_intensity": 1},
     "TD3": REPLAY | {"env": "Pendulum-v1", "training_intensity": 1},
+    "PPO-grid": {
+        "env": RandomEnv,
+        "env_config": {"observation_space": GRID},
+        "train_batch_size": 64,
+    },
     "BC": {"input": {"obs": RECORDED, "actions": (RECORDED[:, 0] > 0).astype(int)}},
 }
 
@@ -48,7 +54,7 @@ if __name__ == "__main__":
     if folder.exists():
         sys.exit(f"{folder} has been written already.")
     for name, config in RUNS.items():
-        with rlcore.build(name, TINY | config) as trainer:
+        with rlcore.build(name.partition("-")[0], TINY | config) as trainer:
             result = trainer.train()
             path = trainer.save(folder / name.lower())
         expected = {

@@ -18,6 +18,12 @@ def test_known_answers(name, task):
     check_known_answer(name, task, 40_000 if task == "time limit" else 20_000, config)
 
 
+@pytest.mark.learning
+@pytest.mark.parametrize("task", KNOWN_ANSWERS)
+def test_pqns_known_answers(task):
+    check_known_answer("PQN", task, 150_000, {"framework": "numpy"})
+
+
 @pytest.mark.parametrize("task", ["risky prize", "rare disaster"])
 @pytest.mark.parametrize("preset", [None, pytest.param("rainbow", marks=pytest.mark.slow)])
 def test_dqn_follows_the_mean(task, preset):

@@ -72,6 +72,25 @@ def test_both_learn_from_remote_workers():
     rlcore.shutdown()
 
 
+@either
+def test_n_step_sums_the_rewards_and_bootstraps_from_further_on(name):
+    config = SMALL | {"n_step": 3, "gamma": 0.5, "reward_filter": "NoFilter"}
+    with rlcore.build(name, config) as trainer:
+        (fragment,) = trainer.workers.sample()
+    rewards = fragment["rewards"][:, 0]
+    assert fragment["valid"][:3].all() and fragment["n_steps"][0, 0] == 3
+    assert fragment["returns"][0, 0] == pytest.approx(rewards[:3] @ [1, 0.5, 0.25])
+    assert fragment["discounts"][0, 0] == 0.125
+
+
+def test_sacs_actor_moves_once_in_policy_delay_updates():
+    config = SMALL | {"policy_delay": 2}
+    (batch,) = testing.first_batches("SAC", config)
+    with rlcore_sac.SACTrainer(config) as trainer:
+        learn = trainer.get_policy().learn_on_batch
+        assert ["actor_loss" in learn(batch).metrics for _ in range(3)] == [True, False, True]
+
+
 def test_td3s_actor_and_targets_move_once_in_policy_delay_updates():
     config = SMALL | {"policy_delay": 3}
     (batch,) = testing.first_batches("TD3", config)
@@ -100,11 +119,17 @@ def test_td3s_target_is_smoothed_unless_either_noise_setting_is_zero(quiet):
     assert len(losses(SMALL | {quiet: 0})) == 1
 
 
+@pytest.mark.parametrize(
+    ("actions", "n_step"),
+    [(ACTIONS, 1), (ACTIONS, 3), (spaces.Discrete(2), 1)],
+    ids=["box", "n_step", "discrete"],
+)
 @pytest.mark.parametrize(("truncates", "value"), [(True, 10), (False, 1)])
-def test_a_time_limit_is_bootstrapped_and_a_real_end_is_not(truncates, value):
+def test_a_time_limit_is_bootstrapped_and_a_real_end_is_not(truncates, value, actions, n_step):
     env = {
         "env": testing.ConstantEnv,
-        "env_config": {"truncates": truncates, "action_space": ACTIONS},
+        "env_config": {"truncates": truncates, "action_space": actions},
+        "n_step": n_step,
     }
     cold = {"initial_alpha": 1e-6, "alpha_lr": 0, "tau": 0.5, "gamma": 0.9}
     with rlcore_sac.SACTrainer(SMALL | env | cold) as trainer:
@@ -174,7 +199,7 @@ def test_its_squashed_actions_export(name, tmp_path):
     np.testing.assert_allclose(actions, policy.compute_actions(obs, explore=False), atol=1e-4)
 
 
-@pytest.mark.parametrize("actions", [spaces.Discrete(2), spaces.Box(0, np.inf, (1,))], ids=str)
+@pytest.mark.parametrize("actions", [spaces.MultiBinary(2), spaces.Box(0, np.inf, (1,))], ids=str)
 @either
 def test_actions_that_cannot_be_squashed_are_refused(name, actions):
     with pytest.raises(rlcore.ConfigError, match=f"{name} needs Box actions with finite bounds"):

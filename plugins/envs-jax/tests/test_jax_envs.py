@@ -96,13 +96,16 @@ NOISY = {"noisy": True, "exploration_config": {"type": "SoftQ", "temperature": 1
         ("PPO", Corridor, {"model": LSTM, "clip_rewards": 1.5, "info_keys": ["place"]}),
         ("PPO", "gymnax/CartPole-v1", {}),
         ("DQN", "gymnax/CartPole-v1", GREEDY | {"env_config": {"max_episode_steps": 9}}),
-        ("SAC", "gymnax/Pendulum-v1", {"env_config": {"max_steps_in_episode": 7}}),
+        ("SAC", "gymnax/Pendulum-v1", {"env_config": {"max_steps_in_episode": 7}, "n_step": 3}),
+        ("PQN", Corridor, GREEDY),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
                 ("IMPALA", Corridor, {"max_one_hot": 2}),
                 ("PPO", "gymnax/Breakout-MinAtar", {"model": {"conv_filters": [[4, 3, 1]]}}),
                 ("PPO", "jumanji/Snake-v1", {}),
+                ("PQN", "gymnax/Breakout-MinAtar", GREEDY),
+                ("SAC", Corridor, {}),
                 ("TD3", "gymnax/Pendulum-v1", {"env_config": {"max_steps_in_episode": 7}}),
                 ("DQN", Corridor, {"exploration_config": {"type": "SoftQ"}}),
             ]

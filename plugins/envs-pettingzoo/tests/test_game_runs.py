@@ -23,7 +23,7 @@ SMALL |= {"timesteps_per_iteration": 256, "model": {"fcnet_hiddens": [16]}}
 SIDES = {"policy_mapping_fn": {"player_1": "x", "player_2": "o"}}
 REPLAY = {"buffer_size": 2000, "learning_starts": 100, "train_batch_size": 16}
 PLUGINS = {"PPO": "ppo", "IMPALA": "impala", "DQN": "apex", "APEX": "apex"}
-PLUGINS |= {"SAC": "sac", "TD3": "sac", "APPO": "impala", "R2D2": "apex"}
+PLUGINS |= {"SAC": "sac", "TD3": "sac", "APPO": "impala", "R2D2": "apex", "PQN": "apex"}
 
 
 def build(name, env=TICTACTOE, **config):
@@ -32,6 +32,7 @@ def build(name, env=TICTACTOE, **config):
         return rlcore.build(testing.REFERENCE, SMALL | config, env)
     pytest.importorskip(f"rlcore_{PLUGINS[name]}")
     sizes = {"PPO": {"train_batch_size": 256, "num_sgd_iter": 2}, "IMPALA": {}, "APPO": {}}
+    sizes["PQN"] = sizes["PPO"]
     return rlcore.build(
         name, SMALL | sizes.get(name, REPLAY | {"training_intensity": 1}) | config, env
     )

@@ -209,7 +209,9 @@ def test_an_algorithms_own_distribution_is_exported(tmp_path):
     check_actions(saved(tmp_path, None, spaces.Box(0, 8, (2,)), algorithm), tmp_path)
 
 
-@pytest.mark.parametrize("name", ["IMPALA", "PPO", "DQN", "R2D2", "DQN rainbow", "R2D2 rainbow"])
+@pytest.mark.parametrize(
+    "name", ["IMPALA", "PPO", "DQN", "R2D2", "PQN", "SAC", "DQN rainbow", "R2D2 rainbow"]
+)
 def test_the_installed_algorithms_export(tmp_path, name):
     name, *preset = name.split()
     if not host.find("algorithm", name):

@@ -36,7 +36,8 @@ class Encoder(Part):
             x.image and x.image.grid_filters for x in spaces.observations.leaves
         ):
             raise ConfigError(
-                f"model.grid_filters needs a grid of 3 x 3 cells or more, and {spaces.observation_space} has none."
+                f"model.grid_filters needs a grid of 3 x 3 cells or more, and "
+                f"{spaces.observation_space} has none."
             )
         self.columns: list[tuple[str, Part | None, bool]] = []
         self.size, places = 0, {}
@@ -67,7 +68,7 @@ class Encoder(Part):
 
 
 class _Filters:
-    """A convolution and ReLU. `model.layer_norm` puts a normalisation of all its outputs between."""
+    """A convolution and ReLU. `model.layer_norm` normalises all its outputs between them."""
 
     def __init__(self, context: PartContext, name: str, layer: Any) -> None:
         shape, self._stride, self._padding, sides = layer
@@ -163,7 +164,7 @@ class Convolutions(Part):
 
 
 class Residual(Part):
-    """A linear layer, blocks that each add to it, and a normalisation, as in SimBa (Lee et al. 2025).
+    """A linear layer, blocks that each add to it, and a normalisation (SimBa, Lee et al. 2025).
 
     A block normalises, widens by `expansion`, activates, and narrows again.
     """

@@ -21,7 +21,7 @@ def activate(ops: Ops, name: str, x: Tensor) -> Tensor:
 
 
 class LayerNorm:
-    """Normalises each row of [N, size] (Ba et al. 2016). It declares `<name>/gain` and `<name>/b`."""
+    """Normalises each row of [N, size] (Ba et al. 2016), with `<name>/gain` and `<name>/b`."""
 
     def __init__(self, context: PartContext, name: str, size: int) -> None:
         self.gain = context.weight(f"{name}/gain", np.ones(size))

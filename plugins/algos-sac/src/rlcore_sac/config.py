@@ -62,8 +62,8 @@ class SACSettings(TwinCriticSettings):
     alpha_lr: NonNegativeFloat = Field(1e-3, description="The temperature's learning rate.")
     target_entropy: FiniteFloat | None = Field(
         None,
-        description="What the temperature steers toward. By default -1 for each value of a Box, or a "
-        "fifth of the most that Discrete actions can have.",
+        description="What the temperature steers toward. By default -1 for each value of a Box, "
+        "or a fifth of the most that Discrete actions can have.",
     )
     policy_delay: PositiveInt = Field(
         1, description="Updates of the critics for each of the actor and of the temperature."

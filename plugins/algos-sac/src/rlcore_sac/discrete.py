@@ -12,7 +12,7 @@ _SHARE_OF_ENTROPY = 0.2
 def _soft_value(
     ops: Ops, networks: Networks, batch: Batch, later: bool
 ) -> tuple[Tensor, Categorical]:
-    """The policy's expected value with its entropy bonus: by the targets, for the next observation."""
+    """The policy's expected value with its entropy bonus. `later` asks the target critics."""
     rows = NEXT if later else NOW
     policy = networks.distribution(networks.run("policy", batch, rows))
     assert isinstance(policy, Categorical)
