@@ -52,6 +52,7 @@ nav:
       - algorithms/dqn.md
       - algorithms/apex.md
       - algorithms/r2d2.md
+      - algorithms/pqn.md
       - algorithms/sac.md
       - algorithms/bc.md
       - algorithms/marwil.md

@@ -12,7 +12,7 @@ IMAGES = Path(__file__).parents[1] / "docs" / "images"
 def plot_pages(scores):
     """One picture for each algorithm's page."""
     pages = {"ppo": ["PPO"], "impala": ["IMPALA"], "dqn": ["DQN"], "sac": ["SAC", "TD3"]}
-    pages |= {"games": ["PPO", "DQN"], "r2d2": ["R2D2"], "appo": ["APPO"]}
+    pages |= {"games": ["PPO", "DQN"], "r2d2": ["R2D2"], "appo": ["APPO"], "pqn": ["PQN"]}
     for page, algorithms in pages.items():
         rows = [row for row in ROWS if row.algorithm in algorithms and not row.until]
         rows = [row for row in rows if scores.of(row.name) and not row.is_atari]
@@ -48,10 +48,8 @@ def plot_atari(scores):
         for row in (row for row in rows if row.env == game):
             for run in scores.of(row.name):
                 steps, seconds, means = zip(*run["curve"], strict=True)
-                is_killed = row.is_killed(run["seed"])
                 style = {"color": f"C{algorithms.index(row.algorithm)}"}
-                style["linestyle"] = "--" if is_killed else "-"
-                by_steps.plot(steps, means, label=row.algorithm + ", killed" * is_killed, **style)
+                by_steps.plot(steps, means, label=None if run["seed"] else row.algorithm, **style)
                 by_minutes.plot([x / 60 for x in seconds], means, **style)
         by_steps.set(xlabel="Steps", ylabel=game)
         by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -78,10 +78,16 @@ ROWS = [
     Row("PPO", "MiniGrid-DoorKey-6x6-v0", 500_000, 0.9, 0.95),
     Row("PPO", "popgym-RepeatPreviousEasy-v0", 1_000_000, 0.9, 0.99, {"model": {"use_lstm": True}}),
     Row("PPO", "MinAtar/Breakout-v1", 2_000_000, 9, 20),
+    Row("PPO", "MinAtar/Asterix-v1", 5_000_000, 10, 22),
     Row("IMPALA", "LunarLander-v3", 3_000_000, 200),
     Row("IMPALA", "Pendulum-v1", 2_000_000, -250),
     Row("DQN", "LunarLander-v3", 300_000, 200, 250),
-    Row("DQN", "MinAtar/Breakout-v1", 1_000_000, 8, 14),
+    Row("DQN", "MinAtar/Breakout-v1", 1_000_000, 9, 15),
+    Row("DQN", "MinAtar/Asterix-v1", 1_000_000, 5, 10),
+    Row("DQN", "MinAtar/Freeway-v1", 1_000_000, 40, 50),
+    Row("PQN", "MinAtar/Breakout-v1", 5_000_000, 10, 20),
+    Row("PQN", "MinAtar/Asterix-v1", 5_000_000, 17, 39),
+    Row("PQN", "MinAtar/Freeway-v1", 5_000_000, 50, 57),
     Row(PEER, "CartPole-v1", 50_000, seeds=10),
     Row("DQN", "CartPole-v1", 50_000, 0.9, 1, PEERS_DQN, seeds=10, against=f"{PEER}-CartPole-v1"),
     Row("SAC", "HalfCheetah-v5", 100_000, 3500, 5500, _TEN_EPISODES),
@@ -101,7 +107,6 @@ ROWS = [
     Row("DQN", "CartPole-v1", 300_000, settings=_POSITIONS, label="positions"),
     Row("R2D2", "popgym-RepeatPreviousEasy-v0", 500_000, 0.9, 0.99, _JAX),
     Row("SAC", "Pendulum-v1", 60_000, -300, -200, _POSITIONS_LSTM, label="positions"),
-    Row("DQN", "MinAtar/Asterix-v1", 1_000_000),
     *(
         Row("DQN", f"MinAtar/{x}-v1", 1_000_000, 1, 1.5, against=f"DQN-MinAtar-{x}-v1", **_RAINBOW)
         for x in ("Breakout", "Asterix")

@@ -173,7 +173,7 @@ def resolve(kind: str, value: Any) -> Any:
 _OURS = {
     "addons-budget": "addon:budget",
     "addons-hindsight": "addon:hindsight",
-    "algos-apex": "algorithm:dqn algorithm:apex algorithm:r2d2",
+    "algos-apex": "algorithm:dqn algorithm:apex algorithm:r2d2 algorithm:pqn",
     "algos-bc": "algorithm:bc algorithm:marwil algorithm:iql algorithm:td3bc command:estimate "
     "addon:logs",
     "algos-bc[minari]": "command:record",
