@@ -140,7 +140,7 @@ def coverage():
             log = tasks.mixture(env_id, seed, episodes)
             x = kept(f"coverage-{env_id}-{seed}", lambda: rated(path, log, seed))  # noqa: B023
             if x["estimate"] is not None:
-                held += x["low"] <= true <= x["high"]
+                held += x["low"] - 1e-6 <= true <= x["high"] + 1e-6  # The best possible is an end.
                 widths.append(100 * (x["high"] - x["low"]) / np.ptp(list(ladder.values())))
         print(
             f"{env_id}: {held} of 20 intervals hold the true value, and {20 - len(widths)} logs "

@@ -98,6 +98,16 @@ def test_a_policy_with_memory_is_followed_along_the_episodes():
     assert estimate(policy, corridor())["estimate"] == pytest.approx(3.6, abs=0.15)
 
 
+def test_a_far_step_that_leads_back_is_not_taken_for_ever():
+    """The policy's last step, from 0.8, was never logged. The nearest that was leads to 0.8."""
+    usual = [(0.01 * i, 1, False) for i in range(19)] + [(0.8, 0, True)]
+    rows = [*usual * 60, (0.65, 1, False), (0.8, 0, True), (1.0, 1, True)]
+    place, action, ended = map(np.array, zip(*rows, strict=True))
+    log = {"obs": np.c_[place, place], "action": action, "reward": 1 + 0 * place}
+    found = estimate(always([0, 1]), log | {"terminated": ended}, gamma=0.99)
+    assert 0 < found["unsupported_share"] < 0.15
+
+
 def shuffled():
     obs = np.random.default_rng(0).uniform(size=(2, 100, 2))
     return endless([100]) | {"obs": obs[0], "next_obs": obs[1]}

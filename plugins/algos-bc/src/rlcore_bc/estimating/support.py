@@ -1,7 +1,8 @@
 """Whether the logs show what a policy would do, in the states that it would come to.
 
 Episodes are stitched from logged steps (Fonteneau et al. 2013): from each state, the nearest logged
-step with about the policy's action is followed. Where none is near, the logs do not say.
+step with about the policy's action is followed. Where none is near, the logs do not say. A step
+that was not near serves an episode once, or one that leads back would be taken for ever.
 """
 
 import numpy as np
@@ -35,7 +36,7 @@ def unsupported_share(evidence: Evidence, gamma: float, horizon: float, seed: in
         scores = points @ across
         scores -= handicaps
         places = scores.argmax(1)
-        return steps[places], np.linalg.norm(points - logged[places], axis=1)
+        return places, np.linalg.norm(points - logged[places], axis=1)
 
     groups = evidence.episodes[steps] if evidence.episodes[-1] else steps
     is_own = groups[:_PROBES, None] == groups
@@ -43,13 +44,17 @@ def unsupported_share(evidence: Evidence, gamma: float, horizon: float, seed: in
     near = np.clip(np.quantile(gaps, _USUAL), _NEAR, _OTHER_CHOICE)
 
     rows, missing, total = np.resize(rng.permutation(evidence.firsts), _CHAINS), 0.0, 0.0
+    handicaps = np.tile(halves, (_CHAINS, 1))
     for step in range(int(min(horizon, _LONGEST))):
         # The noise picks among steps that are alike.
         noise = 1e-3 * rng.random(len(steps), np.float32)
-        taken, gaps = nearest(_points(evidence, evidence.chosen, rows), halves + noise)
+        places, gaps = nearest(_points(evidence, evidence.chosen, rows), handicaps + noise)
+        handicaps[gaps > near, places[gaps > near]] = np.inf
         missing += gamma**step * np.count_nonzero(gaps > near)
         total += gamma**step * len(rows)
-        rows = taken[~evidence.terminated[taken]] + 1
+        if not (goes_on := ~evidence.terminated[steps[places]]).all():
+            handicaps = handicaps[goes_on]
+        rows = steps[places[goes_on]] + 1
         if not len(rows) or gamma**step < 0.01:
             break
     return missing / total
