@@ -11,6 +11,8 @@ from rlcore._settings.model import PLACES
 from rlcore._settings.section import plain_copy
 from rlcore._settings.variables import expanded
 
+WHOLE = "*"
+"""Stands for a copy of all the settings, such as the defaults or a run's settings.json."""
 _CLEARED = ("env_config", "custom_model_config", "env_schedule", "trackers")
 """Groups that an empty one in a later layer clears."""
 
@@ -50,13 +52,14 @@ def merged(schema: type[Settings], layers: Iterable[Mapping[str, Any] | None]) -
 
 
 def chosen_keys(schema: type[Settings], *layers: Mapping[str, Any] | None) -> set[str]:
-    """The dotted keys that the layers give. A copy of all the defaults chooses nothing."""
-    given = [normalised(schema, layer) for layer in layers if layer]
-    given = [layer for layer in given if not layer.keys() >= schema.keyed_fields().keys()]
+    """The dotted keys that the layers give. One that has them all gives only `WHOLE`."""
+    every = [normalised(schema, layer) for layer in layers if layer]
+    given = [layer for layer in every if not layer.keys() >= schema.keyed_fields().keys()]
     keys = [key for key, _, _ in schema.walk()]
     options = [x for layer in given if isinstance(x := layer.get("exploration_config"), dict)]
     keys += [f"exploration_config.{key}" for each in options for key in each]
-    return {key for key in keys for layer in given if get_dotted(layer, key, ABSENT) is not ABSENT}
+    found = {key for key in keys for layer in given if get_dotted(layer, key, ABSENT) is not ABSENT}
+    return found | {WHOLE} if len(given) < len(every) else found
 
 
 def resolve_settings(schema: type[AnySettings], *layers: Mapping[str, Any] | None) -> AnySettings:

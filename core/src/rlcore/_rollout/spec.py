@@ -1,13 +1,16 @@
 """What a run's workers are built from. The driver resolves the names once, and sends them this."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from rlcore._base.nests import ABSENT, get_dotted, set_dotted
 from rlcore._config.addons import AddOns
+from rlcore._config.validation import validated
 from rlcore._data.parts import as_trained, in_order_of
+from rlcore._data.spaces import Spaces
 from rlcore._envs.factory import EnvFactory
 from rlcore._policy.spec import PolicySpec
 from rlcore._rollout.callbacks import BoundCallbacks
@@ -33,6 +36,25 @@ class RunSpec:
     env_calls: EnvCalls = field(default_factory=EnvCalls)
     addons: AddOns = field(default_factory=dict)
     """Those that the settings turn on."""
+    chosen: Collection[str] | None = None
+    """In a new run that has not met its task: the settings that must stay as they are."""
+    unchosen: Collection[str] = ()
+    """The settings that the task has changed."""
+
+    def suited(self, spaces: Mapping[str, PolicySpaces]) -> "RunSpec":
+        """With the defaults for the first policy's task. Every process comes to the same."""
+        if self.chosen is None:
+            return self
+        settings, first = self.settings, next(iter(spaces.values()))
+        config, defaults = settings.to_dict(), settings.defaults()
+        offered = settings.for_task(Spaces(first[0], first[1], settings))
+        keys = [x for x in offered if get_dotted(config, x, ABSENT) == get_dotted(defaults, x)]
+        if keys := [key for key in keys if key not in self.chosen]:
+            for key in keys:
+                set_dotted(config, key, offered[key])
+            settings = validated(type(settings), config)
+        policy = replace(self.policy, settings=settings)
+        return replace(self, policy=policy, chosen=None, unchosen=keys)
 
     def of(self, policy_id: str) -> PolicySpec:
         return self.own.get(policy_id, self.policy)

@@ -107,8 +107,9 @@ class RolloutWorker:
     def _equip(self) -> None:
         """Build the acting policies: beside the learners, on their architectures and devices."""
         assert self.source is not None
-        spec = self._spec
-        for key, spaces in self.description().spaces.items():
+        shown = self.description().spaces
+        self._spec = spec = self._spec.suited(shown)
+        for key, spaces in shown.items():
             if learner := self._learners.get(key):
                 architecture, device = learner.architecture, learner.devices[0]
             else:

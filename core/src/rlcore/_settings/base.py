@@ -287,6 +287,13 @@ class Settings(Section):
         """Rewrite one layer of given settings, for what `spellings` cannot say."""
         return layer
 
+    def for_task(self, spaces: Any) -> Mapping[str, Any]:
+        """By dotted key, the defaults that differ for these `Spaces`, in a new run.
+
+        The environments and the actors exist by then, so these can only shape acting and learning.
+        """
+        return {}
+
     @property
     def learner_gpus(self) -> int:
         """The learner's replicas that are GPUs, real or fake."""

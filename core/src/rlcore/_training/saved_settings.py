@@ -155,6 +155,7 @@ def inherited(
     who: str,
     *,
     free: Collection[str] = (),
+    unchosen: Collection[str] = (),
 ) -> Settings:
     """Bring over what shapes the policy, but for `free`. What was changed to differ is refused."""
     schema = type(settings)
@@ -171,7 +172,7 @@ def inherited(
         mine, theirs = get_dotted(config, key), get_dotted(saved, key, ABSENT)
         if theirs is ABSENT or _same(mine, theirs):
             continue
-        if _same(mine, get_dotted(defaults, key)):
+        if key in unchosen or _same(mine, get_dotted(defaults, key)):
             set_dotted(config, key, theirs)
             brought.append(f"{key}={theirs!r}")
         elif not isinstance(theirs, Unavailable):

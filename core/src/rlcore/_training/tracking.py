@@ -98,16 +98,18 @@ class _Courier(threading.Thread):
 class Tracking:
     """No tracker's run is begun before the first result."""
 
-    def __init__(self, algorithm: str, settings: Settings, name: str) -> None:
+    def __init__(self, settings: Settings, name: str) -> None:
         self._asked, self._couriers = asked_for(settings), list[_Courier]()
         for kind, options in self._asked.values():
             kind.check_options(options)
         self._has_begun = False
-        self._settings = dotted_settings(algorithm, settings.to_dict())
         self.key, self.name, self.failed = secrets.token_hex(8), name, False
         self.folder: Path | None = None
         self.best: Path | None = None
         """The checkpoint to hand over at the end."""
+
+    def describe(self, algorithm: str, settings: Settings) -> None:
+        self._settings = dotted_settings(algorithm, settings.to_dict())
 
     def context(self, options: Any, iteration: int, timestep: int) -> TrackerContext:
         place = self.folder, iteration, timestep

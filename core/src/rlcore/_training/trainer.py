@@ -16,7 +16,7 @@ from rlcore._actors.supervisor import Supervisor
 from rlcore._base.errors import ConfigError
 from rlcore._base.machine import numpy_threads
 from rlcore._base.timers import Timers
-from rlcore._config.layers import chosen_keys
+from rlcore._config.layers import WHOLE, chosen_keys
 from rlcore._config.names import find_algorithm
 from rlcore._data.parts import in_order_of
 from rlcore._data.spaces import Spaces, check_spaces, paths
@@ -113,7 +113,9 @@ class Trainer:
         if spec.env:
             spec = replace(spec, env=replace(spec.env, order=saved))
         self.settings = settings = spec.settings
-        self.config = settings.to_dict()
+        if not (checkpoint or spec.own or WHOLE in chosen):
+            shaping = [key for key, _, _ in settings.model.walk("model.")] if donor else []
+            spec = replace(spec, chosen={*chosen, *shaping})
         self.iteration, self._seconds, self._earlier_restarts = 0, 0.0, 0
         self._interrupted, self._plateau = False, Plateau()
         self._latest: dict[str, Any] | None = None
@@ -132,7 +134,7 @@ class Trainer:
         planned = processes(self.algorithm, settings)[1:]
         with ExitStack() as stack:
             name = run_name(self.algorithm.name, settings.env)
-            self._tracking = Tracking(self.algorithm.name, settings, name)
+            self._tracking = Tracking(settings, name)
             stack.callback(self._tracking.close)  # Last, so that no worker waits for it.
             supervisor = Supervisor(settings, spec.users_code(), self._timers, planned)
             self._supervisor = supervisor
@@ -147,6 +149,10 @@ class Trainer:
             stack.callback((workers := self.workers).close)
             workers.open()
             self._call = workers.local_worker().callbacks.call
+            self._spec = spec = spec.suited(workers.spaces)
+            self.settings = settings = spec.settings
+            self.config = settings.to_dict()
+            self._tracking.describe(self.algorithm.name, settings)
             check_named(spec, workers.spaces)
             if checkpoint:
                 check_ids(checkpoint, workers.spaces)
@@ -387,7 +393,9 @@ class Trainer:
             observations, actions = map(in_order_of, saved, mine) if policy.env else saved
             check_spaces(policy.spaces, observations, actions, who)
             is_in_order &= paths(*saved) == paths(*mine)
-        settings = inherited(self.algorithm, self.settings, checkpoint, who)
+        settings = inherited(
+            self.algorithm, self.settings, checkpoint, who, unchosen=self._spec.unchosen
+        )
         if settings is self.settings and is_in_order and not self._spec.own:
             self._load(checkpoint)
             return

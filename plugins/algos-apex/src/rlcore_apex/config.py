@@ -1,5 +1,6 @@
 """The settings of DQN, Ape-X and R2D2."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import (
@@ -17,6 +18,7 @@ from rlcore.api import (
     ModelSettings,
     Section,
     Settings,
+    Spaces,
     SyncReplaySettings,
     with_default,
 )
@@ -102,6 +104,16 @@ class QLearningSettings(Section):
 _WINDOWS: dict[str, Any] = {"use_h_function": True, "rollout_fragment_length": 80}
 _R2D2 = _WINDOWS | {"train_batch_size": 320, "lr": 1.5e-3, "target_network_update_freq": 320}
 
+_FOR_GRIDS = {
+    "model.fcnet_hiddens": [128],
+    "model.layer_norm": True,
+    "lr": 2.5e-4,
+    "training_intensity": 4,
+    "target_network_update_freq": 1000,
+    "exploration_config.epsilon_timesteps": 100_000,
+}
+"""A game on a grid has far more states than replay holds, and quicker learning only memorises."""
+
 
 class DQNSettings(QLearningSettings, SyncReplaySettings):
     with_memory = _R2D2
@@ -120,6 +132,11 @@ class DQNSettings(QLearningSettings, SyncReplaySettings):
             "epsilon_timesteps": 10_000,
         },
     )
+
+    def for_task(self, spaces: Spaces) -> Mapping[str, Any]:
+        has_grid = any(x.image and x.image.grid_filters for x in spaces.observations.leaves)
+        is_ours = not (self.model.has_memory or self.model.custom_model or self.model.encoder)
+        return _FOR_GRIDS if has_grid and is_ours else {}
 
 
 class R2D2Settings(DQNSettings):
