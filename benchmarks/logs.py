@@ -2,9 +2,11 @@
 
     python benchmarks/logs.py [ROW ...] [--seeds N] [--scale 1.0] [--peer PYTHON]
 
-The rows are mixture, stitching, estimate, coverage, speed, online, mujoco and hopper. The last two
-take hours. PYTHON has d3rlpy, for speed and mujoco. Teachers, logs and finished runs are kept in
-runs/logs-benchmark, or RLCORE_LOGS_CACHE. The exit status is 1 if a row misses its bar.
+The rows are mixture, stitching, estimate, coverage, speed, loading, online, mujoco and hopper. The
+last two take hours. PYTHON has d3rlpy, for speed and mujoco. Teachers, logs and finished runs are
+kept in runs/logs-benchmark, or RLCORE_LOGS_CACHE.
+
+The exit status is 1 if a row misses its bar.
 """
 
 import argparse
@@ -12,7 +14,9 @@ import json
 import logging
 import subprocess
 import sys
+import tempfile
 import time
+import tracemalloc
 from pathlib import Path
 
 import gymnasium
@@ -179,6 +183,32 @@ def speed():
     return passed
 
 
+def loaded(path):
+    """The CPU seconds to IQL's first update, and the most MB that Python and NumPy held."""
+    config = {"input": path, "input_memory_mb": 8, "framework": "numpy", "estimate_interval": 0}
+    tracemalloc.start()
+    began = time.process_time()
+    with rlcore.build("IQL", config | {"timesteps_per_iteration": 1}) as trainer:
+        trainer.train()
+    found = time.process_time() - began, tracemalloc.get_traced_memory()[1] / 2**20
+    tracemalloc.stop()
+    return found
+
+
+def loading():
+    """Observations of 64 numbers, in episodes of 500 steps. The first log pays for the imports."""
+    rng, found = np.random.default_rng(0), []
+    with tempfile.TemporaryDirectory() as folder:
+        for steps in (1000, 200_000, 2_000_000):
+            obs, path = rng.standard_normal((steps, 64), np.float32), Path(folder, f"{steps}.npz")
+            ends = np.arange(steps) % 500 == 499
+            np.savez(path, obs=obs, action=obs[:, 0] > 0, reward=obs[:, 1], terminated=ends)
+            found.append(loaded(path))
+            print(f"{steps:,} steps: {found[-1][0]:.2f} s, {found[-1][1]:.0f} MB")
+    seconds, memory = np.divide(found[2], found[1])
+    return seconds <= 12 and memory <= 1.5
+
+
 def steps_to(name, config, bar, most, episodes):
     """Until the mean of some greedy episodes reaches the bar."""
     with rlcore.build(name, USUAL | config) as trainer:
@@ -253,8 +283,8 @@ def hopper():
     return shown("SAC with the log", "hopper-logs", lambda seed: run(seed, log)) <= alone / 2
 
 
-ROWS = {x.__name__: x for x in (mixture, stitching, coverage, speed, online, mujoco, hopper)}
-ROWS["estimate"] = estimates
+ROWS = {x.__name__: x for x in (mixture, stitching, coverage, speed, loading, online)}
+ROWS |= {"estimate": estimates, "mujoco": mujoco, "hopper": hopper}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
