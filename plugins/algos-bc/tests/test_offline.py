@@ -6,6 +6,8 @@ from gymnasium import spaces
 
 import rlcore
 from rlcore import testing
+from rlcore.api import resolve_settings
+from rlcore_bc import IQL
 
 SMALL = {"framework": "numpy", "seed": 0, "model": {"fcnet_hiddens": [16]}, "lr": 0.01}
 SMALL |= {"train_batch_size": 64, "timesteps_per_iteration": 640, "estimate_interval": 0}
@@ -132,3 +134,13 @@ def test_unbounded_actions_are_refused():
     env_config = dict(zip(("observation_space", "action_space"), pair, strict=True))
     with pytest.raises(rlcore.ConfigError, match="finite bounds"):
         trained("IQL", matching(True), env=testing.RandomEnv, env_config=env_config)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [({}, 0.25), ({"lr_halved_at": None}, 1), ({"lr_schedule": [[0, 0.5], [9, 0.5]]}, 0.5)],
+)
+def test_iqls_learning_rate_falls_unless_it_has_a_schedule(given, expected):
+    settings = resolve_settings(IQL.settings, {"lr": 1, "lr_halved_at": 100} | given)
+    assert settings.value_at("lr", 300) == expected
+    assert settings.value_at("alpha_lr", 300) == settings.alpha_lr
