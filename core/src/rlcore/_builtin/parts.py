@@ -91,8 +91,9 @@ class Grid(Part):
     """What filters of 3 x 3 find at each place. The hidden layers follow."""
 
     def __init__(self, context: PartContext, filters: int) -> None:
-        (layer,) = _plan(context.shape, [[filters, 3, 1]], padded=False) or ()
-        self._filters = _Filters(context, "grid", layer)
+        plan = _plan(context.shape, [[filters, 3, 1]], padded=False)
+        assert plan is not None
+        self._filters = _Filters(context, "grid", plan[0])
         self.size = self._filters.size
 
     def __call__(self, ops: Ops, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
