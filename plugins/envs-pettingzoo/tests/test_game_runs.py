@@ -32,7 +32,7 @@ def build(name, env=TICTACTOE, **config):
         return rlcore.build(testing.REFERENCE, SMALL | config, env)
     pytest.importorskip(f"rlcore_{PLUGINS[name]}")
     sizes = {"PPO": {"train_batch_size": 256, "num_sgd_iter": 2}, "IMPALA": {}, "APPO": {}}
-    sizes["PQN"] = sizes["PPO"]
+    sizes["PQN"] = sizes["PPO"] | {"num_envs_per_worker": 8}
     return rlcore.build(
         name, SMALL | sizes.get(name, REPLAY | {"training_intensity": 1}) | config, env
     )

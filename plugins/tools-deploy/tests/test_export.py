@@ -219,7 +219,8 @@ def test_the_installed_algorithms_export(tmp_path, name):
     config = {"env": RandomEnv, "framework": "numpy", "seed": 0}
     config |= {"num_atoms": 11, "noisy": True} if preset else {}
     with rlcore.build(name, config) as trainer:
-        if preset:  # At first all actions are about as good, and the same one wins.
+        # At first all actions are about as good, and the same one wins.
+        if preset or name == "SAC":
             weights = trainer.get_policy().get_weights()
             trainer.get_policy().set_weights(
                 {k: 10 * x if k.endswith("/w") else x for k, x in weights.items()}
