@@ -218,9 +218,9 @@ def test_the_installed_algorithms_export(tmp_path, name):
         pytest.skip(f"{name} is not installed")
     config = {"env": RandomEnv, "framework": "numpy", "seed": 0}
     config |= {"num_atoms": 11, "noisy": True} if preset else {}
+    config |= {"model": {"fcnet_init": "orthogonal"}} if name == "SAC" else {}  # No biases to win.
     with rlcore.build(name, config) as trainer:
-        # At first all actions are about as good, and the same one wins.
-        if preset or name == "SAC":
+        if preset:  # At first all actions are about as good, and the same one wins.
             weights = trainer.get_policy().get_weights()
             trainer.get_policy().set_weights(
                 {k: 10 * x if k.endswith("/w") else x for k, x in weights.items()}
