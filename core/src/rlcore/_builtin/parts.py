@@ -32,9 +32,7 @@ class Encoder(Part):
                 raise ConfigError(
                     f"model.{key} needs an image, and {spaces.observation_space} has none."
                 )
-        if model.grid_filters and not any(
-            x.image and x.image.grid_filters for x in spaces.observations.leaves
-        ):
+        if model.grid_filters and not spaces.observations.has_grid_filters:
             raise ConfigError(
                 f"model.grid_filters needs a grid of 3 x 3 cells or more, and "
                 f"{spaces.observation_space} has none."

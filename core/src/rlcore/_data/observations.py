@@ -111,7 +111,8 @@ class ObservationCodec:
             raise ConfigError(f"{labels} would share the column {key!r}. Rename one.")
         self.has_mask = MASK_KEY in self.keys
         self.convolved = any(leaf.image and leaf.image.convolved for leaf in self.leaves)
-        self.is_large = self.convolved or any(x.image and x.image.grid_filters for x in self.leaves)
+        self.has_grid_filters = any(leaf.image and leaf.image.grid_filters for leaf in self.leaves)
+        self.is_large = self.convolved or self.has_grid_filters
         """Whether policy and value share their encoder by default."""
 
     def leaves_for(self, path: Place, space: Any, settings: Any) -> list[Leaf]:

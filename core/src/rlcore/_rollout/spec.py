@@ -46,8 +46,9 @@ class RunSpec:
         if self.chosen is None:
             return self
         settings, first = self.settings, next(iter(spaces.values()))
+        if not (offered := settings.for_task(Spaces(first[0], first[1], settings))):
+            return replace(self, chosen=None)
         config, defaults = settings.to_dict(), settings.defaults()
-        offered = settings.for_task(Spaces(first[0], first[1], settings))
         keys = [x for x in offered if get_dotted(config, x, ABSENT) == get_dotted(defaults, x)]
         if keys := [key for key in keys if key not in self.chosen]:
             for key in keys:

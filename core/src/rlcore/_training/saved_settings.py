@@ -39,12 +39,16 @@ def saved_algorithm(checkpoint: Checkpoint, given: Any) -> Algorithm:
         ) from None
 
 
+def _fill(config: dict[str, Any], lacking: Mapping[str, Any]) -> None:
+    for key, value in lacking.items():
+        set_dotted(config, key, get_dotted(config, key, value))
+
+
 def _migrate_format_1(config: dict[str, Any]) -> None:
     """The settings that it lacks are as they were then."""
     lacking: dict[str, Any] = {"reward_filter": "NoFilter", "max_one_hot": None}
     lacking |= {"model.as_grid": False, "model.fcnet_init": "orthogonal"}
-    for key, value in lacking.items():
-        set_dotted(config, key, get_dotted(config, key, value))
+    _fill(config, lacking)
     # It could hold values that are refused now. Each becomes "no limit".
     for key in ("grad_clip", "sgd_minibatch_size", "min_iter_time_s"):
         if config.get(key) is not None and not 0 < config[key] < math.inf:
@@ -70,8 +74,7 @@ def saved_config(
         config = normalised(schema, decode(stored, arrays, load))
         if checkpoint.version == 1:
             _migrate_format_1(config)
-        for key, value in schema.when_absent.items():
-            set_dotted(config, key, get_dotted(config, key, value))
+        _fill(config, schema.when_absent)
     for key in trusting.NAMING_KEYS:
         name = get_dotted(config, key)
         if name and (only is None or key.split(".")[0] in only):

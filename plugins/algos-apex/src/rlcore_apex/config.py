@@ -28,6 +28,13 @@ _MODEL = ModelSettings.model_construct(
 )
 
 
+def epsilon_greedy_over(timesteps: int) -> Any:
+    """The field `exploration_config`, with an epsilon that falls for so many steps."""
+    ends = {"initial_epsilon": 1.0, "final_epsilon": 0.02}
+    default = {"type": "EpsilonGreedy", **ends, "epsilon_timesteps": timesteps}
+    return with_default(Settings, "exploration_config", default)
+
+
 class QLearningSettings(Section):
     """What they have in common."""
 
@@ -122,21 +129,11 @@ class DQNSettings(QLearningSettings, SyncReplaySettings):
     buffer_size: int = with_default(SyncReplaySettings, "buffer_size", 100_000)
     train_batch_size: int = with_default(Settings, "train_batch_size", 128)
     training_intensity: float | None = with_default(SyncReplaySettings, "training_intensity", 16.0)
-    exploration_config: dict[str, Any] = with_default(
-        Settings,
-        "exploration_config",
-        {
-            "type": "EpsilonGreedy",
-            "initial_epsilon": 1.0,
-            "final_epsilon": 0.02,
-            "epsilon_timesteps": 10_000,
-        },
-    )
+    exploration_config: dict[str, Any] = epsilon_greedy_over(10_000)
 
     def for_task(self, spaces: Spaces) -> Mapping[str, Any]:
-        has_grid = any(x.image and x.image.grid_filters for x in spaces.observations.leaves)
         is_ours = not (self.model.has_memory or self.model.custom_model or self.model.encoder)
-        return _FOR_GRIDS if has_grid and is_ours else {}
+        return _FOR_GRIDS if spaces.observations.has_grid_filters and is_ours else {}
 
 
 class R2D2Settings(DQNSettings):

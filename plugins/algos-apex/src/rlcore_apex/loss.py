@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from rlcore.api import (
-    MASKED,
     Array,
     Batch,
     Columns,
@@ -22,12 +21,12 @@ from rlcore.api import (
     numpy_ops,
 )
 from rlcore_apex.config import QLearningSettings
-from rlcore_apex.network import q_of
+from rlcore_apex.network import best_of, q_of
 from rlcore_apex.values import LARGEST_REWARD, Form, projected, slope_of_compressed
 
 _NOW, _NEXT = slice(0, 1), slice(1, 2)
 _ROUNDING = 1e-4
-_UNITS = Units(value_heads=["advantages", "value"], size=5.0)
+UNITS = Units(value_heads=["advantages", "value"], size=5.0)
 _PLAIN = Form(compresses=False, atoms=None)
 
 
@@ -39,8 +38,8 @@ def loss_for(settings: QLearningSettings) -> Callable[..., Loss]:
 def units_for(settings: QLearningSettings) -> Units:
     """Atoms that are given in the user's units need no scale."""
     if settings.num_atoms == 1:
-        return _UNITS
-    return Units() if settings.support else replace(_UNITS, reach=LARGEST_REWARD)
+        return UNITS
+    return Units() if settings.support else replace(UNITS, reach=LARGEST_REWARD)
 
 
 def _learned(ops: Ops, outputs: Mapping[str, Tensor], actions: Tensor) -> Tensor:
@@ -122,8 +121,7 @@ def n_step_transitions(fragment: Columns, policy: Policy) -> Columns:
         # A worker has no target network, so its own stands in.
         q = (fragment if "q_values" in fragment else policy.evaluate_batch(fragment))["q_values"]
         rows, envs = np.arange(len(valid))[:, None], np.arange(valid.shape[1])
-        best = np.where(q == MASKED, -np.inf, q).max(axis=-1)  # A real value may be below MASKED.
-        targets = returns + discounts * best[rows + n_steps, envs]
+        targets = returns + discounts * best_of(q)[rows + n_steps, envs]
         taken, scale = q[rows, envs, actions], policy.value_scale
         slope = slope_of_compressed(numpy_ops, taken / scale) if settings.use_h_function else 1
         kept["priorities"] = np.abs(taken - targets) * slope / scale

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from functools import partial
 
+import numpy as np
+
 from rlcore import ConfigError
-from rlcore.api import MASKED, Categorical, Head, Network, Ops, Spaces, Tensor
+from rlcore.api import MASKED, Array, Categorical, Head, Network, Ops, Spaces, Tensor
 from rlcore_apex.config import QLearningSettings
 from rlcore_apex.values import Form
 
@@ -38,6 +40,12 @@ def q_of(ops: Ops, outputs: Mapping[str, Tensor], actions: Tensor) -> Tensor:
     """The value of one action in each state."""
     chosen = ops.gather(outputs["advantages"], actions)
     return chosen + _baseline(ops, outputs) if "value" in outputs else chosen
+
+
+def best_of(q_values: Array) -> Array:
+    """The highest of the allowed actions' values, which may lie below `MASKED`."""
+    best: Array = np.where(q_values == MASKED, -np.inf, q_values).max(axis=-1)
+    return best
 
 
 def _baseline(ops: Ops, outputs: Mapping[str, Tensor]) -> Tensor:

@@ -10,7 +10,6 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from rlcore.api import (
-    MASKED,
     Algorithm,
     Batch,
     Columns,
@@ -27,13 +26,13 @@ from rlcore.api import (
     SyncSamplesOptimizer,
     SyncSamplesSettings,
     Tensor,
-    Units,
     gae,
     trainer_class,
     with_default,
 )
-from rlcore_apex.loss import is_preferred
-from rlcore_apex.network import action_values, check_discrete, q_extras, q_of
+from rlcore_apex.config import epsilon_greedy_over
+from rlcore_apex.loss import UNITS, is_preferred
+from rlcore_apex.network import action_values, best_of, check_discrete, q_extras, q_of
 
 _MODEL = ModelSettings.model_construct(
     fcnet_hiddens=[128],
@@ -55,16 +54,7 @@ class PQNSettings(SyncSamplesSettings):
     num_sgd_iter: PositiveInt = with_default(SyncSamplesSettings, "num_sgd_iter", 2)
     lr: float = with_default(Settings, "lr", 5e-4)
     grad_clip: float | None = with_default(Settings, "grad_clip", 10.0)
-    exploration_config: dict[str, Any] = with_default(
-        Settings,
-        "exploration_config",
-        {
-            "type": "EpsilonGreedy",
-            "initial_epsilon": 1.0,
-            "final_epsilon": 0.02,
-            "epsilon_timesteps": 100_000,
-        },
-    )
+    exploration_config: dict[str, Any] = epsilon_greedy_over(100_000)
 
     lambda_: float = Field(
         0.65, alias="lambda", ge=0, le=1, description="The trace's decay; 0 gives one-step targets."
@@ -92,7 +82,7 @@ def add_targets(fragment: Columns, policy: Policy) -> Columns:
     """Add `q_targets`, from the action values that were recorded while acting."""
     settings, q = policy.settings, fragment["q_values"]
     arrays = {key: fragment[key].astype(np.float32) for key in ("rewards", "terminated", "valid")}
-    arrays["values"] = np.where(q == MASKED, -np.inf, q).max(-1)  # A real one may be below MASKED.
+    arrays["values"] = best_of(q)
     arrays["lambda_"] = np.full(fragment["valid"].shape, settings.lambda_, np.float32)
     if not settings.trace_through_exploration:  # Watkins's trace, which ends before such a step.
         arrays["lambda_"][:-1] *= is_preferred(fragment, q.shape[-1])[1:]
@@ -116,7 +106,7 @@ PQN = Algorithm(
     extras=q_extras,
     record=["q_values"],
     objectives=lambda settings: [Objective(pqn_loss, trains=["q"])],
-    units=Units(value_heads=["advantages", "value"], size=5.0),
+    units=UNITS,
     postprocess=add_targets,
     optimizer=SyncSamplesOptimizer,
 )
