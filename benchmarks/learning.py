@@ -33,12 +33,15 @@ HERE = Path(__file__).parent
 BY_NAME = {row.name: row for row in ROWS}
 
 
+def evaluated(folder, episodes, *flags):
+    command = [sys.executable, "-m", "rlcore", "evaluate", folder, *flags]
+    command += f"--episodes {episodes} --seed 0 --trust --json".split()
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
 def duel(folder, opponent, *flags):
     """The shares of 2,000 games that are won, drawn and lost, in all and from each seat."""
-    command = [sys.executable, "-m", "rlcore", "evaluate", folder, "--opponent", opponent, *flags]
-    command += "--episodes 2000 --seed 0 --trust --json".split()
-    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-    found = json.loads(printed)["custom_metrics"].items()
+    found = evaluated(folder, 2000, "--opponent", opponent, *flags)["custom_metrics"].items()
     return {key[:-5]: round(x, 4) for key, x in found if key.endswith("_mean")}
 
 
@@ -120,6 +123,8 @@ def train(row, seed, folder):
         "warnings": [text for result in results for text in result["warnings"]],
         "curve": curve,
     }
+    if row.greedy:
+        found["score"] = round(evaluated(folder, row.greedy)["episode_reward_mean"], 3)
     if row.is_atari:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         found |= {"curve": timed_curve(results), "peak_mb": round(peak / 1024)}

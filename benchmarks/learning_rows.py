@@ -30,6 +30,8 @@ class Row:
     """A mean return. The score is then the steps taken to it, and `must` and `aim` are the most."""
     enough: float | None = None
     """A mean return at which the run ends early, with that as its score."""
+    greedy: int | None = None
+    """So many greedy episodes at the end give the score, and not those of training."""
     killed_at: int | None = None
     """The step at which the last seed's process is killed."""
 
