@@ -189,6 +189,11 @@ class Settings(Section):
     gamma: float = Field(0.99, ge=0, le=1, description="Discount.")
     lr: float = Field(1e-3, ge=0, le=1e6, description="Learning rate.")
     lr_schedule: Schedule | None = Field(None, description="[timesteps, lr] points; overrides lr.")
+    lr_halved_at: PositiveInt | None = Field(
+        None,
+        description="Without lr_schedule, lr is divided by 1 + the steps so far over this, so that "
+        "the policy comes to rest. null keeps it as it is.",
+    )
     grad_clip: PositiveFloat | None = Field(None, description="Largest global gradient norm.")
     train_batch_size: PositiveInt = Field(1024, description="Steps in a training batch.")
     opt_type: Literal["adam", "rmsprop"] = Field("adam", description="The update rule.")
@@ -313,8 +318,11 @@ class Settings(Section):
 
     def value_at(self, name: str, timestep: int) -> float:
         """A numeric setting, or its `<name>_schedule` where there is one."""
-        points = getattr(self, f"{name}_schedule", None)
-        return value_at(points, timestep) if points else float(getattr(self, name))
+        if points := getattr(self, f"{name}_schedule", None):
+            return value_at(points, timestep)
+        if name == "lr" and self.lr_halved_at:
+            return self.lr / (1 + timestep / self.lr_halved_at)
+        return float(getattr(self, name))
 
 
 def with_default(parent: type[Section], name: str, default: Any) -> Any:

@@ -18,7 +18,7 @@ _NO_SETTINGS = ("checkpoint", "policy_id", "observation_space", "action_space")
 _POLICYS = (
     "model lr lr_schedule gamma grad_clip opt_type adam_epsilon decay momentum epsilon compile "
     "exploration_config observation_filter reward_filter clip_rewards normalize_actions "
-    "max_one_hot precision initial_weights_partial value_warmup_steps"
+    "lr_halved_at max_one_hot precision initial_weights_partial value_warmup_steps"
 ).split()
 """Of the settings of `run_wide` classes, those that a policy may have for itself."""
 

@@ -45,6 +45,7 @@ _MODEL = ModelSettings.model_construct(
 
 class PQNSettings(SyncSamplesSettings):
     spellings = {"lambda_": "lambda"}
+    when_absent = {**SyncSamplesSettings.when_absent, "dueling": True, "lr_halved_at": None}
 
     model: ModelSettings = with_default(Settings, "model", _MODEL)
     num_envs_per_worker: int = with_default(Settings, "num_envs_per_worker", 32)
@@ -59,6 +60,7 @@ class PQNSettings(SyncSamplesSettings):
     lambda_: float = Field(
         0.65, alias="lambda", ge=0, le=1, description="The trace's decay; 0 gives one-step targets."
     )
+    dueling: bool = Field(False, description="Q is a state's value plus each action's advantage.")
     trace_through_exploration: bool = Field(
         False,
         description="The trace takes in exploring steps too, as published. A policy then shuns "
@@ -68,14 +70,10 @@ class PQNSettings(SyncSamplesSettings):
 
 def _networks(settings: PQNSettings, spaces: Spaces) -> Mapping[str, Network]:
     check_discrete(spaces)
-    return {
-        "q": Network(
-            {
-                "advantages": Head(spaces.actions.num_logits, gain=0.1),
-                "value": Head(gain=0.1, critic=True),
-            }
-        )
-    }
+    heads = {"advantages": Head(spaces.actions.num_logits, gain=0.1)}
+    if settings.dueling:
+        heads["value"] = Head(gain=0.1, critic=True)
+    return {"q": Network(heads)}
 
 
 def add_targets(fragment: Columns, policy: Policy) -> Columns:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from functools import partial
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
 from rlcore.api import (
     Algorithm,
@@ -21,6 +21,7 @@ from rlcore.api import (
     Spaces,
     Target,
     trainer_class,
+    with_default,
 )
 from rlcore_bc.offline.config import OfflineSettings
 from rlcore_bc.offline.critics import twin_loss
@@ -58,17 +59,7 @@ class IQLSettings(OfflineSettings):
         description="A step is copied with the weight exp(beta x its advantage over their root "
         "mean square).",
     )
-    lr_halved_at: PositiveInt | None = Field(
-        2_560_000,
-        description="Without lr_schedule, lr is divided by 1 + the steps trained over this, so "
-        "that the policy comes to rest. null keeps it as it is.",
-    )
-
-    def value_at(self, name: str, timestep: int) -> float:
-        value = super().value_at(name, timestep)
-        if name != "lr" or self.lr_schedule or not self.lr_halved_at:
-            return value
-        return value / (1 + timestep / self.lr_halved_at)
+    lr_halved_at: int | None = with_default(OfflineSettings, "lr_halved_at", 2_560_000)
 
 
 def networks(settings: IQLSettings, spaces: Spaces) -> Mapping[str, Network]:
