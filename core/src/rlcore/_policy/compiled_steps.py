@@ -78,7 +78,7 @@ class CompiledSteps:
     def _agree(self, *results: Any) -> bool:
         """By their metrics. Of a round, only the first update's count, as rounding adds up."""
         array = self._architecture.backend.array
-        a, b = (x[1][0][0] if isinstance(x[1], list | tuple) else array(x[1]) for x in results)
+        a, b = (x[1][0][0][0] if isinstance(x[1], list | tuple) else array(x[1]) for x in results)
         return bool(np.allclose(a, b, rtol=1e-3, atol=1e-5, equal_nan=True))
 
     def _changed(self) -> str | None:

@@ -19,7 +19,7 @@ from rlcore._policy.compiled_steps import CompiledSteps
 from rlcore._policy.filters import Measured
 from rlcore._policy.observation_filter import PREFIX, Moments
 from rlcore._policy.reward_filter import Rewards
-from rlcore._policy.rounds import Prepared, in_rounds, plain_loop, stacked
+from rlcore._policy.rounds import LONGEST_PERIOD, Prepared, cycle, in_rounds, plain_loop, stacked
 from rlcore._policy.staging import prepared, staged
 from rlcore._policy.update import Update
 from rlcore._settings.base import Settings
@@ -70,7 +70,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         self.update_step = update = Update(architecture, self.devices)
         losses = [objective.loss for objective in update.objectives]
         self._steps = CompiledSteps(architecture, [*losses, self.algorithm.distribution])
-        is_simple = not settings.learner_gpus and update.due(0) == update.due(1)
+        is_simple = not settings.learner_gpus and update.period <= LONGEST_PERIOD
         self._loops = is_simple and settings.compile and not architecture.needs_framework
         self._loops = self._loops and self._backend.compile_loop(update.turn) is not None
         self._rule_counts: dict[str, int] = {}
@@ -310,27 +310,33 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         return [x for group in in_rounds(map(self._prepared, batches)) for x in self._round(group)]
 
     def _round(self, group: Sequence[Prepared]) -> list[Learned]:
-        if not group[0][1]:
-            return [self.learn_on_batch(staged(self.architecture, self.devices, *group[0]))]
+        """Whole periods of updates go to the backend's loop. Those around them are made singly."""
+        period = self.update_step.period
+        start = -self.num_updates % period if group[0][1] else len(group)
+        stop = start + max(len(group) - start, 0) // period * period
+        place = partial(staged, self.architecture, self.devices)
+        learned = [self.learn_on_batch(place(*x)) for x in group[:start]]
+        learned += self._periods(group[start:stop]) if stop > start else []
+        return learned + [self.learn_on_batch(place(*x)) for x in group[stop:]]
+
+    def _periods(self, group: Sequence[Prepared]) -> list[Learned]:
         update, backend, device = self.update_step, self._backend, self.devices[0]
-        state, numbers = self.begin_updates(len(group))
-        inputs = stacked([columns for columns, _ in group]), numbers
+        (state, numbers), period = self.begin_updates(len(group)), update.period
+        columns, steps = zip(*group, strict=True)
+        inputs = [(stacked(columns[i::period]), numbers[i::period]) for i in range(period)]
         plain = partial(plain_loop, update, backend, device)
+        build = partial(backend.compile_loop, partial(cycle, update))
         with backend.on(device):
-            changed, (values, samples) = self._steps.run(
-                "round",
-                plain,
-                state,
-                inputs,
-                build=partial(backend.compile_loop, update.turn),
-            )
+            changed, phases = self._steps.run("round", plain, state, inputs, build=build)
+        values = [phases[i % period][0][i // period] for i in range(len(group))]
         # The updates before the first that is not finite stand, so they are made again.
-        if sound := int(np.isfinite(values).all(axis=1).argmin()):
+        if sound := int(np.argmin([math.isfinite(sum(x.tolist())) for x in values])):
             self._round(group[:sound])
-        learned = self.end_updates(changed, values, [steps for _, steps in group])
+            values = values[sound:]
+        learned = self.end_updates(changed, values, steps)
         return [
-            each._replace(per_sample={key: x[i] for key, x in samples.items()})
-            for i, each in enumerate(learned)
+            x._replace(per_sample={k: y[i // period] for k, y in phases[i % period][1].items()})
+            for i, x in enumerate(learned)
         ]
 
     def begin_updates(self, count: int) -> tuple[dict[str, Tensor], Array]:

@@ -74,6 +74,8 @@ class Update:
         self._everies = sorted(everies)
         if min(each.every for each in self.objectives) != 1 or self._everies[0] < 1:
             raise ConfigError(f"{algorithm.name}: `every` is 1 or more, and 1 for some objective.")
+        self.period = math.lcm(*everies)
+        """After so many updates, the turns of objectives and targets repeat."""
         for group in [*self.targets, *(g for o in self.objectives for g in o.trains)]:
             if group not in self.layouts:
                 hint = suggest(group, self.layouts)
