@@ -56,6 +56,10 @@ class Row:
 
 
 _TEN_EPISODES = {"metrics_num_episodes_for_smoothing": 10}
+_BODY = {"settings": _TEN_EPISODES, "greedy": 10}
+_EFFICIENT = _BODY | {"preset": "efficient", "label": "efficient"}
+_OF_2018 = {"model": {"layer_norm": False}, "tau": 0.005, "policy_delay": 1}
+_PLAIN = _BODY | {"settings": _TEN_EPISODES | _OF_2018, "label": "2018"}
 _SELF_PLAY = {"multiagent": {"self_play": True}}
 _POSITIONS = {"wrappers": ["tasks:WithoutVelocities"]}
 _JAX = {"framework": "jax"}
@@ -63,6 +67,7 @@ _JAX = {"framework": "jax"}
 _POSITIONS_LSTM = _POSITIONS | _TEN_EPISODES | _JAX | {"model": {"use_lstm": True}}
 _BFLOAT16 = {f"bfloat16-{x}": {"framework": x, "precision": "bfloat16"} for x in ("torch", "jax")}
 _RAINBOW = {"preset": "rainbow", "label": "rainbow"}
+_TEAM = {"preset": "team", "label": "team"}
 _TO_200 = {"until": 200, "label": "to-200"}
 _NOT_STICKY = {"env_config": {"repeat_action_probability": 0}}
 _ONE_WORKER = _NOT_STICKY | {"num_workers": 1}
@@ -92,7 +97,13 @@ ROWS = [
     Row("PQN", "MinAtar/Freeway-v1", 5_000_000, 50, 57),
     Row(PEER, "CartPole-v1", 50_000, seeds=10),
     Row("DQN", "CartPole-v1", 50_000, 0.9, 1, PEERS_DQN, seeds=10, against=f"{PEER}-CartPole-v1"),
-    Row("SAC", "HalfCheetah-v5", 100_000, 3500, 5500, _TEN_EPISODES),
+    Row("SAC", "HalfCheetah-v5", 100_000, 3500, 8100, **_BODY),
+    Row("SAC", "Hopper-v5", 100_000, None, 2800, **_BODY),
+    Row("SAC", "Walker2d-v5", 100_000, None, 3900, **_BODY),
+    Row("SAC", "HalfCheetah-v5", 50_000, 5500, 6700, **_EFFICIENT),
+    Row("SAC", "Hopper-v5", 50_000, 1400, 3200, **_EFFICIENT),
+    Row("SAC", "Walker2d-v5", 50_000, 1100, 2600, **_EFFICIENT),
+    *(Row("SAC", f"{x}-v5", 100_000, **_PLAIN) for x in ("HalfCheetah", "Hopper", "Walker2d")),
     Row("SAC", "Pendulum-v1", 15_000, -180, -150, _TEN_EPISODES),
     Row("TD3", "HalfCheetah-v5", 100_000, 3000, 4500, _TEN_EPISODES),
     *(
@@ -141,8 +152,10 @@ ROWS = [
     Row("DQN", "ALE/Breakout-v5", 1_000_000, 15, 40, _NOT_STICKY, **_ATARI),
     Row("PPO", "ALE/Pong-v5", 2_000_000, 0, 18, _NOT_STICKY, enough=18, **_ATARI),
     Row("IMPALA", "ALE/Pong-v5", 5_000_000, 0, 18, _ONE_WORKER, enough=18, **_ATARI),
-    Row("PPO", "mpe2.simple_speaker_listener_v4:parallel_env", 1_000_000, -22, -15, preset="team"),
-    Row("PPO", "mpe2.simple_spread_v4:parallel_env", 3_000_000, -45, -28, preset="team"),
+    Row("PPO", "mpe2.simple_speaker_listener_v4:parallel_env", 1_000_000, -17.5, -15),
+    Row("PPO", "mpe2.simple_spread_v4:parallel_env", 3_000_000, -32.7, -28),
+    Row("PPO", "mpe2.simple_speaker_listener_v4:parallel_env", 1_000_000, -22, -15, **_TEAM),
+    Row("PPO", "mpe2.simple_spread_v4:parallel_env", 3_000_000, -45, -28, **_TEAM),
     Row("PPO", _TICTACTOE, 1_000_000, settings=_SELF_PLAY, ranges=_FEW_LOSSES),
     Row("DQN", _TICTACTOE, 1_000_000, settings=_SELF_PLAY, ranges=_MANY_WINS),
     Row("PPO", "pettingzoo.classic.connect_four_v3:env", 2_000_000, 0.95, 0.99, _SELF_PLAY),

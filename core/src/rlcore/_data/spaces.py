@@ -26,10 +26,11 @@ class Spaces:
         action_space: Space[Any],
         settings: Settings,
         central_size: int = 0,
+        max_cycles: int = 0,
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.pair, self.central_size = (observation_space, action_space), central_size
-        model = settings.model
+        self.max_cycles, model = max_cycles, settings.model
         self.actions = ActionCodec(
             action_space, normalize=settings.normalize_actions, free_log_std=model.free_log_std
         )

@@ -26,7 +26,7 @@ from rlcore.interfaces.policy import DEFAULT_POLICY_ID
 from rlcore.interfaces.source import PolicySpaces
 
 
-def _check_central(spec: PolicySpec, networks: Mapping[str, Network]) -> None:
+def check_central(spec: PolicySpec, networks: Mapping[str, Network]) -> None:
     critics = [[key for key, head in x.heads.items() if head.critic] for x in networks.values()]
     if critics != [["value"]] or spec.algorithm.extras is not Algorithm.extras:
         raise ConfigError(
@@ -59,7 +59,7 @@ class Architecture:
         self.needs_framework = spec.needs_framework(codecs)
         specs = algorithm.networks(settings, codecs)
         if shown.central_size:
-            _check_central(spec, specs)
+            check_central(spec, specs)
         self.filters = Filters(settings, codecs, algorithm.units_for(settings))
         self.buffers: Weights = {}
         """The first values of custom models' weights that no gradient changes."""

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from rlcore._base.errors import ConfigError
 from rlcore._base.nests import ABSENT, get_dotted, set_dotted
 from rlcore._config.addons import AddOns
 from rlcore._config.validation import validated
 from rlcore._data.parts import as_trained, in_order_of
 from rlcore._data.spaces import Spaces
 from rlcore._envs.factory import EnvFactory
+from rlcore._policy.architecture import check_central
 from rlcore._policy.spec import PolicySpec
 from rlcore._rollout.callbacks import BoundCallbacks
 from rlcore._rollout.env_calls import EnvCalls
@@ -46,7 +48,8 @@ class RunSpec:
         if self.chosen is None:
             return self
         settings, first = self.settings, next(iter(spaces.values()))
-        if not (offered := settings.for_task(Spaces(first[0], first[1], settings))):
+        task = Spaces(first[0], first[1], settings, first.central_size, first.max_cycles)
+        if not (offered := settings.for_task(task)):
             return replace(self, chosen=None)
         config, defaults = settings.to_dict(), settings.defaults()
         keys = [x for x in offered if get_dotted(config, x, ABSENT) == get_dotted(defaults, x)]
@@ -55,7 +58,21 @@ class RunSpec:
                 set_dotted(config, key, offered[key])
             settings = validated(type(settings), config)
         policy = replace(self.policy, settings=settings)
-        return replace(self, policy=policy, chosen=None, unchosen=keys)
+        central = {"central_critic": settings.multiagent.central_critic}
+        teams = self.multiagent.model_copy(update=central)
+        return replace(self, policy=policy, multiagent=teams, chosen=None, unchosen=keys)
+
+    def takes_central(self, shown: PolicySpaces) -> bool:
+        """Whether the task's defaults would turn a central critic on, and the networks fit one."""
+        try:
+            policy = self.suited({"": shown}).policy
+            if not policy.settings.multiagent.central_critic:
+                return False
+            spaces = Spaces(shown[0], shown[1], policy.settings, shown.central_size)
+            check_central(policy, policy.algorithm.networks(policy.settings, spaces))
+        except ConfigError:
+            return False
+        return all(x.central_size for x in self.saved.values())
 
     def of(self, policy_id: str) -> PolicySpec:
         return self.own.get(policy_id, self.policy)
@@ -68,13 +85,13 @@ class RunSpec:
         central = (spaces if self.multiagent.trains(policy_id) else saved).central_size
         kept = as_trained(spaces[0], saved[0])[0]
         observations, actions = map(in_order_of, (kept, spaces[1]), saved[:2])
-        return PolicySpaces(observations, actions, spaces.width, central)
+        return PolicySpaces(observations, actions, spaces.width, central, spaces.max_cycles)
 
     def context(
         self, index: int, workers: int, seed: int, episodes: int = 0, spectator: Any = None
     ) -> SourceContext:
         place = index, workers, seed, self.setup, episodes, self.multiagent, spectator
-        return SourceContext(self.settings, self.env, *place)
+        return SourceContext(self.settings, self.env, *place, self.takes_central)
 
     def bound_callbacks(self, worker_index: int) -> BoundCallbacks:
         given = self.callbacks if isinstance(self.callbacks, list | tuple) else [self.callbacks]

@@ -49,8 +49,10 @@ class MultiAgentSettings(Section):
     policies_to_train: list[str] | None = Field(
         None, description="By default, all that have weights. The others stay frozen."
     )
-    central_critic: bool = Field(
-        False, description="The value also sees the game's state, or everyone's observations."
+    central_critic: bool | Literal["observations"] = Field(
+        False,
+        description="The value also sees the game's state, or else everyone's observations. With "
+        "observations, always those. Unless it is given, PPO turns it on in short games.",
     )
     self_play: bool | dict[str, Any] = Field(
         False,

@@ -396,6 +396,11 @@ class Trainer:
         settings = inherited(
             self.algorithm, self.settings, checkpoint, who, unchosen=self._spec.unchosen
         )
+        central = {"multiagent": {"central_critic": False}}
+        if "multiagent.central_critic" in self._spec.unchosen and not any(
+            checkpoint.of(key).spaces().central_size for key in self.policies
+        ):
+            settings = settings_of(self.algorithm, settings.to_dict(), central)
         if settings is self.settings and is_in_order and not self._spec.own:
             self._load(checkpoint)
             return

@@ -1,7 +1,7 @@
 """A source is where a worker's fragments come from: environments, or an algorithm's own."""
 
 from abc import ABC
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, ClassVar, NamedTuple
@@ -35,6 +35,8 @@ class SourceContext:
     """`settings.multiagent`, with functions in place of their names."""
     spectator: Spectator | None = None
     """It is there only where a callback follows episodes step by step."""
+    takes_central: Callable[["PolicySpaces"], bool] | None = None
+    """Whether the run would use a `central_size` that no setting asks for, with these spaces."""
 
 
 class PolicySpaces(NamedTuple):
@@ -46,6 +48,8 @@ class PolicySpaces(NamedTuple):
     """How many rows it acts on at once, and about B, the width of its fragments."""
     central_size: int = 0
     """The width of the fragments' column `central`, which only the policy's critic reads."""
+    max_cycles: int = 0
+    """In a game that states it: an agent's moves before the time limit. `for_task` may read it."""
 
 
 class Sampled(NamedTuple):

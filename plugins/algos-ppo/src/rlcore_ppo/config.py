@@ -1,10 +1,12 @@
 """PPO's settings."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from pydantic import Field, PositiveFloat
 
-from rlcore.api import Schedule, Settings, SyncSamplesSettings, with_default
+from rlcore.api import Schedule, Settings, Spaces, SyncSamplesSettings, with_default
+from rlcore_ppo.tasks import defaults_for
 
 
 class PPOSettings(SyncSamplesSettings):
@@ -65,6 +67,9 @@ class PPOSettings(SyncSamplesSettings):
         None,
         description="End the passes over a batch once a minibatch's `kl` is 1.5 times this.",
     )
+
+    def for_task(self, spaces: Spaces) -> Mapping[str, Any]:
+        return defaults_for(self, spaces)
 
     def ends_passes(self, metrics: Mapping[str, float]) -> bool:
         return self.target_kl is not None and metrics.get("kl", 0.0) > 1.5 * self.target_kl

@@ -1,5 +1,6 @@
 """The settings of SAC and of TD3."""
 
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import (
@@ -56,6 +57,19 @@ class TwinCriticSettings(SyncReplaySettings):
 
 
 class SACSettings(TwinCriticSettings):
+    when_absent = {**TwinCriticSettings.when_absent, "policy_delay": 1}
+    with_memory = {
+        **TwinCriticSettings.with_memory,
+        "model.layer_norm": False,
+        "tau": 0.005,
+        "policy_delay": 1,
+    }
+
+    # Normalised critics stay sound behind quicker targets, and a rarer actor pays for the norms.
+    model: SACModelSettings = Field(
+        default_factory=partial(SACModelSettings.model_construct, layer_norm=True)
+    )
+    tau: float = with_default(TwinCriticSettings, "tau", 0.02)
     initial_alpha: PositiveFloat = Field(
         0.02, description="The first temperature: the worth of entropy, in scaled rewards."
     )
@@ -66,7 +80,7 @@ class SACSettings(TwinCriticSettings):
         "or a fifth of the most that Discrete actions can have.",
     )
     policy_delay: PositiveInt = Field(
-        1, description="Updates of the critics for each of the actor and of the temperature."
+        2, description="Updates of the critics for each of the actor and of the temperature."
     )
 
     @field_validator("target_entropy", mode="before")

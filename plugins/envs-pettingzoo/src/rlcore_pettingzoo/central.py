@@ -28,7 +28,7 @@ def _numbers(state: Any) -> Array:
 class CentralView:
     """The game's state, or else everyone's observations; and whose value is asked for."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, *, uses_state: bool) -> None:
         """`env` has been reset."""
         agents = getattr(env, "possible_agents", None) or ()
         self._seats = dict(zip(agents, np.eye(len(agents), dtype=np.float32), strict=True))
@@ -38,15 +38,20 @@ class CentralView:
         self._latest: dict[Game, Array] = {}
         self._fault: Exception | None = None
         self._has_warned = False
-        try:
-            self._size = len(self._flat(env.state()))
-        except Exception as error:
-            if not agents:
-                raise ConfigError(
-                    "multiagent.central_critic needs a game with state() or possible_agents. Its "
-                    f"state() gave {error!r}."
-                ) from None
-            self._fault = None if isinstance(error, NotImplementedError) else error
+        if uses_state:
+            try:
+                self._size = len(self._flat(env.state()))
+            except Exception as error:
+                if not agents:
+                    raise ConfigError(
+                        "multiagent.central_critic needs a game with state() or possible_agents. "
+                        f"Its state() gave {error!r}."
+                    ) from None
+                self._fault = None if isinstance(error, NotImplementedError) else error
+                uses_state = False
+        elif not agents:
+            raise ConfigError("To show everyone's observations, a game needs possible_agents.")
+        if not uses_state:
             self._spaces = {
                 agent: used_parts(env.observation_space(agent), None)[0] for agent in agents
             }
@@ -54,7 +59,7 @@ class CentralView:
                 raise ConfigError(
                     "multiagent.central_critic needs a game with state(), as these observations "
                     "have no part of a fixed size."
-                ) from None
+                )
             self._size = sum(map(spaces.flatdim, self._spaces.values()))
         self.size = self._size + len(agents)
 

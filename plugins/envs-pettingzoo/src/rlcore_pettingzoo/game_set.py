@@ -1,13 +1,15 @@
 """A worker's games, and all that is known of them before they are played."""
 
 from contextlib import ExitStack
+from numbers import Integral
 from typing import Any
 
+from gymnasium.spaces import Box
 from pettingzoo import ParallelEnv
 from pydantic import ValidationError
 
 from rlcore import ConfigError
-from rlcore.api import Policy, SourceContext, blamed
+from rlcore.api import Policy, PolicySpaces, SourceContext, blamed
 from rlcore_pettingzoo.agent_spaces import AgentSpaces
 from rlcore_pettingzoo.central import CentralView
 from rlcore_pettingzoo.games import game_of
@@ -17,6 +19,8 @@ from rlcore_pettingzoo.players import NetworkPlayer
 from rlcore_pettingzoo.recorder import Recorder
 
 _SHARE_IN_OPEN_GAMES = 8
+_MOST_UNASKED = 512
+"""Numbers for a central critic. More would drown the agent's own, and slow every step."""
 
 
 def _self_play(given: Any) -> SelfPlay | None:
@@ -28,6 +32,12 @@ def _self_play(given: Any) -> SelfPlay | None:
             f"multiagent.self_play.{first['loc'][0]} cannot be {first['input']!r}: {first['msg']}. "
             f"The block takes {keys}."
         ) from None
+
+
+def _max_cycles(env: Any) -> int:
+    """The time limit, by the name that PettingZoo's own games give it. 0 where there is none."""
+    stated = getattr(getattr(env, "unwrapped", env), "max_cycles", None)
+    return max(int(stated), 0) if isinstance(stated, Integral) else 0
 
 
 class GameSet:
@@ -42,19 +52,21 @@ class GameSet:
         self.label = factory.label(context.worker_index)
         try:
             with blamed(self.label):
-                self._study(first, factory.observation_keys)
+                self._study(first, context)
         except BaseException:
             self.close()
             raise
 
-    def _study(self, env: Any, keys: Any) -> None:
+    def _study(self, env: Any, context: SourceContext) -> None:
         if self.settings.terminal_on_life_loss:
             raise ConfigError("terminal_on_life_loss is for one agent, not a game. Turn it off.")
         self.self_play = _self_play(self.teams.self_play)
+        keys = context.env.observation_keys
         self.agent_spaces = agent_spaces = AgentSpaces(env, keys, self.settings)
         self.lineup = lineup = Lineup(self.teams, agent_spaces)
-        self.central = CentralView(env) if self.teams.central_critic else None
         self.trained = list(filter(self.teams.trains, lineup.forms))
+        self.max_cycles = _max_cycles(env) if len(agent_spaces.forms) > 1 else 0
+        self.central = self._central(env, context)
         self.shares = dict.fromkeys(lineup.agents, 1)
         """How many agents of one game a call of each policy serves."""
         for key, agents in lineup.agents.items() if isinstance(env, ParallelEnv) else ():
@@ -64,6 +76,22 @@ class GameSet:
             raise ConfigError(
                 f"multiagent.self_play needs two agents that learn. The mapping is: {lineup}."
             )
+
+    def _central(self, env: Any, context: SourceContext) -> CentralView | None:
+        """Unasked, it is offered where a fixed few learn side by side from plain numbers."""
+        if asked := self.teams.central_critic:
+            return CentralView(env, uses_state=asked is True)
+        seen = [form.observation_space for form in self.agent_spaces.forms.values()]
+        if (
+            context.takes_central is None
+            or self.agent_spaces.is_open
+            or len(self.trained) < len(self.lineup.agents)
+            or not all(isinstance(x, Box) and len(x.shape) == 1 for x in seen)
+        ):
+            return None
+        view, first = CentralView(env, uses_state=False), next(iter(self.lineup.forms.values()))
+        shown = PolicySpaces(*first, 1, view.size, self.max_cycles)
+        return view if view.size <= _MOST_UNASKED and context.takes_central(shown) else None
 
     def network(
         self, policy_id: str, policy: Policy, recorder: Recorder | None = None

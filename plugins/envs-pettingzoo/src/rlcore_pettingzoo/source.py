@@ -43,9 +43,9 @@ class GameSource(Source):
 
     def spaces_by_policy(self) -> Mapping[str, PolicySpaces]:
         game_set = self._game_set
-        central = game_set.central.size if game_set.central else 0
+        central, limit = game_set.central.size if game_set.central else 0, game_set.max_cycles
         return {
-            key: PolicySpaces(*form, self.num_envs * game_set.shares[key], central)
+            key: PolicySpaces(*form, self.num_envs * game_set.shares[key], central, limit)
             for key, form in game_set.lineup.forms.items()
         }
 
