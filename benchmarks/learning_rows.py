@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from contenders.ours import PEERS_DQN
+from contenders.ours import PEERS_DQN, PEERS_SAC
 
 POINTS = 20
 """Of a run's curve."""
@@ -58,8 +58,7 @@ class Row:
 _TEN_EPISODES = {"metrics_num_episodes_for_smoothing": 10}
 _BODY = {"settings": _TEN_EPISODES, "greedy": 10}
 _EFFICIENT = _BODY | {"preset": "efficient", "label": "efficient"}
-_OF_2018 = {"model": {"layer_norm": False}, "tau": 0.005, "policy_delay": 1}
-_PLAIN = _BODY | {"settings": _TEN_EPISODES | _OF_2018, "label": "2018"}
+_PLAIN = _BODY | {"settings": _TEN_EPISODES | PEERS_SAC, "label": "2018"}
 _SELF_PLAY = {"multiagent": {"self_play": True}}
 _POSITIONS = {"wrappers": ["tasks:WithoutVelocities"]}
 _JAX = {"framework": "jax"}

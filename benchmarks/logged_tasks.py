@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+from contenders.ours import PEERS_SAC
 
 import rlcore
 from rlcore.api import read_preset
@@ -135,11 +136,11 @@ class Recorder(gymnasium.Wrapper):
 
 
 def sac_replay(env_id, steps):
-    """All the steps of a SAC run at its defaults."""
+    """All the steps of a run of SAC as it was published."""
     path = CACHE / f"{env_id}-replay-{steps}.npz"
     if not path.exists():
         Recorder.rows.clear()
-        config = {"seed": 0, "framework": "torch", "wrappers": [Recorder]}
+        config = {"seed": 0, "framework": "torch", "wrappers": [Recorder]} | PEERS_SAC
         rlcore.run("SAC", config, {"timesteps_total": steps}, env=env_id, progress=False)
         names = "obs action reward next_obs terminated truncated".split()
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -40,11 +40,16 @@ def assert_alike(policy, other):
 
 
 @LOOPING
-@pytest.mark.parametrize(("algorithm", "config"), [("PPO", {}), ("DQN", {}), ("SAC", BOX)])
+@pytest.mark.parametrize(
+    ("algorithm", "config"),
+    [("PPO", {}), ("DQN", {}), ("SAC", BOX), ("TD3", BOX | {"policy_delay": 3})],
+)
 def test_it_gives_the_weights_metrics_and_errors_of_single_updates(looping, algorithm, config):
     given = first_batches(algorithm, CONFIG | config | {"framework": "numpy"}, 3) * 14
     looped, single = (policy_of(algorithm, framework=looping, **config) for _ in range(2))
-    found, expected = looped.learn_on_batches(given), list(map(single.learn_on_batch, given))
+    # The first round ends within a period of updates, and the second starts there.
+    found = looped.learn_on_batches(given[:19]) + looped.learn_on_batches(given[19:])
+    expected = list(map(single.learn_on_batch, given))
     assert_alike(looped, single)
     for a, b in zip(found, expected, strict=True):
         assert (a.steps, a.metrics) == (b.steps, pytest.approx(b.metrics, rel=1e-3, abs=1e-4))
@@ -61,6 +66,19 @@ def test_the_updates_before_a_nan_stand_and_none_after(looping, sound, batches):
     with pytest.raises(rlcore.NonFiniteError, match=f"Update {sound + 1} was not applied"):
         looped.learn_on_batches([*batches[:sound], bad, *batches[sound:]])
     for batch in batches[:sound]:
+        single.learn_on_batch(batch)
+    assert_alike(looped, single)
+
+
+@LOOPING
+@pytest.mark.parametrize("sound", [4, 5])
+def test_a_nan_is_found_at_any_place_in_a_period(looping, sound):
+    given = first_batches("SAC", CONFIG | BOX | {"framework": "numpy"}, 8)
+    bad = given[0] | {"weights": given[0]["weights"] * np.float32(1e38)}
+    looped, single = (policy_of("SAC", framework=looping, **BOX) for _ in range(2))
+    with pytest.raises(rlcore.NonFiniteError, match=f"Update {sound + 1} was not applied"):
+        looped.learn_on_batches([*given[:sound], bad, *given[sound:]])
+    for batch in given[:sound]:
         single.learn_on_batch(batch)
     assert_alike(looped, single)
 

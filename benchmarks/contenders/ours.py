@@ -8,6 +8,8 @@ import rlcore
 from rlcore.api import read_preset
 
 ONE_THREAD = {"num_learner_threads": 1}
+PEERS_SAC = {"model": {"layer_norm": False}, "tau": 0.005, "policy_delay": 1}
+"""SAC as it was published in 2018, which is what the peers run."""
 PEERS_DQN = {
     "model": {"fcnet_hiddens": [256, 256]},
     "double_q": False,
@@ -80,7 +82,7 @@ def sac(seed, steps, env="HalfCheetah-v5", batch=256, framework="torch", **more)
     }
     # JAX compiles once more after 128 updates, to clear moments that have decayed.
     warm_updates = 260 if framework == "tf" else 130
-    return measure("SAC", config | ONE_THREAD | more, steps, warm_updates)
+    return measure("SAC", config | PEERS_SAC | ONE_THREAD | more, steps, warm_updates)
 
 
 def gymnax_dqn(seed, steps, envs, batch, updates, length, **more):
@@ -98,7 +100,7 @@ def gymnax_dqn(seed, steps, envs, batch, updates, length, **more):
 
 def gymnax_sac(seed, steps, envs, batch, updates, length, **more):
     config = {"env": "gymnax/Pendulum-v1", "metrics_num_episodes_for_smoothing": 10}
-    return _replaying("SAC", config | more, seed, steps, envs, batch, updates, length)
+    return _replaying("SAC", config | PEERS_SAC | more, seed, steps, envs, batch, updates, length)
 
 
 def _replaying(algorithm, config, seed, steps, envs, batch, updates, length):
