@@ -80,6 +80,7 @@ def test_a_nan_is_found_at_any_place_in_a_period(looping, sound):
         looped.learn_on_batches([*given[:sound], bad, *given[sound:]])
     for batch in given[:sound]:
         single.learn_on_batch(batch)
+    single.rng = looped.rng  # Noise was drawn ahead for the batches that were never learned from.
     assert_alike(looped, single)
 
 

@@ -3,6 +3,3 @@
 # from overrating actions that were never tried (DroQ, Hiraoka et al. 2022).
 training_intensity: 512
 policy_delay: 4
-tau: 0.01
-# Young values are poor, so sums of three rewards gain more than their bias costs.
-n_step: 3
