@@ -5,6 +5,7 @@ from gymnasium import spaces
 
 import rlcore
 from rlcore.testing import RandomEnv
+from rlcore.tools import Plan, Trial
 from rlcore_apex import DQN_DEFAULT_CONFIG
 
 GRID = {"env": RandomEnv, "env_config": {"observation_space": spaces.Box(0, 1, (8, 8, 2), bool)}}
@@ -57,3 +58,13 @@ def test_a_saved_policy_brings_its_own_network(model, tmp_path):
     with rlcore.build("DQN", GRID) as trainer:
         trainer.restore(path)
         assert trainer.get_policy().get_weights().keys() == names
+
+
+def test_a_schedulers_trial_goes_on_with_them(tmp_path):
+    plan = Plan("DQN", [GRID], {"training_iteration": 9})
+    with (first := Trial(plan, None, "key", "name")).trainer as trainer:
+        trainer.train()
+        first.save(tmp_path)
+    with Trial(plan, tmp_path, "key", "name").trainer as second:
+        assert second.config == trainer.config
+        assert second.train()["training_iteration"] == 2

@@ -1,3 +1,4 @@
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -80,3 +81,17 @@ def test_several_devices_give_the_gradients_of_one(backend):
 def test_it_needs_discrete_actions():
     with pytest.raises(rlcore.ConfigError, match="PQN need Discrete actions"):
         rlcore.build("PQN", SMALL | {"env_config": {"action_space": spaces.Box(-1, 1, (1,))}})
+
+
+@pytest.mark.parametrize("way", ["resume", "restore", "initial_weights"])
+def test_a_checkpoint_from_before_the_setting_dueling_keeps_its_value_head(way):
+    folder = Path(__file__).with_name("pqn-with-a-value-head")
+    config = {"env": "CartPole-v1", "framework": "numpy"}
+    config |= {"initial_weights": folder} if way == "initial_weights" else {}
+    with rlcore.restore(folder) if way == "resume" else rlcore.build("PQN", config) as trainer:
+        if way == "restore":
+            trainer.restore(folder)
+        saved = rlcore.load_policy(folder).get_weights()
+        assert "q/head/value/w" in saved
+        np.testing.assert_equal(trainer.get_policy().get_weights(), saved)
+        trainer.train()

@@ -9,6 +9,7 @@ from pettingzoo import ParallelEnv
 
 import rlcore
 from rlcore.api import Head, Network, read_preset
+from rlcore.tools import Plan, Trial
 
 ppo = pytest.importorskip("rlcore_ppo")
 
@@ -125,3 +126,13 @@ def test_a_saved_policy_brings_its_critic(teams, size, tmp_path):
         trainer.restore(path)
         np.testing.assert_equal(trainer.get_policy().get_weights(), weights)
         assert trainer.train()["training_iteration"] == 2
+
+
+def test_a_schedulers_trial_goes_on_with_them(tmp_path):
+    plan = Plan("PPO", [QUICK | {"env": Walk}], {"training_iteration": 9})
+    with (first := Trial(plan, None, "key", "name")).trainer as trainer:
+        trainer.train()
+        first.save(tmp_path)
+    with Trial(plan, tmp_path, "key", "name").trainer as second:
+        assert second.config == trainer.config
+        assert second.train()["training_iteration"] == 2

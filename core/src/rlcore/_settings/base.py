@@ -47,6 +47,8 @@ class Settings(Section):
     """By dotted key, the defaults that differ under `model.use_lstm`."""
     when_absent: ClassVar[Mapping[str, Any]] = {"model.grid_filters": 0, "model.layer_norm": False}
     """By dotted key, what a setting is for a checkpoint that was written before it existed."""
+    shaping: ClassVar[tuple[str, ...]] = ()
+    """Its own settings that shape the networks. Like `model`, they come with saved weights."""
     run_wide: ClassVar[bool] = True
     """A class that says this itself, as an optimizer's does, has settings that no policy of a game
     can have for itself. The same holds for every add-on's."""

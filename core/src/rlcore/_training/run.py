@@ -76,7 +76,7 @@ class Run:
         checkpoint = checkpoint if earlier == out else None
         self._is_resumed = checkpoint is not None
         self.stop = Stop(stop, settings, algorithm)
-        chosen = chosen_keys(algorithm.settings, *plan.layers)
+        chosen = None if checkpoint else chosen_keys(algorithm.settings, *plan.layers)
         trainer = open_trainer(algorithm, settings, checkpoint, chosen)
         self.trainer = stack.enter_context(trainer)
         trainer._time_limit = self.stop.limits.get("time_total_s", math.inf)

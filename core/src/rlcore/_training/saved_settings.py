@@ -162,10 +162,11 @@ def inherited(
 ) -> Settings:
     """Bring over what shapes the policy, but for `free`. What was changed to differ is refused."""
     schema = type(settings)
-    saved = saved_config(checkpoint, Settings, trust=False, only=("model",))
+    is_same = checkpoint.data["algorithm"] == algorithm.name
+    saved = saved_config(checkpoint, schema if is_same else Settings, trust=False, only=("model",))
     config, defaults = settings.to_dict(), algorithm.default_config()
     shaping = [f"model.{key}" for key in settings.model.keyed_fields() if key not in _FOR_TRAINING]
-    shaping += "observation_filter", "reward_filter", "normalize_actions"
+    shaping += "observation_filter", "reward_filter", "normalize_actions", *schema.shaping
     has_memory = get_dotted(saved, "model.use_lstm") or get_dotted(saved, "model.memory")
     if has_memory and get_dotted(saved, "model.lstm_use_prev_reward"):
         shaping.append("clip_rewards")

@@ -97,24 +97,27 @@ class Trainer:
         return resource_request(cls.algorithm, settings_of(cls.algorithm, config))
 
     def _open(
-        self, settings: Settings, checkpoint: Checkpoint | None, chosen: Collection[str]
+        self, settings: Settings, checkpoint: Checkpoint | None, chosen: Collection[str] | None
     ) -> None:
-        """`chosen` names the settings that were given, even if at their default."""
+        """`chosen` names the settings that were given, even if at their default.
+
+        It is None where they are a checkpoint's, which has the task's defaults in them already.
+        """
         donor = None
         if checkpoint is None:
             note_named(settings.to_dict())
             if settings.initial_weights is not None:
                 donor = open_checkpoint(settings.initial_weights)
                 donor.say_if_untrained()
-                settings = inherited_settings(self.algorithm, settings, donor, chosen)
+                settings = inherited_settings(self.algorithm, settings, donor, chosen or ())
         spec, earlier = resolve_run(self.algorithm, settings), checkpoint or donor
         spec, donors = with_policies(spec, checkpoint, donor)
         saved = earlier.spaces()[:2] if earlier else None
         if spec.env:
             spec = replace(spec, env=replace(spec.env, order=saved))
         self.settings = settings = spec.settings
-        if not (checkpoint or spec.own or WHOLE in chosen):
-            shaping = [key for key, _, _ in settings.model.walk("model.")] if donor else []
+        if not (chosen is None or spec.own or WHOLE in chosen):
+            shaping = [key for key, _, _ in settings.model.walk("model.")] if earlier else []
             spec = replace(spec, chosen={*chosen, *shaping})
         self.iteration, self._seconds, self._earlier_restarts = 0, 0.0, 0
         self._interrupted, self._plateau = False, Plateau()
@@ -411,7 +414,7 @@ class Trainer:
         for part in checkpoint.data["files"]:
             checkpoint.arrays(part)
         self._close()
-        self._open(settings, checkpoint, ())
+        self._open(settings, checkpoint, None)
 
     def _load(self, checkpoint: Checkpoint) -> None:
         # First, so that a damaged file changes nothing.
@@ -458,7 +461,7 @@ def open_trainer(
     algorithm: Algorithm,
     settings: Settings,
     checkpoint: Checkpoint | None,
-    chosen: Collection[str] = (),
+    chosen: Collection[str] | None = None,
 ) -> Trainer:
     trainer = object.__new__(trainer_class(algorithm))
     trainer._open(settings, checkpoint, chosen)

@@ -23,15 +23,15 @@ from rlcore._training.trainer import open_trainer
 class Trial:
     """A plan's `trainer`, with its stop and its times to save. The caller stops the trainer.
 
-    The weights and the progress come from `checkpoint`, which may be another trial's, and the
-    settings from the plan alone. Trackers know the trial by `key` and `name`.
+    The weights and the progress come from `checkpoint`, which may be another trial's, with the
+    settings that shape its policy. The rest are the plan's. Trackers know it by `key` and `name`.
     """
 
     def __init__(self, plan: Plan, checkpoint: Path | None, key: str, name: str) -> None:
         algorithm, settings = find_algorithm(plan.algorithm), plan.settings()
         saved = open_checkpoint(checkpoint) if checkpoint else None
         chosen = chosen_keys(algorithm.settings, *plan.layers)
-        if saved and saved.version == 1:
+        if saved:
             settings = inherited(algorithm, settings, saved, "The checkpoint")
         self._stop = Stop(plan.stop, settings, algorithm)
         self.trainer = open_trainer(algorithm, settings, saved, chosen)

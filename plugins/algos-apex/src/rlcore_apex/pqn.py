@@ -45,7 +45,8 @@ _MODEL = ModelSettings.model_construct(
 
 class PQNSettings(SyncSamplesSettings):
     spellings = {"lambda_": "lambda"}
-    when_absent = {**SyncSamplesSettings.when_absent, "dueling": True, "lr_halved_at": None}
+    when_absent = {**SyncSamplesSettings.when_absent, "dueling": True}
+    shaping = ("dueling",)
 
     model: ModelSettings = with_default(Settings, "model", _MODEL)
     num_envs_per_worker: int = with_default(Settings, "num_envs_per_worker", 32)
@@ -60,7 +61,11 @@ class PQNSettings(SyncSamplesSettings):
     lambda_: float = Field(
         0.65, alias="lambda", ge=0, le=1, description="The trace's decay; 0 gives one-step targets."
     )
-    dueling: bool = Field(False, description="Q is a state's value plus each action's advantage.")
+    dueling: bool = Field(
+        False,
+        description="Q is a state's value plus each action's advantage. Where rewards stop coming, "
+        "the value alone then falls, and a wrong choice may stay for good.",
+    )
     trace_through_exploration: bool = Field(
         False,
         description="The trace takes in exploring steps too, as published. A policy then shuns "
