@@ -3,3 +3,5 @@
 # from overrating actions that were never tried (DroQ, Hiraoka et al. 2022).
 training_intensity: 512
 policy_delay: 4
+# Longer sums teach a body to balance sooner, but are the older policy's, which slows a runner down.
+n_step: 2
