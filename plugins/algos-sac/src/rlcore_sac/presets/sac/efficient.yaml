@@ -3,5 +3,7 @@
 # from overrating actions that were never tried (DroQ, Hiraoka et al. 2022).
 training_intensity: 512
 policy_delay: 4
-# Longer sums teach a body to balance sooner, but are the older policy's, which slows a runner down.
-n_step: 2
+# Where a fall ends the episode, one-step targets hope for a rescue that never comes. Where nothing
+# ends it, a longer sum only adds the older policy's mistakes.
+n_step: 3
+n_step_needs_ends: true
