@@ -95,6 +95,7 @@ def test_sums_that_need_ends_grow_with_the_first_real_one(limit, longest):
             return obs, reward, self.steps == 12 and not limit, self.steps == 12 and limit, {}
 
     config = SMALL | {"n_step": 3, "n_step_needs_ends": True, "rollout_fragment_length": 8}
+    config |= {"env_config": {}}
     with rlcore.build("SAC", config, lambda: Ending(gymnasium.make("Pendulum-v1"))) as trainer:
         found = [trainer.workers.sample()[0]["n_steps"].max() for _ in range(3)]
     assert found == [1, longest, longest]

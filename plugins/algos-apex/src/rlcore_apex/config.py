@@ -120,6 +120,8 @@ _FOR_GRIDS = {
     "exploration_config.epsilon_timesteps": 100_000,
 }
 """A game on a grid has far more states than replay holds, and quicker learning only memorises."""
+_FOR_RAINBOW = {"model.fcnet_hiddens": [128, 128], "training_intensity": 8}
+"""Atoms need a wider network. Half as many updates keep the time near that of the defaults."""
 
 
 class DQNSettings(QLearningSettings, SyncReplaySettings):
@@ -133,7 +135,9 @@ class DQNSettings(QLearningSettings, SyncReplaySettings):
 
     def for_task(self, spaces: Spaces) -> Mapping[str, Any]:
         is_ours = not (self.model.has_memory or self.model.custom_model or self.model.encoder)
-        return _FOR_GRIDS if spaces.observations.has_grid_filters and is_ours else {}
+        if is_ours and spaces.observations.has_grid_filters:
+            return _FOR_GRIDS
+        return _FOR_RAINBOW if self.num_atoms > 1 and self.noisy and is_ours else {}
 
 
 class R2D2Settings(DQNSettings):

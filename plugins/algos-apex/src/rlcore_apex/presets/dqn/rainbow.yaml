@@ -4,7 +4,3 @@ noisy: true
 sigma0: 0.1
 exploration_config:
   final_epsilon: 0.0
-# Atoms need a wider network. Half as many updates keep the time near that of the defaults.
-model:
-  fcnet_hiddens: [128, 128]
-training_intensity: 8
