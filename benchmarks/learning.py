@@ -239,9 +239,10 @@ def main():
             list(pool.map(start, [job for job in jobs if job not in done]))
     held = [report(row, scores) for row in rows]
     if args.plot:
-        from learning_plots import plot_atari, plot_pages
+        from learning_plots import plot_atari, plot_choice, plot_pages
 
         plot_pages(scores)
+        plot_choice(scores)
         plot_atari(scores)
     sys.exit(not all(held))
 

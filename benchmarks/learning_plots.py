@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 from learning_rows import POINTS, ROWS
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -35,6 +36,37 @@ def plot_pages(scores):
         figure.supxlabel("Steps; one line for each seed", fontsize=9)
         figure.supylabel("Mean return" + ", or rating" * (page == "games"), fontsize=9)
         figure.savefig(IMAGES / f"{page}-scores.png", dpi=80)
+
+
+def plot_choice(scores):
+    """The algorithms side by side on grids and on bodies, against steps and against minutes."""
+    families = {
+        "grids": [f"MinAtar/{x}-v1" for x in ("Asterix", "Breakout", "Freeway")],
+        "bodies": [f"{x}-v5" for x in ("HalfCheetah", "Hopper", "Walker2d")],
+    }
+    shares = np.arange(1, POINTS + 1) / POINTS
+    for family, tasks in families.items():
+        rows = [row for row in ROWS if row.env in tasks and scores.of(row.name)]
+        rows = [row for row in rows if row.label in ("", row.preset)]
+        rows = [row for row in rows if not row.settings.get("num_workers")]
+        names = [f"{row.algorithm} {row.label}".strip() for row in rows]
+        figure = Figure((9, 5.2), layout="constrained")
+        panels, lines = figure.subplots(2, len(tasks), sharey="col"), {}
+        for row, name in zip(rows, names, strict=True):
+            runs, (by_steps, by_minutes) = scores.of(row.name), panels[:, tasks.index(row.env)]
+            curve = np.median(np.array([run["curve"] for run in runs], float), axis=0)
+            minutes = np.median([run["seconds"] for run in runs]) / 60
+            color = f"C{sorted(set(names)).index(name)}"
+            (lines[name],) = by_steps.plot(row.steps * shares, curve, color=color)
+            by_minutes.plot(minutes * shares, curve, color=color)
+            by_steps.set(title=row.env, xlabel="Steps", xscale="log")
+            by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
+            by_minutes.set(xlabel="Minutes on one core")
+        for axes in panels.flat:
+            axes.grid(alpha=0.3)
+        figure.supylabel("Mean return in training")
+        figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines))
+        figure.savefig(IMAGES / f"choice-{family}.png", dpi=80)
 
 
 def plot_atari(scores):

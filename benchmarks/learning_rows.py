@@ -58,7 +58,7 @@ class Row:
 _TEN_EPISODES = {"metrics_num_episodes_for_smoothing": 10}
 _BODY = {"settings": _TEN_EPISODES, "greedy": 10}
 _EFFICIENT = _BODY | {"preset": "efficient", "label": "efficient"}
-_PLAIN = _BODY | {"settings": _TEN_EPISODES | PEERS_SAC, "label": "2018"}
+_PLAIN = {"settings": _TEN_EPISODES | PEERS_SAC, "label": "2018"}
 _SELF_PLAY = {"multiagent": {"self_play": True}}
 _POSITIONS = {"wrappers": ["tasks:WithoutVelocities"]}
 _JAX = {"framework": "jax"}
@@ -112,7 +112,7 @@ ROWS = [
             Row("PPO", "Hopper-v5", 1_000_000, 2000, 2400, settings, label=label),
             Row("IMPALA", "LunarLander-v3", 3_000_000, 200, None, settings, label=label),
             Row("DQN", "LunarLander-v3", 300_000, 200, 250, settings, label=label),
-            Row("SAC", "Pendulum-v1", 15_000, -180, -150, settings | _TEN_EPISODES, label=label),
+            Row("SAC", "Pendulum-v1", 15_000, -180, -150, settings | _PLAIN["settings"], label=label),
         )
     ),
     Row("R2D2", "CartPole-v1", 300_000, 300, 475, _POSITIONS, label="positions"),
