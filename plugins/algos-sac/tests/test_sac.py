@@ -3,7 +3,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -82,23 +81,6 @@ def test_n_step_sums_the_rewards_and_bootstraps_from_further_on(name):
     assert fragment["valid"][:3].all() and fragment["n_steps"][0, 0] == 3
     assert fragment["returns"][0, 0] == pytest.approx(rewards[:3] @ [1, 0.5, 0.25])
     assert fragment["discounts"][0, 0] == 0.125
-
-
-@pytest.mark.parametrize(("limit", "longest"), [(False, 3), (True, 1)])
-def test_sums_that_need_ends_grow_with_the_first_real_one(limit, longest):
-    class Ending(gymnasium.Wrapper):
-        steps = 0
-
-        def step(self, action):
-            self.steps += 1
-            obs, reward, *_ = self.env.step(action)
-            return obs, reward, self.steps == 12 and not limit, self.steps == 12 and limit, {}
-
-    config = SMALL | {"n_step": 3, "n_step_needs_ends": True, "rollout_fragment_length": 8}
-    config |= {"env_config": {}}
-    with rlcore.build("SAC", config, lambda: Ending(gymnasium.make("Pendulum-v1"))) as trainer:
-        found = [trainer.workers.sample()[0]["n_steps"].max() for _ in range(3)]
-    assert found == [1, longest, longest]
 
 
 def test_sacs_actor_moves_once_in_policy_delay_updates():

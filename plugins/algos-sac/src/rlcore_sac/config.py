@@ -53,11 +53,6 @@ class TwinCriticSettings(SyncReplaySettings):
     model: SACModelSettings = Field(default_factory=SACModelSettings.model_construct)
 
     n_step: PositiveInt = Field(1, description="Rewards that a target sums before it bootstraps.")
-    n_step_needs_ends: bool = Field(
-        False,
-        description="A worker's sums have one reward until it has seen an episode terminate. A "
-        "time limit does not count.",
-    )
     tau: float = Field(0.005, gt=0, le=1, description="How fast the target networks follow.")
 
 

@@ -5,7 +5,6 @@ A replay batch holds one step: observations are [2, B, ...], and all else is [1,
 
 import math
 from collections.abc import Mapping, Sequence
-from weakref import WeakSet
 
 import numpy as np
 
@@ -16,8 +15,6 @@ CRITICS = ("q1", "q2")
 NOW, NEXT = slice(0, 1), slice(1, 2)
 _FLAT_FROM, _PULL_BACK = 2.5, 0.01
 """Far out, tanh passes no gradient, and TD3 would keep an early choice that has proved wrong."""
-_HAVE_ENDED: WeakSet[Policy] = WeakSet()
-"""The policies in this process that have met a termination, for `n_step_needs_ends`."""
 
 Coefficients = Mapping[str, Tensor]
 
@@ -35,10 +32,7 @@ def n_step_transitions(fragment: Columns, policy: Policy) -> Columns:
     if settings.n_step == 1:
         return fragment
     arrays = {key: fragment[key] for key in ("rewards", "terminated", "valid")}
-    if settings.n_step_needs_ends and np.any(arrays["terminated"] * arrays["valid"]):
-        _HAVE_ENDED.add(policy)
-    n = 1 if settings.n_step_needs_ends and policy not in _HAVE_ENDED else settings.n_step
-    sums = policy.compute(n_step_returns, arrays, gamma=settings.gamma, n=n)
+    sums = policy.compute(n_step_returns, arrays, gamma=settings.gamma, n=settings.n_step)
     return fragment | dict(zip(("returns", "discounts", "n_steps"), sums, strict=True))
 
 
