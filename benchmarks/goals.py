@@ -4,7 +4,7 @@
     python benchmarks/goals.py Reach --seeds 0      the rows whose names have all these words
 
 A run ends once 0.9 of 100 greedy episodes succeed, or 50 for parking. Its CPU time leaves those
-episodes and the imports out. Stable-Baselines3 gets rlcore's defaults as its settings.
+episodes and the imports out. Stable-Baselines3 gets rlcore's rate, batch and count of updates.
 """
 
 import argparse
