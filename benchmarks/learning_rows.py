@@ -112,7 +112,9 @@ ROWS = [
             Row("PPO", "Hopper-v5", 1_000_000, 2000, 2400, settings, label=label),
             Row("IMPALA", "LunarLander-v3", 3_000_000, 200, None, settings, label=label),
             Row("DQN", "LunarLander-v3", 300_000, 200, 250, settings, label=label),
-            Row("SAC", "Pendulum-v1", 15_000, -180, -150, settings | _PLAIN["settings"], label=label),
+            Row(
+                "SAC", "Pendulum-v1", 15_000, -180, -150, settings | _PLAIN["settings"], label=label
+            ),
         )
     ),
     Row("R2D2", "CartPole-v1", 300_000, 300, 475, _POSITIONS, label="positions"),
