@@ -22,6 +22,7 @@ from pathlib import Path
 import gymnasium
 import logged_tasks as tasks
 import numpy as np
+from contenders.ours import PEERS_SAC
 from threadpoolctl import threadpool_limits
 
 import rlcore
@@ -275,7 +276,7 @@ def hopper():
     log = tasks.sac_replay("Hopper-v5", round(100_000 * OPTIONS.scale))
 
     def run(seed, log):
-        config = {"env": "Hopper-v5", "seed": seed, "input": log} | tasks.PEERS_SAC
+        config = {"env": "Hopper-v5", "seed": seed, "input": log} | PEERS_SAC
         config["timesteps_per_iteration"] = round(5000 * OPTIONS.scale)
         return steps_to("SAC", config, 2000, 500_000, 5)
 

@@ -91,6 +91,11 @@ class ModelSettings(Section):
         return self.use_lstm or self.memory is not None
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it has the built-in encoder, and no memory."""
+        return not (self.has_memory or self.custom_model or self.encoder)
+
+    @property
     def asks_for_convolutions(self) -> bool:
         return bool(self.conv_filters or self.conv_features or self.convolutions)
 

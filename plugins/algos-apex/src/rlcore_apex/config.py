@@ -134,10 +134,11 @@ class DQNSettings(QLearningSettings, SyncReplaySettings):
     exploration_config: dict[str, Any] = epsilon_greedy_over(10_000)
 
     def for_task(self, spaces: Spaces) -> Mapping[str, Any]:
-        is_ours = not (self.model.has_memory or self.model.custom_model or self.model.encoder)
-        if is_ours and spaces.observations.has_grid_filters:
+        if not self.model.is_plain:
+            return {}
+        if spaces.observations.has_grid_filters:
             return _FOR_GRIDS
-        return _FOR_RAINBOW if self.num_atoms > 1 and self.noisy and is_ours else {}
+        return _FOR_RAINBOW if self.num_atoms > 1 and self.noisy else {}
 
 
 class R2D2Settings(DQNSettings):

@@ -13,8 +13,7 @@ _SHORT = range(10, 101)
 
 
 def _groups(settings: Settings, spaces: Spaces) -> Iterator[dict[str, Any]]:
-    model, teams = settings.model, settings.multiagent
-    is_plain = not (model.has_memory or model.custom_model or model.encoder)
+    is_plain, teams = settings.model.is_plain, settings.multiagent
     is_short = spaces.max_cycles in _SHORT and not (teams.self_play or settings.env_schedule)
     if is_short:
         # A value that looks far past the limit rests on its own guesses, which drown the rewards.
@@ -38,6 +37,8 @@ def _flat(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def defaults_for(settings: Settings, spaces: Spaces) -> dict[str, Any]:
+    if not (offered := list(_groups(settings, spaces))):
+        return {}
     now, usual = _flat(settings.to_dict()), _flat(settings.defaults())
-    groups = [x for x in _groups(settings, spaces) if all(now[key] == usual[key] for key in x)]
+    groups = [x for x in offered if all(now[key] == usual[key] for key in x)]
     return {key: value for group in groups for key, value in group.items()}
