@@ -58,7 +58,7 @@ class Row:
 _TEN_EPISODES = {"metrics_num_episodes_for_smoothing": 10}
 _BODY = {"settings": _TEN_EPISODES, "greedy": 10}
 _EFFICIENT = _BODY | {"preset": "efficient", "label": "efficient"}
-_PLAIN = {"settings": _TEN_EPISODES | PEERS_SAC, "label": "2018"}
+_PLAIN = _BODY | {"settings": _TEN_EPISODES | PEERS_SAC, "label": "2018"}
 _SELF_PLAY = {"multiagent": {"self_play": True}}
 _POSITIONS = {"wrappers": ["tasks:WithoutVelocities"]}
 _JAX = {"framework": "jax"}
