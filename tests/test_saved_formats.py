@@ -84,7 +84,7 @@ def program_of(folder):
         name, saved = trainer.algorithm.name, trainer.config
     defaults = trainer.algorithm.default_config()["model"]
     model = {k: x for k, x in saved["model"].items() if x != defaults[k]}
-    model = {k: x for k, x in model.items() if k not in ("as_grid", "fcnet_init")}
+    model = {k: x for k, x in model.items() if k not in ("as_grid", "grid_filters", "fcnet_init")}
     return name, {key: saved[key] for key in UNCHANGED if key in saved} | {"model": model}
 
 
@@ -113,6 +113,15 @@ def test_format_1_keeps_its_settings_on_a_resume_and_brings_none_into_a_new_run(
     with rlcore.build(name, config | {"initial_weights": folder}) as trainer:
         defaults = trainer.algorithm.default_config()
         assert all(trainer.config[key] == defaults[key] for key in keys)
+
+
+def test_a_checkpoint_without_a_grid_brings_no_setting_for_one(caplog):
+    folder = FIXTURES / "v1" / "ppo"
+    with rlcore.build(*program_of(folder)) as trainer:
+        trainer.restore(folder)
+        assert trainer.config["model"]["grid_filters"] is None
+    assert "brings" in caplog.text
+    assert "grid" not in caplog.text
 
 
 def test_set_weights_refuses_those_of_other_filters():

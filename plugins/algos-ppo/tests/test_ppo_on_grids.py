@@ -13,6 +13,7 @@ GRID |= {"framework": "numpy", "seed": 0}
     [
         ({}, (256, 3, True)),
         ({"train_batch_size": 128}, (128, 10, True)),
+        ({"num_sgd_iter": 10}, (128, 10, True)),
         ({"model": {"layer_norm": False}}, (256, 3, False)),
         ({"model": {"grid_filters": 0}}, (128, 10, False)),
     ],

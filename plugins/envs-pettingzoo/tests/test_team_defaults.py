@@ -85,6 +85,12 @@ def test_a_short_game_changes_what_was_not_given_and_what_fits(config, expected)
     assert used(**config) == expected
 
 
+@pytest.mark.parametrize("lr", [1e-4, ppo.PPO.default_config()["lr"]])
+def test_a_sweep_over_the_rate_changes_nothing_else_at_its_default(lr):
+    with rlcore.build("PPO", QUICK | {"lr": lr}, Walk) as trainer:
+        assert (trainer.config["lr"], trainer.config["lr_halved_at"]) == (lr, None)
+
+
 def test_a_variant_with_another_critic_gets_no_central_one():
     def networks(settings, spaces):
         heads = ppo.PPO.networks(settings, spaces)["policy"].heads

@@ -52,8 +52,11 @@ class RunSpec:
         if not (offered := settings.for_task(task)):
             return replace(self, chosen=None)
         config, defaults = settings.to_dict(), settings.defaults()
-        keys = [x for x in offered if get_dotted(config, x, ABSENT) == get_dotted(defaults, x)]
-        if keys := [key for key in keys if key not in self.chosen]:
+        known = {*offered, *(key for group in settings.together for key in group)}
+        given = {x for x in known if get_dotted(config, x, ABSENT) != get_dotted(defaults, x)}
+        given.update(self.chosen)
+        held = given.union(*(group for group in settings.together if given.intersection(group)))
+        if keys := [key for key in offered if key not in held]:
             for key in keys:
                 set_dotted(config, key, offered[key])
             settings = validated(type(settings), config)

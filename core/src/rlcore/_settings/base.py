@@ -45,6 +45,8 @@ class Settings(Section):
     """Keys whose dict a later layer replaces whole. Other dicts merge."""
     with_memory: ClassVar[Mapping[str, Any]] = {}
     """By dotted key, the defaults that differ under `model.use_lstm`."""
+    together: ClassVar[tuple[tuple[str, ...], ...]] = ()
+    """Groups of dotted keys. Where one of a group is given, `for_task` changes none of it."""
     when_absent: ClassVar[Mapping[str, Any]] = {"model.grid_filters": 0, "model.layer_norm": False}
     """By dotted key, what a setting is for a checkpoint that was written before it existed."""
     shaping: ClassVar[tuple[str, ...]] = ()

@@ -13,6 +13,7 @@ from rlcore._config.layers import merged
 from rlcore._config.names import find_algorithm
 from rlcore._config.spellings import normalised
 from rlcore._config.validation import validated
+from rlcore._data.space_nests import Nest
 from rlcore._format import trust as trusting
 from rlcore._format.checkpoint import Checkpoint, damage_reported
 from rlcore._format.values import TAG, Unavailable, decode
@@ -151,6 +152,12 @@ def _same(a: Any, b: Any) -> bool:
     return bool(a == b)
 
 
+def _sees_planes(checkpoint: Checkpoint) -> bool:
+    """Whether a part of some policy's observations has the two axes of a grid."""
+    nests = (Nest(checkpoint.of(key).spaces()[0], "observation") for key in checkpoint.policy_ids)
+    return any(len(space.shape or ()) > 1 for nest in nests for _, space in nest.leaves)
+
+
 def inherited(
     algorithm: Algorithm,
     settings: Settings,
@@ -170,6 +177,8 @@ def inherited(
     has_memory = get_dotted(saved, "model.use_lstm") or get_dotted(saved, "model.memory")
     if has_memory and get_dotted(saved, "model.lstm_use_prev_reward"):
         shaping.append("clip_rewards")
+    if not _sees_planes(checkpoint):
+        free = [*free, "model.as_grid", "model.grid_filters"]
     shaping = [key for key in shaping if key not in free]
     brought = []
     for key in shaping:

@@ -6,11 +6,12 @@ from typing import Any
 from pydantic import Field, PositiveFloat
 
 from rlcore.api import Schedule, Settings, Spaces, SyncSamplesSettings, with_default
-from rlcore_ppo.tasks import defaults_for
+from rlcore_ppo.tasks import TUNED_TOGETHER, defaults_for
 
 
 class PPOSettings(SyncSamplesSettings):
     spellings = {"lambda_": "lambda"}
+    together = TUNED_TOGETHER
 
     num_envs_per_worker: int = with_default(Settings, "num_envs_per_worker", 8)
     train_batch_size: int = with_default(Settings, "train_batch_size", 2048)
