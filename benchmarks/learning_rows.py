@@ -96,9 +96,10 @@ ROWS = [
     Row("PQN", "MinAtar/Freeway-v1", 5_000_000, 50, 57),
     Row(PEER, "CartPole-v1", 50_000, seeds=10),
     Row("DQN", "CartPole-v1", 50_000, 0.9, 1, PEERS_DQN, seeds=10, against=f"{PEER}-CartPole-v1"),
-    Row("SAC", "HalfCheetah-v5", 100_000, 3500, 8100, **_BODY),
-    Row("SAC", "Hopper-v5", 100_000, None, 2800, **_BODY),
-    Row("SAC", "Walker2d-v5", 100_000, None, 3900, **_BODY),
+    # These three musts are nine tenths of the medians of the rows that are labelled 2018.
+    Row("SAC", "HalfCheetah-v5", 100_000, 6761, 8100, **_BODY),
+    Row("SAC", "Hopper-v5", 100_000, 1847, 2800, **_BODY),
+    Row("SAC", "Walker2d-v5", 100_000, 1205, 3900, **_BODY),
     Row("SAC", "HalfCheetah-v5", 50_000, 5500, 6700, **_EFFICIENT),
     Row("SAC", "Hopper-v5", 50_000, 1400, 3200, **_EFFICIENT),
     Row("SAC", "Walker2d-v5", 50_000, 1100, 2600, **_EFFICIENT),
