@@ -1,5 +1,6 @@
 """The settings of SAC and of TD3."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
 
@@ -12,9 +13,11 @@ from pydantic import (
     field_validator,
 )
 
-from rlcore.api import ModelSettings, SyncReplaySettings, with_default
+from rlcore.api import ModelSettings, Spaces, SyncReplaySettings, with_default
 
 _Parent = SyncReplaySettings
+_FOR_BODIES = {"lr": 4e-4, "training_intensity": 160, "policy_delay": 3}
+"""More and smaller updates: with large ones, normalised networks settle on an early gait."""
 
 
 class SACModelSettings(ModelSettings):
@@ -64,6 +67,7 @@ class SACSettings(TwinCriticSettings):
         "tau": 0.005,
         "policy_delay": 1,
     }
+    together = ((*_FOR_BODIES, "learning_starts"),)
 
     # Normalised critics stay sound behind quicker targets, and a rarer actor pays for the norms.
     model: SACModelSettings = Field(
@@ -87,6 +91,13 @@ class SACSettings(TwinCriticSettings):
     @classmethod
     def _auto_is_the_default(cls, value: Any) -> Any:
         return None if isinstance(value, str) and value == "auto" else value
+
+    def for_task(self, spaces: Spaces) -> Mapping[str, Any]:
+        joints = spaces.actions.size if spaces.actions.is_box else 0
+        sensed = sum(leaf.size for leaf in spaces.observations.leaves)
+        if joints < 3 or sensed < 10 or not self.model.is_plain:
+            return {}
+        return _FOR_BODIES | {"learning_starts": 1000 * min(joints, 5)}
 
 
 class TD3Settings(TwinCriticSettings):
