@@ -74,7 +74,7 @@ class _Filters:
         self._b = context.weight(f"{name}/b", np.zeros(shape[0]))
         self.shape: tuple[int, ...] = (*sides, shape[0])
         self.size = math.prod(self.shape)
-        is_normalised = context.settings.model.layer_norm
+        is_normalised = context.settings.model.layer_norm is True
         self._norm = LayerNorm(context, f"{name}/norm", self.size) if is_normalised else None
 
     def __call__(self, ops: Ops, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
@@ -153,7 +153,8 @@ class Convolutions(Part):
         self.dense = Dense(
             context, "features", Orthogonal((self.layers[-1].size, self.size), _GAIN)
         )
-        self.norm = LayerNorm(context, "features/norm", self.size) if model.layer_norm else None
+        is_normalised = model.layer_norm is True
+        self.norm = LayerNorm(context, "features/norm", self.size) if is_normalised else None
 
     def __call__(self, ops: Ops, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
         for layer in self.layers:

@@ -177,13 +177,13 @@ def inherited(
     has_memory = get_dotted(saved, "model.use_lstm") or get_dotted(saved, "model.memory")
     if has_memory and get_dotted(saved, "model.lstm_use_prev_reward"):
         shaping.append("clip_rewards")
-    if not _sees_planes(checkpoint):
-        free = [*free, "model.as_grid", "model.grid_filters"]
     shaping = [key for key in shaping if key not in free]
     brought = []
     for key in shaping:
         mine, theirs = get_dotted(config, key), get_dotted(saved, key, ABSENT)
         if theirs is ABSENT or _same(mine, theirs):
+            continue
+        if key in ("model.as_grid", "model.grid_filters") and not _sees_planes(checkpoint):
             continue
         if key in unchosen or _same(mine, get_dotted(defaults, key)):
             set_dotted(config, key, theirs)

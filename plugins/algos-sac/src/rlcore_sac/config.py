@@ -16,8 +16,6 @@ from pydantic import (
 from rlcore.api import ModelSettings, Spaces, SyncReplaySettings, with_default
 
 _Parent = SyncReplaySettings
-_FOR_BODIES = {"lr": 4e-4, "training_intensity": 160, "policy_delay": 3}
-"""More and smaller updates: with large ones, normalised networks settle on an early gait."""
 
 
 class SACModelSettings(ModelSettings):
@@ -67,7 +65,6 @@ class SACSettings(TwinCriticSettings):
         "tau": 0.005,
         "policy_delay": 1,
     }
-    together = ((*_FOR_BODIES, "learning_starts"),)
 
     # Normalised critics stay sound behind quicker targets, and a rarer actor pays for the norms.
     model: SACModelSettings = Field(
@@ -97,7 +94,8 @@ class SACSettings(TwinCriticSettings):
         sensed = sum(leaf.size for leaf in spaces.observations.leaves)
         if joints < 3 or sensed < 10 or not self.model.is_plain:
             return {}
-        return _FOR_BODIES | {"learning_starts": 1000 * min(joints, 5)}
+        # One norm keeps the values bounded. With more, runs settle on an early gait.
+        return {"model.layer_norm": "last", "learning_starts": 1000 * min(joints, 5)}
 
 
 class TD3Settings(TwinCriticSettings):
