@@ -88,6 +88,7 @@ CASES = {
     "encoder and mlp": (SETS, {"encoder": Attention, "mlp": Residual}),
     "convolutions": (spaces.Box(0, 255, (3, 9, 9), np.uint8), {"convolutions": Pooled}),
     "normalised layers": (None, {"layer_norm": True}),
+    "one normalised layer": (None, {"layer_norm": "last"}),
     "normalised convolutions": (spaces.Box(0, 255, (9, 9, 3), np.uint8), {"layer_norm": True}),
     "residual": (None, {"mlp": {"type": "residual", "width": 8, "blocks": 2}}),
     "grid": (spaces.Box(0, 1, (2, 8, 9), bool), {"layer_norm": True}),
@@ -96,6 +97,17 @@ CASES = {
 
 def config_of(observations, model, **more):
     return SMALL | {"env_config": {"observation_space": observations}, "model": model} | more
+
+
+@pytest.mark.parametrize(
+    ("asked", "wanted"),
+    [(False, set()), ("last", {"norm1"}), (True, {"norm0", "norm1", "norm"})],
+)
+def test_layer_norm_is_where_it_was_asked_for(asked, wanted):
+    model = {"layer_norm": asked, "fcnet_hiddens": [4, 4]}
+    with rlcore.build(REFERENCE, config_of(CASES["grid"][0], model)) as trainer:
+        names = trainer.get_policy().get_weights()
+    assert {name.split("/")[-2] for name in names if name.endswith("/gain")} == wanted
 
 
 def test_the_example_is_short():

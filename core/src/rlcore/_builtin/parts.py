@@ -66,7 +66,7 @@ class Encoder(Part):
 
 
 class _Filters:
-    """A convolution and ReLU. `model.layer_norm` normalises all its outputs between them."""
+    """A convolution and ReLU. `layer_norm: true` normalises all its outputs between them."""
 
     def __init__(self, context: PartContext, name: str, layer: Any) -> None:
         shape, self._stride, self._padding, sides = layer
