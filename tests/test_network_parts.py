@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import runpy
 from pathlib import Path
 
@@ -100,14 +101,21 @@ def config_of(observations, model, **more):
 
 
 @pytest.mark.parametrize(
-    ("asked", "wanted"),
-    [(False, set()), ("last", {"norm1"}), (True, {"norm0", "norm1", "norm"})],
+    ("case", "asked", "wanted"),
+    [
+        ("normalised layers", False, []),
+        ("normalised layers", "last", ["norm1"]),
+        ("normalised layers", True, ["norm0", "norm1"]),
+        ("normalised convolutions", "last", ["features/norm"]),
+        ("normalised convolutions", True, ["conv0/norm", "conv1/norm", "features/norm"]),
+    ],
 )
-def test_layer_norm_is_where_it_was_asked_for(asked, wanted):
+def test_layer_norm_is_where_it_was_asked_for(case, asked, wanted):
     model = {"layer_norm": asked, "fcnet_hiddens": [4, 4]}
-    with rlcore.build(REFERENCE, config_of(CASES["grid"][0], model)) as trainer:
+    with rlcore.build(REFERENCE, config_of(CASES[case][0], model)) as trainer:
         names = trainer.get_policy().get_weights()
-    assert {name.split("/")[-2] for name in names if name.endswith("/gain")} == wanted
+    found = {re.search(r"(\w+/norm|norm\d)/gain", x)[1] for x in names if x.endswith("/gain")}
+    assert sorted(found) == wanted
 
 
 def test_the_example_is_short():

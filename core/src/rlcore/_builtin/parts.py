@@ -153,8 +153,7 @@ class Convolutions(Part):
         self.dense = Dense(
             context, "features", Orthogonal((self.layers[-1].size, self.size), _GAIN)
         )
-        is_normalised = model.layer_norm is True
-        self.norm = LayerNorm(context, "features/norm", self.size) if is_normalised else None
+        self.norm = LayerNorm(context, "features/norm", self.size) if model.layer_norm else None
 
     def __call__(self, ops: Ops, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
         for layer in self.layers:

@@ -30,7 +30,7 @@ class ModelSettings(Section):
     layer_norm: bool | Literal["last"] = Field(
         False,
         description="Normalise each hidden layer and convolution before its activation, or only "
-        "an MLP's `last` layer.",
+        "the `last` of each stack.",
     )
     conv_filters: list[Any] | None = Field(
         None,
