@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import runpy
 from pathlib import Path
 
@@ -88,6 +89,7 @@ CASES = {
     "encoder and mlp": (SETS, {"encoder": Attention, "mlp": Residual}),
     "convolutions": (spaces.Box(0, 255, (3, 9, 9), np.uint8), {"convolutions": Pooled}),
     "normalised layers": (None, {"layer_norm": True}),
+    "one normalised layer": (None, {"layer_norm": "last"}),
     "normalised convolutions": (spaces.Box(0, 255, (9, 9, 3), np.uint8), {"layer_norm": True}),
     "residual": (None, {"mlp": {"type": "residual", "width": 8, "blocks": 2}}),
     "grid": (spaces.Box(0, 1, (2, 8, 9), bool), {"layer_norm": True}),
@@ -96,6 +98,24 @@ CASES = {
 
 def config_of(observations, model, **more):
     return SMALL | {"env_config": {"observation_space": observations}, "model": model} | more
+
+
+@pytest.mark.parametrize(
+    ("case", "asked", "wanted"),
+    [
+        ("normalised layers", False, []),
+        ("normalised layers", "last", ["norm1"]),
+        ("normalised layers", True, ["norm0", "norm1"]),
+        ("normalised convolutions", "last", ["features/norm"]),
+        ("normalised convolutions", True, ["conv0/norm", "conv1/norm", "features/norm"]),
+    ],
+)
+def test_layer_norm_is_where_it_was_asked_for(case, asked, wanted):
+    model = {"layer_norm": asked, "fcnet_hiddens": [4, 4]}
+    with rlcore.build(REFERENCE, config_of(CASES[case][0], model)) as trainer:
+        names = trainer.get_policy().get_weights()
+    found = {re.search(r"(\w+/norm|norm\d)/gain", x)[1] for x in names if x.endswith("/gain")}
+    assert sorted(found) == wanted
 
 
 def test_the_example_is_short():

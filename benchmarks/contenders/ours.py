@@ -8,7 +8,12 @@ import rlcore
 from rlcore.api import read_preset
 
 ONE_THREAD = {"num_learner_threads": 1}
-PEERS_SAC = {"model": {"layer_norm": False}, "tau": 0.005, "policy_delay": 1}
+PEERS_SAC = {
+    "model": {"layer_norm": False},
+    "tau": 0.005,
+    "policy_delay": 1,
+    "learning_starts": 1000,
+}
 """SAC as it was published in 2018, which is what the peers run."""
 PEERS_DQN = {
     "model": {"fcnet_hiddens": [256, 256]},

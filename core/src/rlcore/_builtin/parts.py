@@ -66,7 +66,7 @@ class Encoder(Part):
 
 
 class _Filters:
-    """A convolution and ReLU. `model.layer_norm` normalises all its outputs between them."""
+    """A convolution and ReLU. `layer_norm: true` normalises all its outputs between them."""
 
     def __init__(self, context: PartContext, name: str, layer: Any) -> None:
         shape, self._stride, self._padding, sides = layer
@@ -74,7 +74,7 @@ class _Filters:
         self._b = context.weight(f"{name}/b", np.zeros(shape[0]))
         self.shape: tuple[int, ...] = (*sides, shape[0])
         self.size = math.prod(self.shape)
-        is_normalised = context.settings.model.layer_norm
+        is_normalised = context.settings.model.layer_norm is True
         self._norm = LayerNorm(context, f"{name}/norm", self.size) if is_normalised else None
 
     def __call__(self, ops: Ops, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:

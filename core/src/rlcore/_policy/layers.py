@@ -50,22 +50,23 @@ class NoisyDense:
 class Mlp(Part):
     """Dense layers of the widths `hiddens`, by default `model.fcnet_hiddens`, each activated.
 
-    Under `model.layer_norm` each is normalised first.
+    Under `model.layer_norm` each is normalised first, or only the last.
     """
 
     def __init__(self, context: PartContext, hiddens: Sequence[int] | None = None) -> None:
         model = context.settings.model
         self.activation, self.size = model.fcnet_activation, context.shape[0]
         self.layers: list[Dense] = []
-        self._norms: list[LayerNorm] = []
-        for i, width in enumerate(model.fcnet_hiddens if hiddens is None else hiddens):
+        self._norms: dict[int, LayerNorm] = {}
+        widths = model.fcnet_hiddens if hiddens is None else hiddens
+        for i, width in enumerate(widths):
             first: list[First] = [Orthogonal((self.size, width), 2**0.5)]
             if model.fcnet_init == "uniform":
                 first = [Uniform(x, self.size**-0.5) for x in ((self.size, width), (width,))]
             self.layers.append(Dense(context, f"fc{i}", *first))
             self.size = width
-            if model.layer_norm:
-                self._norms.append(LayerNorm(context, f"norm{i}", width))
+            if model.layer_norm is True or (model.layer_norm and i == len(widths) - 1):
+                self._norms[i] = LayerNorm(context, f"norm{i}", width)
         self.first_layers = self.layers[:1]
 
     def __call__(self, ops: Ops, weights: Tensors, x: Tensor) -> Tensor:
@@ -75,5 +76,5 @@ class Mlp(Part):
 
     def after(self, layer: int, ops: Ops, weights: Tensors, x: Tensor) -> Tensor:
         """What follows one dense layer."""
-        x = self._norms[layer](ops, weights, x) if self._norms else x
+        x = self._norms[layer](ops, weights, x) if layer in self._norms else x
         return activate(ops, self.activation, x)

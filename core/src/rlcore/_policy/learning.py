@@ -132,7 +132,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
                 for name in self.architecture.buffers
             }
             for group in self.update_step.layouts:
-                weights |= self._named(group, self._state[f"weights/{group}"])
+                weights |= self._named(group, self._state[self.update_step.copies(group)[0]])
             self._weights = weights | self._statistics
         return self._weights
 
@@ -141,9 +141,10 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
         self._statistics = {k: x for k, x in weights.items() if k.startswith(PREFIX)}
         self._unfolded_observations: list[Mapping[str, Moments]] = []
         self._unfolded_rewards: list[Rewards] = []
-        flats = {
-            f"weights/{group}": self._flat(group, weights) for group in self.update_step.layouts
-        }
+        flats: dict[str, Tensor] = {}
+        for group in self.update_step.layouts:
+            keys = f"weights/{group}", self.update_step.copies(group)[0]
+            flats |= dict.fromkeys(keys, self._flat(group, weights))
         buffers = {name: weights[name] for name in self.architecture.buffers}
         self._commit(flats | self._buffers(buffers | self.architecture.filters.constants(weights)))
         self.edits += 1
@@ -383,15 +384,13 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
                     continue
                 self._target_marks[group] = steps - steps % target.period
             with self._backend.on(self.devices[0]):
-                self._state = self._state | self.update_step.blend(self._state, group)
+                self._commit(self.update_step.blend(self._state, group))
             updated = True
         self.num_target_updates += updated
 
     def reset_targets(self) -> None:
-        """Make every target network equal to its network."""
-        self._state |= {
-            f"target/{g}": self._state[f"weights/{g}"] for g in self.update_step.targets
-        }
+        pairs = map(self.update_step.copies, self.update_step.targets)
+        self._state |= {other: self._state[acting] for acting, other in pairs}
 
     def take_updates(self) -> list[Mapping[str, float]]:
         """The metrics of each update since the last call."""
@@ -434,8 +433,8 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
                 self._state[key] = self._state[key] * 0.0
 
     def _kept(self) -> list[tuple[str, str, str]]:
-        """(state key, prefix in a checkpoint, group) of each target and update-rule slot."""
-        kept = [(f"target/{group}", group) for group in self.update_step.targets]
+        """(state key, prefix in a checkpoint, group) of each second copy and update-rule slot."""
+        kept = [(self.update_step.copies(group)[1], group) for group in self.update_step.targets]
         for objective in self.update_step.objectives:
             for group in objective.trains:
                 kept += [(key, group) for key in self.update_step.slot_keys(objective, group)]

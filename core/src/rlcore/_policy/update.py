@@ -91,6 +91,11 @@ class Update:
         self.metric_names: dict[tuple[str, Due], list[str]] = {}
         """The names of each method's stacked metrics, known once it has run."""
 
+    def copies(self, group: str) -> tuple[str, str]:
+        """The keys in `state` of the copy of a group that acts, and of the one that does not."""
+        keys = f"weights/{group}", f"target/{group}"
+        return keys[::-1] if group in self.targets and self.targets[group].acts else keys
+
     def slot_keys(self, objective: Objective, group: str) -> list[str]:
         rule = self.rules[objective.name]
         return [f"rule/{objective.name}/{rule.name}/{slot}/{group}" for slot in rule.slots]
@@ -176,19 +181,20 @@ class Update:
         self.metric_names[method] = list(metrics)
         return self.ops.stack(list(metrics.values()))
 
-    def weights(self, state: Tensors) -> dict[str, Tensor]:
-        """The weights by name, as the acting step reads them."""
+    def weights(self, state: Tensors, *, trained: bool = False) -> dict[str, Tensor]:
+        """The weights by name, as the acting step reads them, or as the losses do."""
         weights = {
             k.removeprefix("buffer/"): x for k, x in state.items() if k.startswith("buffer/")
         }
         for group, layout in self.layouts.items():
-            weights |= layout.unflatten(self.ops, state[f"weights/{group}"])
+            key = f"weights/{group}" if trained else self.copies(group)[0]
+            weights |= layout.unflatten(self.ops, state[key])
         return weights
 
     def _refresh(self, state: Tensors, sample: Tensors) -> dict[str, Tensor]:
         if not sample:
             return {}
-        weights = self.weights(state)
+        weights = self.weights(state, trained=True)
         obs = self._architecture.prepare(self.ops, weights, sample)
         return {
             f"buffer/{name}": value
@@ -241,7 +247,7 @@ class Update:
         self, objective: Objective, state: Tensors, shard: Tensors, coefficients: Tensors
     ) -> tuple[dict[str, Tensor], ...]:
         ops = self.ops
-        constants = self.weights(state)
+        constants = self.weights(state, trained=True)
         targets = {g: self.layouts[g].unflatten(ops, state[f"target/{g}"]) for g in self.targets}
         names = [name for group in objective.trains for name in self.layouts[group].shapes]
 

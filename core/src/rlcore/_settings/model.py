@@ -27,8 +27,10 @@ class ModelSettings(Section):
         description="First weights of the hidden layers. uniform draws them, and the biases, "
         "within 1 / sqrt(inputs) of 0, as torch does.",
     )
-    layer_norm: bool = Field(
-        False, description="Normalise each hidden layer and convolution before its activation."
+    layer_norm: bool | Literal["last"] = Field(
+        False,
+        description="Normalise each hidden layer and convolution before its activation, or only "
+        "the `last` of each stack.",
     )
     conv_filters: list[Any] | None = Field(
         None,

@@ -65,6 +65,8 @@ class Target:
     blend: float = 1.0
     every: int = 1
     """With `period` 0, it follows only one update in this many."""
+    acts: bool = False
+    """The copy is what acts, and what `get_weights` gives. Only losses see the network itself."""
 
 
 class Loss(NamedTuple):

@@ -82,6 +82,13 @@ def _sac_objectives(settings: SACSettings) -> list[Objective]:
     ]
 
 
+def _sac_targets(settings: SACSettings) -> Mapping[str, Target]:
+    targets = dict.fromkeys(CRITICS, Target(blend=settings.tau))
+    if settings.actor_tau < 1:
+        targets["policy"] = Target(0, settings.actor_tau, every=settings.policy_delay, acts=True)
+    return targets
+
+
 def _distribution(ops: Ops, spaces: Spaces, outputs: Mapping[str, Tensor]) -> Distribution:
     if spaces.actions.is_discrete:
         return Categorical(ops, outputs["policy"], outputs.get("action_mask"))
@@ -98,7 +105,7 @@ SAC = Algorithm(
     settings=SACSettings,
     networks=_sac_networks,
     scalars=lambda s, spaces: {"log_alpha": math.log(s.initial_alpha)},
-    targets=lambda s: dict.fromkeys(CRITICS, Target(blend=s.tau)),
+    targets=_sac_targets,
     noise=_sac_noise,
     objectives=_sac_objectives,
     coefficients=["gamma"],

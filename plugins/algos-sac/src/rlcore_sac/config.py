@@ -1,5 +1,6 @@
 """The settings of SAC and of TD3."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ from pydantic import (
     field_validator,
 )
 
-from rlcore.api import ModelSettings, SyncReplaySettings, with_default
+from rlcore.api import ModelSettings, Spaces, SyncReplaySettings, with_default
 
 _Parent = SyncReplaySettings
 
@@ -82,11 +83,26 @@ class SACSettings(TwinCriticSettings):
     policy_delay: PositiveInt = Field(
         2, description="Updates of the critics for each of the actor and of the temperature."
     )
+    actor_tau: float = Field(
+        1.0,
+        gt=0,
+        le=1,
+        description="How fast the network that acts follows the trained actor. Below 1 it is a "
+        "running mean of the actor's weights.",
+    )
 
     @field_validator("target_entropy", mode="before")
     @classmethod
     def _auto_is_the_default(cls, value: Any) -> Any:
         return None if isinstance(value, str) and value == "auto" else value
+
+    def for_task(self, spaces: Spaces) -> Mapping[str, Any]:
+        joints = spaces.actions.size if spaces.actions.is_box else 0
+        sensed = sum(leaf.size for leaf in spaces.observations.leaves)
+        if joints < 3 or sensed < 10 or not self.model.is_plain:
+            return {}
+        # One norm keeps the values bounded. With more, runs settle on an early gait.
+        return {"model.layer_norm": "last", "learning_starts": 1000 * min(joints, 5)}
 
 
 class TD3Settings(TwinCriticSettings):

@@ -3,3 +3,5 @@
 # from overrating actions that were never tried (DroQ, Hiraoka et al. 2022).
 training_intensity: 512
 policy_delay: 4
+model: {layer_norm: true}
+learning_starts: 1000
