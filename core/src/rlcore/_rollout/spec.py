@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,13 @@ from rlcore._rollout.env_calls import EnvCalls
 from rlcore._settings.base import Settings
 from rlcore._settings.multiagent import MultiAgentSettings
 from rlcore.interfaces.source import PolicySpaces, SourceContext
+
+_IN_USE = (
+    "env* wrappers observation_keys info_keys seed framework callbacks *_workers *_per_worker "
+    "vectorization_mode native_vector_env rollout_fragment_length terminal_on_life_loss trackers "
+    "sample_timeout_s"
+).split()
+"""The settings that workers and environments are made from, before the task is known."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,11 @@ class RunSpec:
         task = Spaces(first[0], first[1], settings, first.central_size, first.max_cycles)
         if not (offered := settings.for_task(task)):
             return replace(self, chosen=None)
+        if late := [key for key in offered if any(fnmatch(key, x) for x in _IN_USE)]:
+            raise ConfigError(
+                f"{type(settings).__name__}.for_task cannot change {', '.join(late)}: the workers "
+                "and their environments exist by then. Give the setting another default."
+            )
         config, defaults = settings.to_dict(), settings.defaults()
         known = {*offered, *(key for group in settings.together for key in group)}
         given = {x for x in known if get_dotted(config, x, ABSENT) != get_dotted(defaults, x)}

@@ -101,8 +101,14 @@ class SACSettings(TwinCriticSettings):
         sensed = sum(leaf.size for leaf in spaces.observations.leaves)
         if joints < 3 or sensed < 10 or not self.model.is_plain:
             return {}
-        # One norm keeps the values bounded. With more, runs settle on an early gait.
-        return {"model.layer_norm": "last", "learning_starts": 1000 * min(joints, 5)}
+        return {
+            # One norm keeps the values bounded. With more, runs settle on an early gait.
+            "model.layer_norm": "last",
+            "learning_starts": 1000 * min(joints, 5),
+            "actor_tau": 0.004,
+            # Most of a wide critic's gradients are under the usual epsilon, which would damp them.
+            **({"adam_epsilon": 1e-8} if self.opt_type == "adam" else {}),
+        }
 
 
 class TD3Settings(TwinCriticSettings):

@@ -4,4 +4,3 @@
 training_intensity: 512
 policy_delay: 4
 model: {layer_norm: true}
-learning_starts: 1000
