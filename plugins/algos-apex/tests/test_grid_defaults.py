@@ -6,7 +6,7 @@ from gymnasium import spaces
 import rlcore
 from rlcore.testing import RandomEnv
 from rlcore.tools import Plan, Trial
-from rlcore_apex import DQN_DEFAULT_CONFIG
+from rlcore_apex import DQN, DQN_DEFAULT_CONFIG
 
 GRID = {"env": RandomEnv, "env_config": {"observation_space": spaces.Box(0, 1, (8, 8, 2), bool)}}
 GRID |= {"framework": "numpy", "seed": 0, "timesteps_per_iteration": 1, "learning_starts": 10}
@@ -39,6 +39,16 @@ def test_a_grid_changes_the_defaults_that_were_not_given(config, expected):
 def test_a_remote_worker_comes_to_the_same_network():
     assert used(GRID | {"num_workers": 1}) == (2.5e-4, 128)
     rlcore.shutdown()
+
+
+@pytest.mark.parametrize("key", ["rollout_fragment_length", "num_envs_per_worker", "num_workers"])
+def test_a_task_cannot_change_what_the_workers_were_made_from(key):
+    class Late(DQN.settings):
+        def for_task(self, spaces):
+            return {"lr": 0.1, key: 2}
+
+    with pytest.raises(rlcore.ConfigError, match=f"for_task cannot change {key}: the workers"):
+        rlcore.build(DQN.with_updates(name="Late", settings=Late), GRID)
 
 
 def test_the_run_folder_repeats_and_resumes_the_run_as_it_was(tmp_path):

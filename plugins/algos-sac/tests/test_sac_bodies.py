@@ -43,7 +43,7 @@ def test_only_a_body_has_other_defaults_and_what_is_given_wins(config, wanted):
         assert taken(trainer) == wanted
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.ray)])
 def test_a_body_trains_by_its_defaults_and_keeps_them(workers, tmp_path):
     with rlcore.build("SAC", task(num_workers=workers, timesteps_per_iteration=3050)) as trainer:
         result = trainer.train()
@@ -51,6 +51,7 @@ def test_a_body_trains_by_its_defaults_and_keeps_them(workers, tmp_path):
         saved = trainer.save(tmp_path)
     with rlcore.restore(saved, config={"num_workers": 0}) as trainer:
         assert taken(trainer) == FOR_A_BODY
+    rlcore.shutdown()
 
 
 @pytest.mark.parametrize("norm", [False, True])

@@ -109,8 +109,14 @@ def test_a_loaded_or_exported_policy_is_the_mean(tmp_path):
 
 @pytest.mark.parametrize(
     "more",
-    [{}, {"model": {"use_lstm": True}}, pytest.param({"num_workers": 1}, marks=pytest.mark.ray)],
+    [
+        {},
+        {"model": {"use_lstm": True, "lstm_cell_size": 16, "fcnet_hiddens": [16]}},
+        pytest.param({"num_workers": 1}, marks=pytest.mark.ray),
+    ],
     ids=["plain", "memory", "remote"],
 )
 def test_it_learns(more):
-    testing.check_learning("SAC", MEAN | {"env": testing.MatchEnv, "env_config": {}} | more, 0, 1)
+    config = MEAN | {"env": testing.MatchEnv} | more
+    testing.check_learning("SAC", config, 0.85, 4000, greedy_episodes=20)
+    rlcore.shutdown()
