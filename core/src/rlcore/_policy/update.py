@@ -3,7 +3,7 @@
 Its `state` is a dict of tensors. All weights of a network (or a scalar) lie in one flat vector, so
 that an update rule costs a few operations however many layers there are:
 
-    weights/<group>                             the flat weights
+    weights/<group>                             the flat weights that are trained
     target/<group>                              a target network's
     rule/<objective>/<rule>/<slot>/<group>      the update rule's moments
     rule/pace/<group>                           each weight's factor on the rate, where any is not 1

@@ -235,7 +235,7 @@ class TrainablePolicy(Policy):
         """Update the target networks: all now, or those whose period is up at count `steps`."""
 
     def reset_targets(self) -> None:
-        """Make every target network equal to its network."""
+        """Make every target network and its network equal. The one that acts stays."""
         raise NotImplementedError
 
     @property
