@@ -14,7 +14,6 @@ PEERS_SAC = {
     "policy_delay": 1,
     "learning_starts": 1000,
     "actor_tau": 1,
-    "adam_epsilon": 1e-5,
 }
 """SAC as it was published in 2018, which is what the peers run."""
 PEERS_DQN = {

@@ -136,6 +136,14 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
             self._weights = weights | self._statistics
         return self._weights
 
+    def for_workers(self) -> Weights:
+        """The `snapshot`, with each network as it is trained, where a lagging copy stands in."""
+        weights = self.snapshot()
+        for group, target in self.update_step.targets.items():
+            if target.is_result:
+                weights = weights | self._named(group, self._state[f"weights/{group}"])
+        return weights
+
     def adopt(self, weights: Weights) -> None:
         super().adopt(weights)
         self._statistics = {k: x for k, x in weights.items() if k.startswith(PREFIX)}
@@ -390,7 +398,7 @@ class LearningPolicy(ActingPolicy, TrainablePolicy):
 
     def reset_targets(self) -> None:
         pairs = map(self.update_step.copies, self.update_step.targets)
-        self._state |= {other: self._state[acting] for acting, other in pairs}
+        self._state |= {other: self._state[result] for result, other in pairs}
 
     def take_updates(self) -> list[Mapping[str, float]]:
         """The metrics of each update since the last call."""

@@ -92,9 +92,9 @@ class Update:
         """The names of each method's stacked metrics, known once it has run."""
 
     def copies(self, group: str) -> tuple[str, str]:
-        """The keys in `state` of the copy of a group that acts, and of the one that does not."""
+        """The keys in `state` of the copy of a group that is the result, and of the other."""
         keys = f"weights/{group}", f"target/{group}"
-        return keys[::-1] if group in self.targets and self.targets[group].acts else keys
+        return keys[::-1] if group in self.targets and self.targets[group].is_result else keys
 
     def slot_keys(self, objective: Objective, group: str) -> list[str]:
         rule = self.rules[objective.name]
@@ -181,20 +181,19 @@ class Update:
         self.metric_names[method] = list(metrics)
         return self.ops.stack(list(metrics.values()))
 
-    def weights(self, state: Tensors, *, trained: bool = False) -> dict[str, Tensor]:
-        """The weights by name, as the acting step reads them, or as the losses do."""
+    def weights(self, state: Tensors) -> dict[str, Tensor]:
+        """The weights by name, as the acting step reads them."""
         weights = {
             k.removeprefix("buffer/"): x for k, x in state.items() if k.startswith("buffer/")
         }
         for group, layout in self.layouts.items():
-            key = f"weights/{group}" if trained else self.copies(group)[0]
-            weights |= layout.unflatten(self.ops, state[key])
+            weights |= layout.unflatten(self.ops, state[f"weights/{group}"])
         return weights
 
     def _refresh(self, state: Tensors, sample: Tensors) -> dict[str, Tensor]:
         if not sample:
             return {}
-        weights = self.weights(state, trained=True)
+        weights = self.weights(state)
         obs = self._architecture.prepare(self.ops, weights, sample)
         return {
             f"buffer/{name}": value
@@ -247,7 +246,7 @@ class Update:
         self, objective: Objective, state: Tensors, shard: Tensors, coefficients: Tensors
     ) -> tuple[dict[str, Tensor], ...]:
         ops = self.ops
-        constants = self.weights(state, trained=True)
+        constants = self.weights(state)
         targets = {g: self.layouts[g].unflatten(ops, state[f"target/{g}"]) for g in self.targets}
         names = [name for group in objective.trains for name in self.layouts[group].shapes]
 

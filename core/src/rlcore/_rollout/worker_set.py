@@ -188,7 +188,7 @@ class RolloutWorkerSet(WorkerSet):
             for key, policy in self._policies.items():
                 policy.fold(observations=True)
                 shared = {name: addon.shared for name, addon in policy.addons.items()}
-                self._published[key] = policy.snapshot(), policy.num_updates, shared
+                self._published[key] = policy.for_workers(), policy.num_updates, shared
             self._reference: Any = None
             self._edits = [policy.edits for policy in self._policies.values()]
             self._version += 1

@@ -65,8 +65,9 @@ class Target:
     blend: float = 1.0
     every: int = 1
     """With `period` 0, it follows only one update in this many."""
-    acts: bool = False
-    """The copy is what acts, and what `get_weights` gives. Only losses see the network itself."""
+    is_result: bool = False
+    """The copy is what the run hands over: it is evaluated, exported and given by `get_weights`.
+    Workers sample with the network itself."""
 
 
 class Loss(NamedTuple):

@@ -235,7 +235,7 @@ class TrainablePolicy(Policy):
         """Update the target networks: all now, or those whose period is up at count `steps`."""
 
     def reset_targets(self) -> None:
-        """Make every target network and its network equal. The one that acts stays."""
+        """Make every target network and its network equal. What `get_weights` gives stays."""
         raise NotImplementedError
 
     @property

@@ -85,7 +85,7 @@ def _sac_objectives(settings: SACSettings) -> list[Objective]:
 def _sac_targets(settings: SACSettings) -> Mapping[str, Target]:
     targets = dict.fromkeys(CRITICS, Target(blend=settings.tau))
     if settings.actor_tau < 1:
-        targets["policy"] = Target(0, settings.actor_tau, every=settings.policy_delay, acts=True)
+        targets["policy"] = Target(0, settings.actor_tau, settings.policy_delay, is_result=True)
     return targets
 
 

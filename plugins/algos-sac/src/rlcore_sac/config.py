@@ -87,8 +87,8 @@ class SACSettings(TwinCriticSettings):
         1.0,
         gt=0,
         le=1,
-        description="How fast the network that acts follows the trained actor. Below 1 it is a "
-        "running mean of the actor's weights.",
+        description="Below 1, the policy that is evaluated and exported is a running mean of the "
+        "actor's weights, and this is how fast it follows.",
     )
 
     @field_validator("target_entropy", mode="before")
@@ -105,9 +105,7 @@ class SACSettings(TwinCriticSettings):
             # One norm keeps the values bounded. With more, runs settle on an early gait.
             "model.layer_norm": "last",
             "learning_starts": 1000 * min(joints, 5),
-            "actor_tau": 0.004,
-            # Most of a wide critic's gradients are under the usual epsilon, which would damp them.
-            **({"adam_epsilon": 1e-8} if self.opt_type == "adam" else {}),
+            "actor_tau": 0.002,
         }
 
 

@@ -4,3 +4,5 @@
 training_intensity: 512
 policy_delay: 4
 model: {layer_norm: true}
+learning_starts: 1000
+actor_tau: 1
