@@ -6,12 +6,12 @@ import rlcore
 from rlcore import testing
 from rlcore.api import read_preset
 
-USUAL, FOR_A_BODY = (True, 1000, 1, 1e-5), ("last", 3000, 0.004, 1e-8)
+USUAL, FOR_A_BODY = (True, 1000, 1), ("last", 3000, 0.002)
 
 
 def taken(trainer):
-    keys = "learning_starts", "actor_tau", "adam_epsilon"
-    return trainer.config["model"]["layer_norm"], *(trainer.config[key] for key in keys)
+    config = trainer.config
+    return config["model"]["layer_norm"], config["learning_starts"], config["actor_tau"]
 
 
 def task(actions=3, features=10, **more):
@@ -27,15 +27,14 @@ def task(actions=3, features=10, **more):
     ("config", "wanted"),
     [
         (task(), FOR_A_BODY),
-        (task(17), ("last", 5000, 0.004, 1e-8)),
+        (task(17), ("last", 5000, 0.002)),
         (task(2), USUAL),
         (task(0), USUAL),
         (task(features=9), USUAL),
         (task(model={"use_lstm": True}), (False, *USUAL[1:])),
         (task(model={"layer_norm": True}), (True, *FOR_A_BODY[1:])),
-        (task(learning_starts=0, actor_tau=1), ("last", 0, 1, 1e-8)),
-        (task(opt_type="rmsprop"), (*FOR_A_BODY[:3], 1e-5)),
-        (task(**read_preset("SAC", "efficient").config), (True, *FOR_A_BODY[1:])),
+        (task(learning_starts=0, actor_tau=1), ("last", 0, 1)),
+        (task(**read_preset("SAC", "efficient").config), USUAL),
     ],
 )
 def test_only_a_body_has_other_defaults_and_what_is_given_wins(config, wanted):

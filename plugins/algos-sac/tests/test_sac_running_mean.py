@@ -22,6 +22,7 @@ MEAN = {
     "lr": 0.005,
     "actor_tau": 0.1,
 }
+MATCH = MEAN | {"env": testing.MatchEnv}
 SEEN = np.random.default_rng(0).standard_normal((20, 3), np.float32)
 
 
@@ -29,7 +30,7 @@ def greedy(policy):
     return policy.compute_actions(SEEN, explore=False)
 
 
-def test_what_acts_is_the_running_mean_of_an_actor_that_trains_as_usual(backend):
+def test_the_policy_is_the_running_mean_of_an_actor_that_trains_as_usual(backend):
     config = MEAN | {"framework": backend}
     (batch,) = testing.first_batches("SAC", config)
     with rlcore.build("SAC", config) as a, rlcore.build("SAC", config | {"actor_tau": 1}) as b:
@@ -45,6 +46,18 @@ def test_what_acts_is_the_running_mean_of_an_actor_that_trains_as_usual(backend)
         assert abs(greedy(policy) - greedy(usual)).max() > 0.01
         usual.set_weights(policy.get_weights())
         np.testing.assert_array_equal(greedy(policy), greedy(usual))
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.ray)])
+def test_it_changes_nothing_of_the_training(workers):
+    results, critics = [], []
+    for tau in (0.01, 1):
+        with rlcore.build("SAC", MATCH | {"actor_tau": tau, "num_workers": workers}) as trainer:
+            results.append([trainer.train()["episode_reward_mean"] for _ in range(2)])
+            critics.append(trainer.get_policy().get_weights()["q1/main/fc0/w"])
+    rlcore.shutdown()
+    assert results[0] == results[1]
+    np.testing.assert_array_equal(*critics)
 
 
 def test_weights_that_are_set_take_the_place_of_the_trained_actor_too():
@@ -107,16 +120,7 @@ def test_a_loaded_or_exported_policy_is_the_mean(tmp_path):
     np.testing.assert_allclose(exported, actions, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "more",
-    [
-        {},
-        {"model": {"use_lstm": True, "lstm_cell_size": 16, "fcnet_hiddens": [16]}},
-        pytest.param({"num_workers": 1}, marks=pytest.mark.ray),
-    ],
-    ids=["plain", "memory", "remote"],
-)
-def test_it_learns(more):
-    config = MEAN | {"env": testing.MatchEnv} | more
+@pytest.mark.parametrize("model", [{}, {"use_lstm": True, "lstm_cell_size": 16}])
+def test_the_mean_learns(model):
+    config = MATCH | {"model": MEAN["model"] | model}
     testing.check_learning("SAC", config, 0.85, 4000, greedy_episodes=20)
-    rlcore.shutdown()
