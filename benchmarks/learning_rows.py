@@ -96,14 +96,16 @@ ROWS = [
     Row("PQN", "MinAtar/Freeway-v1", 5_000_000, 50, 57),
     Row(PEER, "CartPole-v1", 50_000, seeds=10),
     Row("DQN", "CartPole-v1", 50_000, 0.9, 1, PEERS_DQN, seeds=10, against=f"{PEER}-CartPole-v1"),
-    # These three musts are nine tenths of the medians of the rows that are labelled 2018.
-    Row("SAC", "HalfCheetah-v5", 100_000, 6761, 8100, **_BODY),
+    # These three musts are nine tenths of the median of seeds 0 to 2 in the rows labelled 2018.
+    # HalfCheetah has five seeds: the two methods lie closer there than one's own runs do.
+    Row("SAC", "HalfCheetah-v5", 100_000, 5963, 8100, seeds=5, **_BODY),
     Row("SAC", "Hopper-v5", 100_000, 1847, 2800, **_BODY),
     Row("SAC", "Walker2d-v5", 100_000, 1205, 3900, **_BODY),
     Row("SAC", "HalfCheetah-v5", 50_000, 5500, 6700, **_EFFICIENT),
     Row("SAC", "Hopper-v5", 50_000, 1400, 3200, **_EFFICIENT),
     Row("SAC", "Walker2d-v5", 50_000, 1100, 2600, **_EFFICIENT),
-    *(Row("SAC", f"{x}-v5", 100_000, **_PLAIN) for x in ("HalfCheetah", "Hopper", "Walker2d")),
+    Row("SAC", "HalfCheetah-v5", 100_000, seeds=5, **_PLAIN),
+    *(Row("SAC", f"{x}-v5", 100_000, **_PLAIN) for x in ("Hopper", "Walker2d")),
     Row("SAC", "Pendulum-v1", 15_000, -180, -150, _TEN_EPISODES),
     Row("TD3", "HalfCheetah-v5", 100_000, 3000, 4500, _TEN_EPISODES),
     *(
