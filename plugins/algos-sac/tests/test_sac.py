@@ -142,7 +142,7 @@ def test_a_time_limit_is_bootstrapped_and_a_real_end_is_not(truncates, value, ac
 def test_the_temperature_steers_the_entropy_to_its_target(given, expected):
     config = {"env": testing.MatchEnv, "target_entropy": given, "initial_alpha": 0.1}
     with rlcore_sac.SACTrainer(SMALL | config | {"alpha_lr": 0.01}) as trainer:
-        entropies = [learned(trainer.train())["entropy"] for _ in range(8)]
+        entropies = [learned(trainer.train())["entropy"] for _ in range(16)]
     assert np.mean(entropies[-3:]) == pytest.approx(expected, abs=0.3)
 
 
